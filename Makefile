@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install run test lint gpu
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("deciderflow needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+run: $(READY)
+	$(BIN)/deciderflow run
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadscope
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/source/deciderflow
+	for folder in core stages flows; do ln -sfn ../../../$$folder .venv/source/deciderflow/$$folder; done
+	$(BIN)/mypy -p deciderflow.core -p deciderflow.stages -p deciderflow.flows
+	$(BIN)/lint-imports
+
+gpu: $(READY)
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/speed.py --device cuda

@@ -1,0 +1,37 @@
+"""A base model, pinned to one revision."""
+
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import TransientError
+from deciderflow.core.files import Frozen
+
+# No pickled weights and no code: loading a model runs nothing from its repository.
+TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model"]
+WEIGHT_FILES = ["model*.safetensors", "vision/*"]
+
+
+class Base(Frozen):
+    name: str
+    is_folder: bool
+    revision: str  # the Hub's commit, or a hash of the folder
+    decider_config: dict[str, JsonValue] | None  # None: a raw base, never trained as a decision model
+
+    @property
+    def public_name(self) -> str:
+        """Without the path of this machine."""
+        return Path(self.name).name if self.is_folder else self.name
+
+    def folder(self, root: Path, *, weights: bool = True) -> Path:
+        """Where its files are, after downloading any that the cache lacks. `root` is the workspace."""
+        if self.is_folder:
+            return root / Path(self.name).expanduser()
+        from huggingface_hub import snapshot_download
+        from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+        patterns = TEXT_FILES + WEIGHT_FILES if weights else TEXT_FILES
+        try:
+            return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
+        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+            raise TransientError(f"model.base: could not download {self.name} ({error}). Check the network.") from None

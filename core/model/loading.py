@@ -1,0 +1,23 @@
+"""Read a model's folder. Nothing in it is ever executed."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging
+
+from deciderflow.core.model.devices import tune_runtime
+
+
+def load_tokenizer(folder: Path) -> Any:
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # decider-ai needs a pad token, and never reads one.
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def load_language_model(folder: Path, dtype: torch.dtype) -> Any:
+    tune_runtime()
+    logging.disable_progress_bar()
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, trust_remote_code=False, use_safetensors=True)

@@ -1,0 +1,27 @@
+"""params.yaml. A parameter's meaning, range and default stand once, on its field."""
+
+from pydantic import Field
+
+from deciderflow.core.files import StoredFile
+from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.evidence import CalibrateParams, EvaluateParams
+from deciderflow.core.params.hardware import HardwareParams
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.operation import GateParams, TrackingParams
+from deciderflow.core.params.recipe import RecipeParams
+from deciderflow.core.params.train import CheckpointParams, TrainParams
+
+
+class Params(StoredFile):
+    """Also out/params.json. Stages read from it only the sections that make nothing stale."""
+
+    data: DataParams
+    model: ModelParams = Field(default_factory=ModelParams)
+    recipe: RecipeParams = Field(default_factory=RecipeParams)
+    train: TrainParams = Field(default_factory=TrainParams)
+    checkpoints: CheckpointParams = Field(default_factory=CheckpointParams)
+    hardware: HardwareParams = Field(default_factory=HardwareParams)
+    calibrate: CalibrateParams = Field(default_factory=CalibrateParams)
+    evaluate: EvaluateParams = Field(default_factory=EvaluateParams)
+    gate: GateParams = Field(default_factory=GateParams)
+    tracking: TrackingParams = Field(default_factory=TrackingParams)

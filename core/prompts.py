@@ -1,0 +1,145 @@
+"""decider-ai's format: prompts, label tokens and temperatures. No other module imports the library."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from decider import prompt, systemone, temperature
+from decider.data import augment, core
+from pydantic import JsonValue
+
+from deciderflow.core.files import Frozen
+from deciderflow.core.questions import Layout, Question
+
+MAX_OPTIONS: int = systemone.MAX_CHOICE
+MAX_LEVELS: int = systemone.MAX_LEVELS
+ABSTAIN_WORDINGS: list[str] = augment.ABSTAIN_WORDINGS
+ABSTAIN_IS_RIGHT_SHARE: float = augment.NONE_GOLD_RATE
+CONFIG_FILE = "decider_config.json"
+
+
+class Conventions(Frozen):
+    """How a model's prompts are written. A model answers well only under those that it was trained with."""
+
+    layout: Layout = "state_first"
+    max_state_tokens: int = 1536
+    chat: bool = False
+    isolated_levels: bool = False
+    neutralize_none: bool = False
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any] | None, layout: Layout, max_state_tokens: int) -> "Conventions":
+        """From a decider_config.json, or from None for a raw base model."""
+        return cls(
+            layout=layout,
+            max_state_tokens=max_state_tokens,
+            chat=prompt.resolve_layout(config) == "chat",
+            isolated_levels=bool(config and config.get("isolated_levels")),
+            neutralize_none=config is not None and bool(config.get("neutralize_none", True)),
+        )
+
+
+class Prompt(NamedTuple):
+    """What one row asks. A score with isolated levels asks one yes/no prompt for each level."""
+
+    text: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """Tokens that end in an answer slot."""
+
+    tokens: tuple[int, ...]
+    options: int
+
+
+def render_state(state: JsonValue) -> str:
+    return str(systemone.render_state(state))
+
+
+def check_question(question: Question) -> None:
+    """Raise decider-ai's own ValueError for a question that it would refuse."""
+    systemone.render_question(question.request())
+
+
+def is_abstention(option: str) -> bool:
+    return bool(prompt.is_abstain_option(option))
+
+
+def served_temperature(config: Mapping[str, Any], question: Question, options: int) -> float:
+    """The temperature that `system_one` applies to a row of this question."""
+    (default, by_type), _ = temperature.from_config(config)
+    found = temperature.for_items(default, by_type, [{"types": [question.type], "nopts": [options]}])
+    return float(found[0][0] if by_type else found)
+
+
+class _KeptOrder(random.Random):
+    def shuffle(self, x: Any) -> None:
+        """decider-ai shuffles options unless its generator declines to."""
+
+
+class _RememberingTokenizer:
+    """decider-ai tokenizes a state again for each question, and a question again for each state."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._encode = lru_cache(maxsize=4096)(lambda text: tokenizer.encode(text, add_special_tokens=False))
+
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        return list(self._encode(text))
+
+
+@cache
+def _remembering(tokenizer: Any) -> _RememberingTokenizer:
+    # Kept alive for good: decider-ai caches label tokens by the id of the tokenizer, which could be used again.
+    return _RememberingTokenizer(tokenizer)
+
+
+class Encoder:
+    """Writes the rows that `system_one` would write, a row for each question."""
+
+    def __init__(self, tokenizer: Any, conventions: Conventions) -> None:
+        self.tokenizer = tokenizer
+        self.conventions = conventions
+        self._tokenizer = _remembering(tokenizer)
+        self._chat = prompt.chat_template(tokenizer) if conventions.chat else None
+        self._prompts: dict[str, list[Prompt]] = {}
+        self.label_tokens: list[int] = prompt.letter_ids(self._tokenizer)
+
+    def prompts(self, question: Question) -> list[Prompt]:
+        if question.key not in self._prompts:
+            if len(self._prompts) >= 4096:  # questions may differ in every record
+                self._prompts.clear()
+            rendered = {"": systemone.render_question(question.request())}
+            planned, _ = systemone.plan_rows(rendered, self.conventions.isolated_levels)
+            self._prompts[question.key] = [Prompt(row["question"], self._worded(row["options"])) for row in planned]
+        return self._prompts[question.key]
+
+    def row(self, state: str, asked: Prompt, layout: Layout | None = None) -> Row:
+        """`state` comes from `render_state`."""
+        built = prompt.build(
+            core.Example(state, [core.Q(asked.text, asked.options, 0)], ""),
+            self._tokenizer,
+            _KEPT_ORDER,
+            max_options=MAX_OPTIONS,
+            max_ctx_tokens=self.conventions.max_state_tokens,
+            layout=layout or self.conventions.layout,
+            chat=self._chat,
+        )
+        return Row(tuple(built["ids"]), len(asked.options))
+
+    def rows(self, state: JsonValue, question: Question) -> list[Row]:
+        rendered = render_state(state)
+        return [self.row(rendered, asked) for asked in self.prompts(question)]
+
+    def _worded(self, options: Sequence[str]) -> tuple[str, ...]:
+        if not self.conventions.neutralize_none:
+            return tuple(options)
+        from decider.infer import neutralize_options  # imports torch, which the early stages do without
+
+        return tuple(neutralize_options(options)[0])
+
+
+_KEPT_ORDER = _KeptOrder()

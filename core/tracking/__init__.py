@@ -1,0 +1,1 @@
+"""MLflow: the history of runs and the model registry."""

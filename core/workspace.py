@@ -1,0 +1,52 @@
+"""Where things stand in a workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def params_file(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def local(self) -> Path:
+        """What belongs to this machine alone, and is in neither git nor DVC."""
+        return self.root / ".deciderflow"
+
+    @property
+    def out(self) -> Path:
+        return self.root / "out"
+
+    @property
+    def resolved_params(self) -> Path:
+        return self.out / "params.json"
+
+    @property
+    def data(self) -> Path:
+        return self.out / "data"
+
+    @property
+    def train(self) -> Path:
+        return self.out / "train"
+
+    @property
+    def model(self) -> Path:
+        return self.out / "model"
+
+    @property
+    def eval(self) -> Path:
+        return self.out / "eval"
+
+    def inputs(self, stage: str) -> Path:
+        return self.out / "inputs" / f"{stage}.json"
+
+    def split(self, split: Split) -> Path:
+        return self.data / f"{split}.arrow"

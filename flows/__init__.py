@@ -1,0 +1,1 @@
+"""The ways in: the command line, the Prefect flow and its deployment."""

@@ -1,0 +1,1 @@
+"""Temperatures, and the folder that decider-ai loads."""

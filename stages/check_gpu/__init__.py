@@ -1,0 +1,1 @@
+"""The hardware, and a plan that fits it."""

@@ -1,0 +1,1 @@
+"""The upstream training script, read as data."""

@@ -1,0 +1,1 @@
+"""What the installed decider-ai needs and offers."""

@@ -1,0 +1,1 @@
+"""The release gate, the champion and the registry."""

@@ -1,0 +1,1 @@
+"""One checked configuration, and the input file of each later stage."""

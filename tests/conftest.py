@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from deciderflow.core.telemetry import switch_off_telemetry
+from support import CHECKOUT
+
+switch_off_telemetry()
+os.environ["DECIDERFLOW_NO_FETCH"] = "1"
+# Tiny models gain nothing from threads, and the test workers already use every core.
+os.environ["OMP_NUM_THREADS"] = "1"
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "DECIDERFLOW_OVERRIDES"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tiny_base(tmp_path_factory):
+    from support.models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny-llama"))
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("DECIDERFLOW_PUBLIC_DATA", CHECKOUT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are absent: set DECIDERFLOW_PUBLIC_DATA to their folder")
+    return folder

@@ -1,0 +1,35 @@
+"""Workspaces whose stages run in this process, without DVC, which spares each test the imports."""
+
+import importlib
+import shutil
+
+from ruamel.yaml import YAML
+
+from deciderflow.core.workspace import Workspace
+from support import CHECKOUT, SAMPLE
+
+STAGES = list(YAML().load(CHECKOUT / "dvc.yaml")["stages"])
+
+
+def sample_workspace(root, base, **sections):
+    """The sample with `base` as its model. Each of `sections` is laid over that section of params.yaml."""
+    (root / "data").mkdir(parents=True, exist_ok=True)
+    shutil.copy(SAMPLE, root / "data")
+    YAML().dump({"data": YAML(typ="safe").load(CHECKOUT / "params.yaml")["data"]}, root / "params.yaml")
+    workspace = Workspace(root)
+    change_params(workspace, model={"base": str(base)}, train={"epochs": 1, "batch_size": 32})
+    change_params(workspace, hardware={"device": "cpu"})
+    change_params(workspace, **sections)
+    return workspace
+
+
+def change_params(workspace, **sections):
+    params = YAML().load(workspace.params_file)
+    for name, values in sections.items():
+        params[name] = {**params.get(name, {}), **values}
+    YAML().dump(params, workspace.params_file)
+
+
+def run_stages(workspace, first="inspect_library", last="register"):
+    for stage in STAGES[STAGES.index(first) : STAGES.index(last) + 1]:
+        importlib.import_module(f"deciderflow.stages.{stage}.stage").run(workspace)
