@@ -1,0 +1,116 @@
+"""One run at a time in a workspace. The lease names its owner's process, so a dead owner needs no clean-up."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import write_text
+from deciderflow.core.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def identity(process: psutil.Process) -> str:
+    """The start tells a process from a later one with its id. Since boot, it stays put when the clock is set."""
+    return f"{process.pid} {process.create_time() - (psutil.boot_time() if psutil.LINUX else 0):.1f}"
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def living(recorded: str) -> psutil.Process | None:
+    with suppress(psutil.NoSuchProcess, ValueError):
+        process = psutil.Process(int(recorded.partition(" ")[0]))
+        if identity(process) == recorded and is_alive(process):
+            return process
+    return None
+
+
+def lease_file(workspace: Workspace) -> Path:
+    return workspace.local / "lease"
+
+
+def claim(workspace: Workspace, claimant: psutil.Process) -> psutil.Process:
+    """Return the owner: this process or one above it if that holds the lease, else `claimant` if nobody does."""
+    path, this = lease_file(workspace), psutil.Process()
+    with FileLock(workspace.local / "locks" / "lease"):
+        owner = living(path.read_text()) if path.exists() else None
+        if owner is None:
+            write_text(path, identity(claimant))
+            return claimant
+    if owner not in (this, *this.parents()):
+        raise UserError(f"Another run (process {owner.pid}) is using this workspace. Wait for it to end, or stop it.")
+    return owner
+
+
+@contextmanager
+def holding_lease(workspace: Workspace) -> Iterator[None]:
+    """For a whole run. It may be nested."""
+    path, this = lease_file(workspace), psutil.Process()
+    nested = path.exists() and path.read_text() == identity(this)
+    owner = claim(workspace, this)
+    try:
+        if not nested:
+            with only_stage(workspace):
+                pass
+        yield
+    finally:
+        if owner == this and not nested:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def only_stage(workspace: Workspace) -> Iterator[None]:
+    """The stage of a run that was killed takes a moment to save and stop."""
+    lock = FileLock(workspace.local / "locks" / "stage")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for the last run's stage to stop.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_dvc(process: psutil.Process) -> bool:
+    try:
+        return any(Path(word).name == "dvc" for word in process.cmdline()[:3])
+    except psutil.Error:
+        return False
+
+
+@contextmanager
+def stage_lease(workspace: Workspace) -> Iterator[None]:
+    """Join the run that this stage belongs to, and stop when its owner or its `dvc` dies."""
+    this = psutil.Process()
+    dvc = next(filter(is_dvc, this.parents()), this)
+    watched = {claim(workspace, dvc), dvc}
+    ended = threading.Event()
+
+    def watch() -> None:
+        while all(map(is_alive, watched)):
+            time.sleep(0.5)
+        if not ended.is_set():
+            os.kill(this.pid, signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        with only_stage(workspace):
+            yield
+    finally:
+        ended.set()

@@ -1,0 +1,67 @@
+"""What makes a folder a workspace, apart from its params.yaml and data."""
+
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from deciderflow.core.errors import UserError
+
+IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"]
+# Links halve the disk that checkpoints take.
+DVC_CONFIG = {"core.analytics": "false", "core.check_update": "false", "cache.type": "reflink,hardlink,copy"}
+
+
+def template(name: str) -> Path:
+    """A file that ships with the package. importlib.resources cannot find these in an editable install."""
+    return Path(__file__).parents[1] / name
+
+
+def create_workspace(folder: Path) -> None:
+    """Write dvc.yaml, prefect.yaml, .gitignore and data/, and start DVC. Overwrites nothing."""
+    pipeline = {folder / name: template(name).read_bytes() for name in ("dvc.yaml", "prefect.yaml")}
+    for path, content in pipeline.items():
+        if path.exists() and path.read_bytes() != content:
+            raise UserError(f"{path} exists and belongs to another pipeline. Choose another folder.")
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for path, content in pipeline.items():
+        path.write_bytes(content)
+    ignore_in_git(folder / ".gitignore")
+    if not (folder / ".dvc").is_dir():
+        start_dvc(folder.resolve())
+
+
+def ignore_in_git(gitignore: Path) -> None:
+    present = gitignore.read_bytes().splitlines() if gitignore.exists() else []
+    lines = present + [line.encode() for line in IGNORED if line.encode() not in present]
+    gitignore.write_bytes(b"\n".join(lines) + b"\n")
+
+
+def start_dvc(folder: Path) -> None:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    git_root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    try:
+        try:
+            repo = Repo.init(str(folder), no_scm=git_root is None, subdir=git_root not in (None, folder))
+        except DvcException:  # in a folder that git ignores
+            repo = Repo.init(str(folder), no_scm=True)
+    except DvcException as error:
+        raise UserError(f"DVC cannot start in {folder}: {error}") from None
+    with repo, repo.config.edit() as config:
+        for name, value in DVC_CONFIG.items():
+            section, key = name.split(".")
+            config[section][key] = value
+
+
+def track_data(folder: Path, files: Iterable[Path]) -> None:
+    """`dvc add` the files, which are absolute or start at the current folder."""
+    names = [str(Path(file).resolve().relative_to(folder.resolve())) for file in files]
+    if not names:
+        return
+    # Without a relink the user's file stays a writable file of its own, not a read-only link into the cache.
+    command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", *names]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise UserError(f"DVC could not track {', '.join(names)}:\n{done.stderr.strip()}")

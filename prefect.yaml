@@ -1,0 +1,16 @@
+# For a team with its own Prefect server and a process worker that can reach this folder and has deciderflow installed:
+#   prefect deploy --name worker
+name: deciderflow
+build: []
+push: []
+pull: []
+deployments:
+  - name: worker
+    entrypoint: deciderflow.flows.pipeline.pipeline
+    concurrency_limit: 1
+    schedules: []  # such as [{cron: "0 3 * * *"}]
+    work_pool:
+      name: deciderflow
+      job_variables:
+        env:
+          DECIDERFLOW_WORKSPACE: "{{ $PWD }}"
