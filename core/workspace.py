@@ -42,6 +42,10 @@ class Workspace:
         return self.out / "model"
 
     @property
+    def calibration(self) -> Path:
+        return self.out / "calibration"
+
+    @property
     def eval(self) -> Path:
         return self.out / "eval"
 

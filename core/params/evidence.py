@@ -9,6 +9,22 @@ class CalibrateParams(Frozen):
     min_decisions: int = Field(30, ge=1, description="The fewest validation decisions that a temperature is fitted on.")
 
 
+class QuestionTarget(Frozen):
+    target_error: float | None = Field(None, gt=0, lt=1, description="Null: `evaluate.target_error`.")
+    confidence: float | None = Field(None, gt=0.5, lt=1, description="Null: `evaluate.confidence`.")
+
+
 class EvaluateParams(Frozen):
     target_error: float = Field(0.05, gt=0, lt=1, description="The error allowed among automated decisions.")
     confidence: float = Field(0.95, gt=0.5, lt=1, description="How sure the certificate of that error is.")
+    questions: dict[str, QuestionTarget] = Field({}, description="A question's own target and confidence, by its id.")
+    fragility_decisions: int = Field(
+        300, ge=0, description="The most test decisions asked again, reordered or in the other layout. 0: none."
+    )
+    fragility_tokens: int = Field(24000, ge=1, description="The most tokens that each of those two trials computes.")
+    baseline_records: int = Field(50000, ge=0, description="The most training records that TF-IDF learns. 0: none.")
+
+    def target(self, question: str) -> tuple[float, float]:
+        """The target error and the confidence of the question with this id."""
+        own = self.questions.get(question, QuestionTarget())
+        return own.target_error or self.target_error, own.confidence or self.confidence

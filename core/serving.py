@@ -1,0 +1,50 @@
+"""The stock decider-ai calls that answer as a model was evaluated, and those that do not."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from deciderflow.core.training_record import Lineage
+
+QUESTIONS_FILE = "questions.json"
+
+
+@dataclass(frozen=True)
+class Serving:
+    python: str  # needs `state`, and `questions` unless the folder has its own
+    server: str | None  # None: the stock server cannot serve this model
+    avoid: list[str]  # sentences, with code in backticks
+
+
+def serving_calls(folder: Path, shown_as: str) -> Serving:
+    """For the model in `folder`, which the calls name as `shown_as`."""
+    conventions = Lineage.read(folder / "lineage.json").conventions
+    schema_first = conventions.layout == "schema_first"
+    opening, asking = (", use_graphs=False", ', layout="schema_first"') if schema_first else ("", "")
+    lines = ["from decider.infer import Decider", f"model = Decider({_quoted(shown_as)}{opening})"]
+    if (folder / QUESTIONS_FILE).exists():
+        lines = ["import json", *lines, f'questions = json.load(open({_quoted(f"{shown_as}/{QUESTIONS_FILE}")}, "rb"))']
+    limit = conventions.max_state_tokens
+    lines.append(f'answers = model.system_one(state, questions{asking}, max_state_tokens={limit})["answers"]')
+    server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
+    if schema_first:
+        return Serving("\n".join(lines), None, _AVOID_FOR_SCHEMA_FIRST)
+    return Serving("\n".join(lines), server, _AVOID_FOR_STATE_FIRST)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+_AVOID_FOR_STATE_FIRST = [
+    '`schema()` and `layout="schema_first"` read the other layout.',
+    "`decide`, `decide_json`, `POST /decide` and `independent=False` put all the questions in one prompt.",
+]
+_AVOID_FOR_SCHEMA_FIRST = [
+    '`decide`, `decide_json`, `decider.serve_vllm`, and `system_one` without `layout="schema_first"`, read the state '
+    "first, and give worse answers with no error.",
+    "`schema()`, and `system_one` on CUDA without `use_graphs=False`, go through decider-ai's schema cache, which "
+    "raises on transformers 5.27.",
+    "`decider.serve` does the one or the other. For HTTP, use `mlflow models serve` on the registered model.",
+]

@@ -1,0 +1,97 @@
+"""thresholds.json: which of a model's answers may be acted on without a person."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.probabilities import Probabilities
+from deciderflow.core.questions import Question
+
+THRESHOLDS_FILE = "thresholds.json"
+SERVED_DECIMALS = 4
+PROMISE = (
+    "With the stated confidence, at most the target share of the answers that clear a threshold are wrong. This holds "
+    "for this model, for each question by itself, asked with the same words, option order and layout, on traffic like "
+    "the test set. It is an average over those answers, not a bound for each class. The share covered is an estimate. "
+    "A score's answer is its most probable level."
+)
+
+# A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
+Side = Literal["any", "true", "false"]
+
+
+class Rule(Frozen):
+    """An answer of decider-ai clears it when `answer[field] <comparison> threshold`."""
+
+    answer: Side
+    field: Literal["x_p_max", "noul"]
+    comparison: Literal[">=", "<="]
+    threshold: float | None  # None: nothing is certified
+    max_error: float  # below the target where one constant answer would come near the target
+    coverage: float  # of all the question's test decisions
+    cleared: int  # test decisions, one for each group, that clear the threshold
+    errors: int  # among those
+    missed: float | None  # a noul's: the share of the opposite label that this rule answers wrongly
+    least_rows: int  # the flawless answers that a certificate takes
+    rows_needed: int | None  # test rows that would do, if nothing is certified; None: the model errs too often
+
+    def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
+        if self.threshold is None:
+            return False
+        served = round(float(probabilities[1] if self.field == "noul" else max(probabilities)), SERVED_DECIMALS)
+        return served >= self.threshold if self.comparison == ">=" else served <= self.threshold
+
+
+class QuestionThresholds(Frozen):
+    asked: Question | None  # None: it differs from record to record
+    target_error: float
+    confidence: float  # that all its rules hold together
+    test_rows: int  # one for each group
+    rules: list[Rule]
+
+    @property
+    def coverage(self) -> float:
+        return min(1.0, sum(rule.coverage for rule in self.rules))
+
+    def describe(self) -> list[str]:
+        """A sentence for each rule."""
+        return [_SIDE_NAMES[rule.answer] + self._describe(rule) for rule in self.rules]
+
+    def _describe(self, rule: Rule) -> str:
+        error = f"{100 * rule.max_error:.3g}% error"
+        if rule.max_error < self.target_error:
+            error += " (half that of a constant answer)"
+        if rule.threshold is not None:
+            opposite = "no" if rule.answer == "true" else "yes"
+            missed = "" if rule.missed is None else f" It lets {rule.missed:.1%} of the real {opposite} cases through."
+            return (
+                f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
+                f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}"
+            )
+        if rule.rows_needed is None:
+            remedy = (
+                f"That takes at least {rule.least_rows:,} test answers with none wrong, and the {self.test_rows:,} "
+                "test rows show no threshold that comes near."
+            )
+        elif rule.rows_needed > self.test_rows:
+            remedy = f"It would take about {rule.rows_needed:,} labelled test rows; there are {self.test_rows:,}."
+        else:
+            remedy = "The test rows may be enough, but it takes more validation rows to find the threshold to try."
+        return f"Nothing is certified at {error}. {remedy}"
+
+
+_SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
+
+
+class Thresholds(StoredFile):
+    promise: str = PROMISE
+    precision: str  # that the test set was scored in
+    questions: dict[str, QuestionThresholds]
+
+    def clears(self, question_id: str, question: Question, probabilities: Sequence[float] | Probabilities) -> bool:
+        """`probabilities` follow `question.names`. A question that was not certified as it is asked never clears."""
+        found = self.questions.get(question_id)
+        if found is None or (found.asked is not None and found.asked.key != question.key):
+            return False
+        field = "noul" if question.type == "noul" else "x_p_max"
+        return any(rule.clears(probabilities) for rule in found.rules if rule.field == field)
