@@ -9,6 +9,8 @@ from deciderflow.core.params.train import TrainParams
 from deciderflow.core.plan import Plan
 from deciderflow.core.prompts import Conventions
 
+WEIGHTS_FILE = "weights.safetensors"
+
 
 class StepRecord(Frozen):
     step: int  # counted from 1
@@ -25,6 +27,7 @@ class ValidationRecord(Frozen):
     step: int  # 0: before training
     epoch: float
     loss: float
+    calibrated_loss: float  # at the one temperature that suits the validation set best
     accuracy: float
     best: bool
     rejected: bool = False

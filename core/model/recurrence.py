@@ -105,7 +105,8 @@ def _recur(layer: Any, mixed: Tensor, decay: Tensor, beta: Tensor, plan: TreeRec
     sizes = [wave.shape[0] * wave.shape[1] for wave in plan.waves]
     # Padding gets a decay and a beta of zero, which leave the state as it is.
     inputs = (_select(states, plan.gather).split(sizes) for states in (mixed, decay, beta))
-    outputs, final_states = [], []
+    outputs: list[Tensor] = []
+    final_states: list[Tensor] = []
     for wave, wave_mixed, wave_decay, wave_beta in zip(plan.waves, *inputs, strict=True):
         query, key, value = wave_mixed.split([layer.key_dim, layer.key_dim, layer.value_dim], dim=-1)
         output, final_state = torch_chunk_gated_delta_rule(

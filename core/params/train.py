@@ -15,7 +15,7 @@ class TrainParams(Frozen):
     head_lr: float = Field(1e-3, ge=0, le=1, description="The peak learning rate of label rows started from a probe.")
     batch_size: int = Field(16, ge=1, description="Records for each optimizer step, however they are cut up to fit.")
     batch_tokens: int | None = Field(
-        None, ge=64, description="Fill a batch up to this many tokens of plain rows, in place of `batch_size`."
+        None, ge=64, description="Fill a batch with about this many tokens of plain rows, in place of `batch_size`."
     )
     accumulation: int = Field(1, ge=1, description="Batches for each optimizer step.")
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes the adapters' start, the order of records and dropout.")
@@ -48,6 +48,11 @@ class TrainParams(Frozen):
 
     validate_every: int | None = Field(None, ge=1, description="Also validate every this many steps.")
     validation_limit: int | None = Field(None, ge=1, description="Validate on at most this many records.")
+    best_by: Literal["calibrated_loss", "loss"] = Field(
+        "calibrated_loss",
+        description="The validation loss that picks the best checkpoint and steers the schedule. `calibrated_loss` "
+        "forgives overconfidence that a temperature will mend.",
+    )
     patience: int | None = Field(None, ge=1, description="Stop after this many validations with no new best.")
     score_test: bool = Field(False, description="Score the test set after each epoch, for the log alone.")
 
@@ -61,7 +66,7 @@ class TrainParams(Frozen):
         True, description="False repeats the first epoch's batches, options and layouts, in a new order."
     )
     resume_from: str | None = Field(
-        None, description="A checkpoint folder to continue, such as `out/train/last`, whatever its data and parameters."
+        None, description="A checkpoint folder outside `out` to continue, whatever its data and parameters."
     )
 
 

@@ -1,0 +1,163 @@
+"""The arithmetic of a step: micro-batches, precision, gradients and the update."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.model.batches import to_device
+from deciderflow.core.model.network import DecisionNetwork
+from deciderflow.core.model.path_check import choose_path
+from deciderflow.core.model.scoring import score_rows
+from deciderflow.core.model.tuning import tuned_tensors
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Row
+from deciderflow.stages.train.examples import Example
+from deciderflow.stages.train.loss import row_losses, target_matrix
+from deciderflow.stages.train.optimizer import make_optimizer
+from deciderflow.stages.train.team import Team, placed_like, whole
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+Tensors = dict[str, Tensor]
+# Keeps a process in step with the others when it has no row of its own.
+FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
+
+
+class Learner:
+    def __init__(self, network: DecisionNetwork, params: TrainParams, plan: Plan, team: Team) -> None:
+        self.network = network
+        self.team = team
+        self.budget = plan.micro_batch_tokens
+        self._params = params
+        self._precision: torch.dtype = getattr(torch, plan.precision)
+        if plan.gradient_checkpointing:
+            network.language_model.gradient_checkpointing_enable({"use_reentrant": False})
+        self._module = team.prepare(network)
+        if plan.fast_path:
+            with self._autocast():
+                network.use_tree(not any(team.most(not choose_path(network, self._precision))))
+        self.optimizer = make_optimizer(network, params)
+        self._trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
+        self._scaler = torch.amp.GradScaler(team.device.type, enabled=plan.precision == "float16")
+
+    def step(self, examples: Sequence[Example], rate_share: float) -> Tensor:
+        """Returns the loss, the accuracy and the gradient's norm, still on the device so that nothing waits."""
+        loss_and_accuracy = self.accumulate(examples)
+        self._scaler.unscale_(self.optimizer)
+        trained = list(self._trained.values())
+        norm = torch.nn.utils.get_total_norm([each.grad for each in trained if each.grad is not None])
+        if self._params.clip_norm:
+            torch.nn.utils.clip_grads_with_norm_(trained, self._params.clip_norm, norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * rate_share
+        self._scaler.step(self.optimizer)
+        self._scaler.update()
+        self.optimizer.zero_grad()
+        # Under loss scaling an overflow only skips the step.
+        reported = whole(norm).nan_to_num(0, 0) if self._scaler.is_enabled() else whole(norm)
+        return torch.cat([loss_and_accuracy, reported[None]])
+
+    def accumulate(self, examples: Sequence[Example]) -> Tensor:
+        """Leave the gradient of the step's weighted mean loss on the weights, however the step is cut up."""
+        self.network.train()
+        weight = sum(example.weight for example in examples)
+        mine = self.team.share(sorted(examples, key=lambda example: example.row.tokens))
+
+        def attempt() -> Tensor:
+            self.optimizer.zero_grad()
+            parts = [[mine[index] for index in part] for part in self.network.cut([e.row for e in mine], self.budget)]
+            sums = torch.zeros(2, device=self.team.device)
+            with self.team.accumulating(self._module):
+                for part in parts + [[FILLER]] * self._lag(len(parts)):
+                    sums += self._backward(part, weight)
+            return sums
+
+        sums = self._within_memory(attempt, [example.row for example in mine])
+        if self.team.size > 1 and not self.team.sharded:
+            # DDP averages in a backward pass. One of its own lets processes differ in their number of micro-batches.
+            self._backward([FILLER], weight)
+        return self.team.total(sums) / weight
+
+    def score(self, rows: Sequence[Row]) -> tuple[list[Tensor], Tensor]:
+        """Each row's logits and the slots' states, on the CPU of every process."""
+        self.network.eval()
+        mine = self.team.share(rows) or [FILLER.row]
+        with self._autocast():
+            logits, states = self._within_memory(lambda: score_rows(self.network, mine, self.budget), mine)
+            for _ in range(self._lag(len(self.network.cut(mine, self.budget)))):
+                score_rows(self.network, [FILLER.row], self.budget)
+        count = len(self.team.share(rows))
+        shares = self.team.gather((logits[:count].cpu(), states[:count].cpu()))
+        padded = [each for part, _ in shares for each in part]
+        row_logits = [each[: row.options] for each, row in zip(padded, rows, strict=True)]
+        return row_logits, torch.cat([part for _, part in shares])
+
+    def snapshot(self) -> tuple[Tensors, Tensors]:
+        """The tuned weights and the optimizer's state. Every process must ask, and the leader gets them."""
+        state = {
+            f"{name}/{key}": value
+            for name, parameter in self._trained.items()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+            if value is not None
+        }
+        state |= {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
+        return self._collect(tuned_tensors(self.network)), self._collect(state)
+
+    @torch.no_grad()
+    def restore(self, weights: Tensors, state: Tensors) -> None:
+        tensors = tuned_tensors(self.network)
+        for name, saved in weights.items():
+            tensors[name].copy_(placed_like(saved, tensors[name]))
+        self.optimizer.state.clear()
+        scaler = {}
+        for path, value in state.items():
+            name, key = path.split("/")
+            if name == "scaler":
+                scaler[key] = value.item()
+            else:
+                parameter = self._trained[name]
+                placed = placed_like(value, parameter) if value.ndim else value.to(parameter.device, copy=True)
+                self.optimizer.state[parameter][key] = placed
+        if scaler:
+            self._scaler.load_state_dict(scaler)
+
+    def _collect(self, tensors: Tensors) -> Tensors:
+        joined = ((name, whole(tensor)) for name, tensor in tensors.items())
+        return {name: tensor.cpu().contiguous() for name, tensor in joined if self.team.leads}
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.team.device.type, self._precision, enabled=self._precision != torch.float32)
+
+    def _lag(self, passes: int) -> int:
+        """Sharded weights are gathered in each pass, so every process must make as many."""
+        return self.team.most(passes)[0] - passes if self.team.sharded else 0
+
+    def _backward(self, part: Sequence[Example], step_weight: float) -> Tensor:
+        targets = to_device(target_matrix(part), self.team.device)
+        weights = to_device([example.weight for example in part], self.team.device)
+        with self._autocast():
+            logits, _ = self._module(self.network.pack([example.row for example in part]))
+        loss = (row_losses(logits, targets, self._params.brier_weight, self._params.label_smoothing) * weights).sum()
+        self._scaler.scale(loss * (self.team.size / step_weight)).backward()
+        return torch.stack([loss.detach(), ((logits.argmax(-1) == targets.argmax(-1)) * weights).sum()])
+
+    def _within_memory(self, attempt: Callable[[], Result], rows: Sequence[Row]) -> Result:
+        while True:
+            try:
+                return attempt()
+            except torch.OutOfMemoryError:
+                if self.team.sharded or len(self.network.cut(rows, self.budget)) == len(rows):
+                    raise UserError(
+                        "The GPU ran out of memory. Lower hardware.micro_batch_tokens or model.max_state_tokens, "
+                        "set hardware.gradient_checkpointing, or use LoRA or a smaller model.base."
+                    ) from None
+            # Outside the handler, whose traceback holds the failed pass's tensors.
+            self.budget //= 2
+            torch.cuda.empty_cache()
+            log.warning("Out of GPU memory: going on with micro-batches of %d tokens.", self.budget)

@@ -1,0 +1,126 @@
+"""The training loop: step, validate, save. It yields records, and knows nothing of where they go."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.records import Record
+from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.stages.train.checkpoints import Checkpoints, Progress, read_snapshot
+from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.learner import Learner
+from deciderflow.stages.train.order import StepOrder
+from deciderflow.stages.train.readings import Readings
+from deciderflow.stages.train.schedule import Schedule, Standing
+from deciderflow.stages.train.validation import score_records
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Training:
+    params: TrainParams
+    learner: Learner
+    writer: ExampleWriter
+    order: StepOrder
+    validation: Sequence[Record]
+    test: Sequence[Record]  # empty unless `train.score_test`
+    checkpoints: Checkpoints
+    save_every: float  # seconds
+    progress: Progress
+    must_stop: Callable[[], bool] = lambda: False
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.step >= self.order.total_steps or self.progress.standing.stopped is not None
+
+    def begin(self) -> Iterator[ValidationRecord]:
+        """Validate and save before the first step, so that a training that only does harm ships nothing of it."""
+        yield from self._validate(ends_epoch=True)
+        self._save()
+
+    def run(self) -> Iterator[StepRecord | ValidationRecord]:
+        """Until the end, or until `must_stop`. Either way the newest checkpoint is the last step taken."""
+        readings = Readings(self.params, self.order.steps_per_epoch, has_head=self.learner.network.head is not None)
+        saved = time.monotonic()
+        while not self.finished:
+            self._step(readings)
+            step, every = self.progress.step, self.params.validate_every
+            ends_epoch = step % self.order.steps_per_epoch == 0 or self.finished
+            validates = ends_epoch or (every is not None and step % every == 0)
+            stops, saves = self.learner.team.most(self.must_stop(), time.monotonic() - saved >= self.save_every)
+            if readings.due or validates or stops or saves:
+                records, seconds = readings.collect()
+                self._update(steps=(*self.progress.steps, *records), seconds=self.progress.seconds + seconds)
+                yield from records
+            if validates:
+                yield from self._validate(ends_epoch=ends_epoch)
+            if ends_epoch or stops or saves or self.progress.standing.best_step == step:
+                self._save()
+                saved = time.monotonic()
+            if stops:
+                return
+
+    def restore(self, step: int) -> None:
+        team = self.learner.team
+        self.learner.restore(*team.from_leader(read_snapshot(self.checkpoints.path(step)) if team.leads else None))
+
+    def _step(self, readings: Readings) -> None:
+        step = self.progress.step
+        readings.start()
+        # Seeded by the step, so that dropout is the same after a resume.
+        torch.manual_seed(hash((self.params.seed, step, self.learner.team.rank)) % 2**63)
+        schedule = Schedule(self.params, self.order.steps_per_epoch, self.order.total_steps)
+        share = schedule.share(step) * self.progress.standing.scale
+        drawn = self.order[step]
+        values = self.learner.step(self.writer.examples(drawn.records, drawn.seed), share)
+        readings.add(step + 1, share, drawn.records, values)
+        self._update(step=step + 1, epoch=(step + 1) / self.order.steps_per_epoch)
+
+    def _validate(self, *, ends_epoch: bool) -> Iterator[ValidationRecord]:
+        step, before = self.progress.step, self.progress.standing
+        if not self.validation:
+            if ends_epoch:
+                self._update(standing=Standing(best_step=step))
+            return
+        score = score_records(self.learner, self.writer.encoder, self.validation)
+        if not math.isfinite(score.loss):
+            raise UserError(f"The validation loss after step {step} is not finite. Lower train.lr, or use float32.")
+        test = score_records(self.learner, self.writer.encoder, self.test) if self.test and ends_epoch else None
+        # newbob judges whole epochs.
+        judges = ends_epoch or self.params.schedule != "newbob"
+        standing = before.after(getattr(score, self.params.best_by), step, self.params) if judges else before
+        record = ValidationRecord(
+            step=step,
+            epoch=self.progress.epoch,
+            **vars(score),
+            best=standing.best_step == step,
+            rejected=judges and self.params.schedule == "newbob" and standing.best_step != step,
+            test_loss=test.loss if test else None,
+            test_accuracy=test.accuracy if test else None,
+        )
+        self._update(standing=standing, validations=(*self.progress.validations, record))
+        yield record
+        if record.rejected:
+            log.info("The epoch is rejected: back to the weights and optimizer of step %d.", standing.best_step)
+            self.restore(standing.best_step)
+        if standing.scale != before.scale:
+            rates = (self.params.lr * each.scale for each in (before, standing))
+            log.info("The learning rate goes from %.3g to %.3g.", *rates)
+        if standing.stopped:
+            log.info("Stopping early: %s.", standing.stopped)
+
+    def _save(self) -> None:
+        snapshot = self.learner.snapshot()
+        if self.learner.team.leads:
+            self.checkpoints.save(self.progress, snapshot)
+
+    def _update(self, **changes: Any) -> None:
+        self.progress = self.progress.model_copy(update=changes)

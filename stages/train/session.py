@@ -1,0 +1,136 @@
+"""What one process does from loading the model to the last checkpoint. The leader also logs and writes."""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import write_text
+from deciderflow.core.model.loading import load_language_model, load_tokenizer
+from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Encoder
+from deciderflow.core.records import open_split
+from deciderflow.core.tracking.runs import Tracker, tracked_run
+from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.stages.train.checkpoints import Progress
+from deciderflow.stages.train.display import logging_to, progress_display
+from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.job import Job
+from deciderflow.stages.train.loop import Training
+from deciderflow.stages.train.optimizer import describe_optimizer
+from deciderflow.stages.train.order import StepOrder, random_subset
+from deciderflow.stages.train.start import make_learner, start, weights_dtype
+from deciderflow.stages.train.team import Team
+
+log = logging.getLogger(__name__)
+Events = Iterator[StepRecord | ValidationRecord]
+
+
+def train(job: Job, plan: Plan, team: Team, told_to_stop: Callable[[], bool] = lambda: False) -> None:
+    """Raises KeyboardInterrupt, after saving, when a signal or `told_to_stop` has stopped the run."""
+    if len(set(team.gather(job.key))) > 1:
+        raise UserError("The machines differ in their data, parameters or code. Give each the same workspace.")
+    job.folder.mkdir(parents=True, exist_ok=True)
+    if not team.leads:
+        for _ in _events(job, _assemble(job, plan, team), told_to_stop):
+            pass
+        return
+    run_id = job.run_id_file.read_text() if job.run_id_file.exists() else None
+    with logging_to(job.log_file), tracked_run(job.workspace, run_id) as tracker:
+        write_text(job.run_id_file, tracker.run_id)
+        training = _assemble(job, plan, team)
+        plan = plan.model_copy(update={"fast_path": training.learner.network.on_tree})
+        _announce(job, training, plan, tracker)
+        run = _record(job, training, plan, tracker, _events(job, training, told_to_stop))
+    job.finish(run)
+
+
+def _assemble(job: Job, plan: Plan, team: Team) -> Training:
+    inputs, params = job.inputs, job.inputs.train
+    base = inputs.base.folder(job.workspace.root)
+    encoder = Encoder(load_tokenizer(base), inputs.conventions)
+    language_model = load_language_model(base, weights_dtype(inputs.model, plan))
+    records, validation = open_split(job.workspace, "train"), open_split(job.workspace, "validation")
+    limited = random_subset(len(validation), params.validation_limit, params.seed)
+    return Training(
+        params=params,
+        learner=make_learner(language_model, encoder, inputs.model, params, plan, team),
+        writer=ExampleWriter(encoder, records, params),
+        order=StepOrder(records, encoder, params),
+        validation=[validation[index] for index in limited] if params.validation_limit else validation,
+        test=open_split(job.workspace, "test") if params.score_test else [],
+        checkpoints=job.checkpoints,
+        save_every=job.params.checkpoints.every_minutes * 60,
+        progress=Progress(base_revision=inputs.base.revision, optimizer=params.optimizer),
+    )
+
+
+def _events(job: Job, training: Training, told_to_stop: Callable[[], bool]) -> Events:
+    def steps() -> Events:
+        with _stop_requests() as asked:
+            training.must_stop = lambda: asked.is_set() or told_to_stop()
+            yield from training.run()
+
+    return chain(start(training, open_split(job.workspace, "train"), job.workspace.root), steps())
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM wait for the end of the step. Both may come twice, from the terminal and from a parent."""
+    asked = threading.Event()
+    before = {number: signal.signal(number, lambda *_: asked.set()) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_IGN if asked.is_set() else handler)
+
+
+def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> None:
+    order, team = training.order, training.learner.team
+    log.info(
+        "Training %s on %s in %s, %s: %d records, %d steps%s.",
+        job.inputs.base.public_name,
+        plan.device_name,
+        plan.precision,
+        "on the shared-prefix path" if plan.fast_path else "on padded rows",
+        len(order.chosen),
+        order.total_steps,
+        f", {team.size} processes" if team.size > 1 else "",
+    )
+    log.info(describe_optimizer(training.learner.optimizer, training.params))
+    # MLflow's parameters cannot change, and all but these may have by the time a run is resumed.
+    tracker.log_params(job.params.model_dump(include={"data", "model", "train"}))
+    tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"}))
+    tracker.set_tags({"plan": plan.model_dump(), "sha256": job.hashes, "base_revision": job.inputs.base.revision})
+
+
+def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> TrainingRun:
+    order = training.order
+    body = "adapters" if job.inputs.model.method == "lora" else "weights"
+    try:
+        with progress_display(order.total_steps, len(order.chosen) / order.steps_per_epoch) as display:
+            for record in events:
+                display.show(record)
+                tracker.log_metrics(_metrics(record, body), record.step)
+    finally:
+        run = job.describe(tracker.run_id, plan, training.progress)
+        job.write_history(run, training.progress)
+    if not training.finished:
+        log.info("Stopped and saved after step %d. Run the same command to resume.", run.steps)
+        raise KeyboardInterrupt
+    log.info("Trained %d steps in %.0f s. The weights of step %d ship.", run.steps, run.seconds, run.best_step)
+    return run
+
+
+def _metrics(record: StepRecord | ValidationRecord, body: str) -> dict[str, float | None]:
+    if isinstance(record, StepRecord):
+        figures = record.model_dump(include={"loss", "accuracy", "gradient_norm", "records_per_second", "epoch"})
+        rates = {f"lr/{body}": record.lr, "lr/head": record.head_lr}
+        return {f"train/{name}": value for name, value in figures.items()} | rates
+    figures = record.model_dump(include={"loss", "calibrated_loss", "accuracy"})
+    tests = {"test_by_epoch/loss": record.test_loss, "test_by_epoch/accuracy": record.test_accuracy}
+    return {f"validation/{name}": value for name, value in figures.items()} | tests

@@ -1,0 +1,86 @@
+"""Put a training together, and bring it to where it starts: anew, resumed, or from a named checkpoint."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.model.tuning import trainable_network, tuned_tensors
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Encoder
+from deciderflow.core.records import Record
+from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.stages.train.checkpoints import read_progress, read_snapshot
+from deciderflow.stages.train.examples import Example
+from deciderflow.stages.train.learner import Learner
+from deciderflow.stages.train.loop import Training
+from deciderflow.stages.train.probe import PROBE_ROWS, start_label_rows
+from deciderflow.stages.train.team import Team
+
+log = logging.getLogger(__name__)
+
+
+def weights_dtype(model: ModelParams, plan: Plan) -> torch.dtype:
+    """Only weights that are never updated may be held in bfloat16."""
+    return torch.bfloat16 if model.method == "lora" and plan.precision == "bfloat16" else torch.float32
+
+
+def make_learner(
+    language_model: Any, encoder: Encoder, model: ModelParams, train: TrainParams, plan: Plan, team: Team
+) -> Learner:
+    torch.manual_seed(train.seed)
+    return Learner(trainable_network(language_model, encoder.label_tokens, model), train, plan, team)
+
+
+def start(training: Training, records: Sequence[Record], root: Path) -> Iterator[StepRecord | ValidationRecord]:
+    """Yields the history up to the starting point, a resumed run's too: a killed process may not have logged it."""
+    team = training.learner.team
+    if newest := team.from_leader(training.checkpoints.newest() if team.leads else None):
+        log.info("Resuming after step %d of %d.", newest.step, training.order.total_steps)
+        training.progress = newest
+        training.restore(newest.step)
+        yield from sorted((*newest.steps, *newest.validations), key=lambda record: record.step)
+        return
+    if training.params.resume_from:
+        _continue_from(training, root / Path(training.params.resume_from).expanduser())
+    elif training.learner.network.head and training.order.total_steps:
+        examples = _probe_examples(training, records)
+        log.info("Fitting the label rows to %d training rows.", len(examples))
+        start_label_rows(training.learner, examples)
+    yield from training.begin()
+
+
+def _probe_examples(training: Training, records: Sequence[Record]) -> list[Example]:
+    examples: list[Example] = []
+    for index in np.random.default_rng(training.params.seed).permutation(training.order.chosen):
+        if len(examples) >= PROBE_ROWS:
+            break
+        examples += training.writer.examples([records[index]], f"probe {index}")
+    return examples
+
+
+def _continue_from(training: Training, folder: Path) -> None:
+    """Take the checkpoint's weights, optimizer and place among the epochs. Validation starts afresh."""
+    team = training.learner.team
+    saved, (weights, state) = team.from_leader((read_progress(folder), read_snapshot(folder)) if team.leads else None)
+    shapes = {name: tensor.shape for name, tensor in tuned_tensors(training.learner.network).items()}
+    if saved.base_revision != training.progress.base_revision or shapes != {n: t.shape for n, t in weights.items()}:
+        raise UserError(
+            f"train.resume_from: {folder} was trained with another model.base, method, lora_rank or label_rows. "
+            "Set them as they were then."
+        )
+    step = round(saved.epoch * training.order.steps_per_epoch)
+    if step >= training.order.total_steps:
+        raise UserError(
+            f"train.resume_from: {folder} has trained {saved.epoch:g} epochs, and train.epochs counts those too. "
+            f"Raise it above {saved.epoch:g}."
+        )
+    log.info("Continuing %s from epoch %g.", folder.name, saved.epoch)
+    training.learner.restore(weights, state if saved.optimizer == training.params.optimizer else {})
+    training.progress = training.progress.model_copy(update={"step": step, "epoch": saved.epoch})

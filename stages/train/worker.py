@@ -1,0 +1,34 @@
+"""One of the processes that torchrun starts."""
+
+import logging
+import sys
+from pathlib import Path
+
+import psutil
+from torch import distributed
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.plan import Plan
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.train.job import Job
+from deciderflow.stages.train.session import train
+from deciderflow.stages.train.team import Team
+
+
+def main(root: str, plan_json: str, mailbox: str, stage_pid: str) -> None:
+    """A user's mistake and a stop go back through the folder `mailbox`, so torchrun reports bugs alone."""
+    job, plan = Job(Workspace(Path(root))), Plan.model_validate_json(plan_json)
+    stage, stop = psutil.Process(int(stage_pid)), Path(mailbox) / "stop"
+    team = Team.join(plan.device, sharded=job.params.hardware.strategy == "fsdp")
+    logging.getLogger("deciderflow").addHandler(logging.StreamHandler(sys.stdout))
+    try:
+        train(job, plan, team, lambda: stop.exists() or not stage.is_running() or stage.status() == "zombie")
+    except UserError as error:
+        (Path(mailbox) / f"{team.rank}.txt").write_text(str(error), encoding="utf-8")
+    except KeyboardInterrupt:
+        stop.touch()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
