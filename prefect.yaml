@@ -7,10 +7,9 @@ pull: []
 deployments:
   - name: worker
     entrypoint: deciderflow.flows.pipeline.pipeline
+    parameters:
+      workspace: "{{ $PWD }}"
     concurrency_limit: 1
     schedules: []  # such as [{cron: "0 3 * * *"}]
     work_pool:
       name: deciderflow
-      job_variables:
-        env:
-          DECIDERFLOW_WORKSPACE: "{{ $PWD }}"

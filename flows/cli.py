@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,9 +34,10 @@ def current_workspace() -> Workspace:
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
+    from deciderflow.core.params.given import overrides_from_environment
     from deciderflow.stages.validate_params.loading import parse_assignments
 
-    return parse_assignments(assignments or [])
+    return {**overrides_from_environment(), **parse_assignments(assignments or [])}
 
 
 @app.command()
@@ -134,9 +136,16 @@ def stage(name: Annotated[str, Argument(metavar="NAME")]) -> None:
     run_stage(current_workspace(), name)
 
 
+class BareMessages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stdout as it is now, since a progress bar replaces it to keep lines above itself.
+        with suppress(OSError):  # a closed console must not stop a training
+            print(self.format(record), flush=True)
+
+
 def print_bare_messages() -> None:
     logger = logging.getLogger("deciderflow")
-    logger.addHandler(logging.StreamHandler(sys.stdout))
+    logger.addHandler(BareMessages())
     logger.setLevel(logging.INFO)
     logger.propagate = False
 

@@ -89,7 +89,7 @@ def only_stage(workspace: Workspace) -> Iterator[None]:
 
 def is_dvc(process: psutil.Process) -> bool:
     try:
-        return any(Path(word).name == "dvc" for word in process.cmdline()[:3])
+        return any(Path(word).name == "dvc" for word in process.cmdline()[:4])
     except psutil.Error:
         return False
 

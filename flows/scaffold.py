@@ -1,5 +1,6 @@
 """What makes a folder a workspace, apart from its params.yaml and data."""
 
+import logging
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -41,6 +42,7 @@ def start_dvc(folder: Path) -> None:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    logging.getLogger("dvc").setLevel(logging.WARNING)
     git_root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
     try:
         try:

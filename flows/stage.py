@@ -3,12 +3,14 @@
 import importlib
 import os
 import pkgutil
+import shutil
 import signal
 from pathlib import Path
 
 from deciderflow import stages
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import StoredFile
+from deciderflow.core.tracking.runs import settle_runs
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import stage_lease
 
@@ -29,9 +31,23 @@ def run_stage(workspace: Workspace, name: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with stage_lease(workspace):
+            if name == "validate_params":
+                unlink_data(workspace)
             importlib.import_module(f"{stages.__name__}.{name}.stage").run(workspace)
+            if name == "register":
+                settle_runs(workspace)
     except UserError as error:
         if FAILURE_FILE not in os.environ:
             raise
         Failure(message=str(error), transient=isinstance(error, TransientError)).write(Path(os.environ[FAILURE_FILE]))
         raise SystemExit(error.exit_code) from None
+
+
+def unlink_data(workspace: Workspace) -> None:
+    """DVC leaves changed or pulled data as read-only links into its cache, but users edit those files."""
+    for source in (workspace.root / "data").rglob("*.dvc"):
+        tracked = source.with_suffix("")
+        for path in (tracked, *tracked.rglob("*")):
+            if path.is_file() and path.stat().st_nlink > 1:
+                shutil.copyfile(path, workspace.local / "data.draft")
+                shutil.move(workspace.local / "data.draft", path)

@@ -1,0 +1,32 @@
+"""Where a workspace's Prefect and MLflow pages are."""
+
+import os
+
+from deciderflow.core.files import StoredFile
+from deciderflow.core.tracking.runs import public_text
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.lease import living
+
+
+class Addresses(StoredFile):
+    """Those of the last `deciderflow up`, else those that it will have: a link then works once it is started."""
+
+    prefect: str = "http://127.0.0.1:4200"
+    mlflow: str = "http://127.0.0.1:5000"
+    server: str = ""  # the process of `deciderflow up`
+    root: str = ""  # a copy of a served workspace is not served
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "Addresses":
+        path = workspace.local / "addresses.json"
+        return cls.read(path) if path.exists() else cls()
+
+    def save(self, workspace: Workspace) -> None:
+        self.write(workspace.local / "addresses.json")
+
+    def serves(self, workspace: Workspace) -> bool:
+        return self.root == str(workspace.root) and living(self.server) is not None
+
+    def mlflow_run(self, run_id: str) -> str:
+        remote = os.environ.get("MLFLOW_TRACKING_URI", "")
+        return f"{public_text(remote).rstrip('/') if remote.startswith('http') else self.mlflow}/#/runs/{run_id}"

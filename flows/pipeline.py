@@ -1,0 +1,108 @@
+"""The Prefect flow: one task for each stage in dvc.yaml."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_link_artifact, create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed, State
+
+from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.tracking.runs import public_text, settle_runs
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.addresses import Addresses
+from deciderflow.flows.lease import holding_lease
+from deciderflow.flows.outcome import RejectionError, check_release, training_run_id
+from deciderflow.flows.relay import Relay
+from deciderflow.flows.repro import read_stages, reproduce, stage_environment
+
+RETRY_SECONDS: list[float] = [5, 30]
+TRANSIENT = "Unavailable"
+REJECTED = "Rejected"
+
+
+def is_transient(_task: object, _task_run: object, state: State[Any]) -> bool:
+    return state.name == TRANSIENT
+
+
+@task(
+    cache_policy=NO_CACHE,  # DVC is the cache
+    retries=len(RETRY_SECONDS),
+    retry_delay_seconds=RETRY_SECONDS,
+    retry_condition_fn=is_transient,
+)
+def stage_task(workspace: Workspace, name: str, environment: Callable[[], Mapping[str, str]]) -> State[Any]:
+    """Failures are returned, since Prefect would log a traceback for a raised one."""
+    logger = get_run_logger()
+    relay = Relay(sys.stdout, logger.info)
+    print(f"== {name}", flush=True)
+    try:
+        reproduce(workspace, [name], environment(), relay)
+    except TransientError as error:
+        logger.warning("%s", error)
+        print(error, flush=True)
+        return Failed(name=TRANSIENT, message=str(error))
+    except UserError as error:
+        return Failed(message=str(error))
+    return Completed(name="Cached", message=relay.skipped) if relay.skipped else Completed()
+
+
+@flow(name="deciderflow", persist_result=False)
+def pipeline(workspace: str, overrides: dict[str, Any] | None = None, until: str | None = None) -> State[Any]:
+    """Train, evaluate and release a decision model, running only the stages that are out of date.
+
+    Args:
+        workspace: The workspace's absolute path.
+        overrides: Parameters by dotted key, as in {"train.lr": 3e-4}.
+        until: The last stage to run.
+    """
+    switch_off_telemetry()  # a worker does not come through the command line
+    try:
+        run_stages(Workspace(Path(workspace)), overrides or {}, until)
+    except RejectionError as error:
+        return Failed(name=REJECTED, message=str(error))
+    except UserError as error:
+        return Failed(message=str(error))
+    return Completed()
+
+
+def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | None) -> None:
+    names = read_stages(workspace, until)
+    environment = stage_environment(overrides) | {
+        "DECIDERFLOW_PREFECT_RUN": flow_run.id,
+        "DECIDERFLOW_PREFECT_URL": public_text(flow_run.ui_url or ""),
+    }
+    with holding_lease(workspace):
+        try:
+            for name in names:
+                # The environment goes as a function: Prefect may record a task's arguments, and it may hold secrets.
+                state = stage_task.with_options(name=name, task_run_name=name)(
+                    workspace, name, lambda: environment, return_state=True
+                )
+                if not state.is_completed():
+                    raise UserError(f"{name} failed: {state.message}")
+                publish(workspace, name)
+        finally:
+            settle_runs(workspace)
+        if "register" in names:
+            check_release(workspace)
+
+
+def publish(workspace: Workspace, name: str) -> None:
+    """Put what a stage has made on the Prefect run's page."""
+    if name == "train":
+        run_id = training_run_id(workspace)
+        create_link_artifact(
+            Addresses.of(workspace).mlflow_run(run_id),
+            link_text=f"MLflow run {run_id}",
+            key="mlflow-run",
+            description="The run that trained this model.",
+        )
+    elif name == "evaluate":
+        lines = (workspace.eval / "summary.txt").read_text(encoding="utf-8").splitlines()
+        create_markdown_artifact("".join(f"    {line}\n" for line in lines), key="summary")

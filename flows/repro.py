@@ -1,0 +1,112 @@
+"""Running stages through DVC, which alone decides what is stale."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import JsonValue
+from ruamel.yaml import YAML, YAMLError
+
+from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.relay import Relay
+from deciderflow.flows.stage import FAILURE_FILE, Failure
+
+# -P: a file of the user's in the workspace must not stand in for a module.
+DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]
+GRACE_SECONDS = 600  # for a training to finish its step and save
+
+
+def read_stages(workspace: Workspace, until: str | None = None) -> dict[str, bool]:
+    """The stages of dvc.yaml, in its order, and whether each always runs."""
+    path = workspace.root / "dvc.yaml"
+    try:
+        stages = YAML(typ="safe").load(path)["stages"]
+    except FileNotFoundError:
+        raise UserError(f"{path} is missing. `deciderflow init DIR` makes a whole workspace.") from None
+    except (YAMLError, KeyError, TypeError) as error:
+        raise UserError(f"{path} lists no stages ({error}). Restore it from git.") from None
+    names = list(stages)
+    if until is not None:
+        if until not in names:
+            raise UserError(f"until: there is no stage {until!r}. The stages are {', '.join(names)}.")
+        names = names[: names.index(until) + 1]
+    return {name: bool(stages[name].get("always_changed")) for name in names}
+
+
+def data_sources(workspace: Workspace) -> list[str]:
+    """Reproducing these records changed data files, as a plain `dvc repro` does."""
+    return sorted(str(path.relative_to(workspace.root)) for path in (workspace.root / "data").rglob("*.dvc"))
+
+
+def stale_stages(workspace: Workspace, names: list[str]) -> list[str]:
+    done = subprocess.run([*DVC, "status", "--json", *names], cwd=workspace.root, capture_output=True)
+    return names if done.returncode else list(json.loads(done.stdout))
+
+
+def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
+    environment = {
+        **os.environ,
+        # dvc.yaml calls `deciderflow`, and the user may not have activated its environment.
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
+        "DECIDERFLOW_OVERRIDES": json.dumps(overrides),
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONIOENCODING": "utf-8",
+    }
+    if sys.stdout.isatty():  # stages write to a pipe, and rich then draws there as on this terminal
+        environment |= {"TTY_COMPATIBLE": "1", "COLUMNS": str(shutil.get_terminal_size().columns)}
+    return environment
+
+
+def reproduce(workspace: Workspace, names: list[str], environment: Mapping[str, str], relay: Relay) -> None:
+    """Run these stages and no others. Nothing that they started outlives the call."""
+    failure_file = workspace.local / "failure.json"
+    failure_file.unlink(missing_ok=True)
+    sources = data_sources(workspace) if "validate_params" in names else []
+    command = [*DVC, "repro", "--single-item", *sources, *names]
+    if run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, relay) == 0:
+        return
+    if failure_file.exists():
+        failure = Failure.read(failure_file)
+        raise (TransientError if failure.transient else UserError)(failure.message)
+    raise UserError(relay.cause())
+
+
+def run_in_group(command: list[str], folder: Path, environment: Mapping[str, str], relay: Relay) -> int:
+    reader, writer = os.pipe()
+    # DVC keeps the reading end open too, so a stage can still print and save after this process is killed.
+    process = subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=writer,
+        stderr=writer,
+        pass_fds=[reader],
+        start_new_session=True,
+    )
+    os.close(writer)
+    try:
+        relay.follow(reader, while_true=lambda: process.poll() is None)
+        process.wait()
+        signal_group(process, signal.SIGTERM)  # what a killed stage left behind
+    finally:
+        try:
+            process.terminate()  # DVC alone: the stage sees it die, and stops in its own way
+            relay.drain(reader, GRACE_SECONDS)
+        finally:
+            signal_group(process, signal.SIGKILL)
+            process.wait()
+            os.close(reader)
+    return process.returncode
+
+
+def signal_group(leader: subprocess.Popen[bytes], number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+        os.killpg(leader.pid, number)

@@ -1,0 +1,130 @@
+"""`deciderflow run`: the flow with no server to set up, and no Prefect at all when nothing is stale."""
+
+import io
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from typing import Any
+from uuid import UUID
+
+from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.lease import holding_lease
+from deciderflow.flows.outcome import check_release, training_run_id
+from deciderflow.flows.relay import Relay
+from deciderflow.flows.repro import read_stages, reproduce, stage_environment, stale_stages
+from deciderflow.stages.validate_params.loading import check_params
+
+log = logging.getLogger(__name__)
+
+RECORD_SECONDS = 15
+
+
+def run_workspace(workspace: Workspace, overrides: dict[str, Any], until: str | None) -> None:
+    stages = read_stages(workspace, until)
+    check_params(workspace, overrides)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with holding_lease(workspace):
+        if not finish_if_current(workspace, stages, overrides):
+            with prefect_api(workspace):
+                run_flow(workspace, overrides, list(stages))
+        print_result(workspace, list(stages))
+
+
+def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: dict[str, Any]) -> bool:
+    """Run the stages that always run, unless the first of them leave any other stale."""
+    if not (workspace.root / "dvc.lock").exists():
+        return False
+    opening = list(takewhile(stages.__getitem__, stages))
+    closing = [name for name in stages if stages[name] and name not in opening]
+    cached = [name for name in stages if not stages[name]]
+    environment = stage_environment(overrides)
+    try:
+        # In silence, since the flow runs these again if there is work.
+        reproduce(workspace, opening, environment, Relay(io.StringIO() if cached else sys.stdout))
+        if cached and stale_stages(workspace, cached):
+            return False
+    except UserError:
+        return False  # the flow shows it in full, and retries what is transient
+    log.info("Everything is up to date.")
+    if closing:
+        try:
+            reproduce(workspace, closing, environment, Relay(sys.stdout))
+        except TransientError:
+            return False
+    return True
+
+
+@contextmanager
+def prefect_api(workspace: Workspace) -> Iterator[None]:
+    """Point Prefect, before it is imported, at the user's server, or this workspace's `up`, or a server of our own."""
+    from deciderflow.flows import services
+    from deciderflow.flows.addresses import Addresses
+
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the stages' lines are there already
+    addresses = Addresses.of(workspace)
+    if os.environ.get("PREFECT_API_URL"):
+        yield
+    elif addresses.serves(workspace):
+        os.environ.update(services.prefect_settings(workspace, addresses.prefect))
+        yield
+    else:
+        log.info("Starting Prefect.")
+        port = services.free_port()
+        url = services.address(services.LOOPBACK, port)
+        os.environ.update(services.prefect_settings(workspace, url), PREFECT_UI_URL=addresses.prefect)
+        with services.prefect_server(workspace, services.LOOPBACK, port, ui=False) as server:
+            import deciderflow.flows.pipeline  # noqa: F401  (while the server starts)
+
+            server.wait_for(f"{url}/api/health")
+            yield
+
+
+def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
+    from prefect import get_client
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    from deciderflow.flows.pipeline import REJECTED, pipeline
+
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise UserError(f"PREFECT_API_URL: no Prefect server answers there ({error}). Start it, or unset that.")
+    try:
+        state = pipeline(str(workspace.root), overrides, stages[-1], return_state=True)
+    finally:
+        APILogWorker.drain_all(timeout=RECORD_SECONDS)
+        EventsWorker.drain_all(timeout=RECORD_SECONDS)
+    wait_for_tasks(state.state_details.flow_run_id, len(stages))
+    if not state.is_completed() and state.name != REJECTED:  # a rejection is reported below the results
+        raise UserError(state.message)
+
+
+def wait_for_tasks(flow_run: UUID | None, count: int) -> None:
+    """A server records tasks from their events, a moment late, and ours is about to stop."""
+    import httpx
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    of_run = FlowRunFilter.model_validate({"id": {"any_": [flow_run]}})
+    deadline = time.monotonic() + RECORD_SECONDS
+    with get_client(sync_client=True) as client, suppress(httpx.HTTPError):
+        while time.monotonic() < deadline:
+            states = [task.state for task in client.read_task_runs(flow_run_filter=of_run) if task.state]
+            if sum(state.is_completed() for state in states) == count or any(state.is_failed() for state in states):
+                return
+            time.sleep(0.2)
+
+
+def print_result(workspace: Workspace, names: list[str]) -> None:
+    if "train" in names:
+        log.info("\nTrained in MLflow run %s. `deciderflow up` shows it.", training_run_id(workspace))
+    if "evaluate" in names:
+        log.info("\n%s", (workspace.eval / "summary.txt").read_text(encoding="utf-8").rstrip())
+    if "register" in names:
+        check_release(workspace)

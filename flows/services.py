@@ -1,0 +1,104 @@
+"""Servers that run as long as the command that started them, and no longer."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.repro import signal_group
+
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 300
+STOP_SECONDS = 60
+# Ends the process group when its standard input closes, which the system does even for a starter that is killed.
+TETHER = ["/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@" </dev/null 3<&-', "tether"]
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    process: subprocess.Popen[bytes]
+    log: Path | None  # None: it prints to the console
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:]) if self.log else ""
+            raise UserError(f"{self.name} stopped." + (f" The end of {self.log}:\n{tail}" if tail else ""))
+
+    def wait_for(self, url: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        with httpx.Client(trust_env=False) as client:
+            while time.monotonic() < deadline:
+                self.check()
+                with suppress(httpx.TransportError):
+                    if client.get(url).is_success:
+                        return
+                time.sleep(0.2)
+        raise UserError(f"{self.name} did not answer in {START_SECONDS} s. See {self.log or 'the lines above'}.")
+
+
+@contextmanager
+def serving(name: str, module: list[str], settings: Mapping[str, str], log: Path | None) -> Iterator[Service]:
+    """Run `python -m` with `module`."""
+    if log:
+        log.parent.mkdir(parents=True, exist_ok=True)
+    output = log.open("wb") if log else None
+    process = subprocess.Popen(
+        [*TETHER, sys.executable, "-P", "-m", *module],
+        env={**os.environ, **settings},
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+    if output:
+        output.close()
+    with process:
+        try:
+            yield Service(name, process, log)
+        finally:
+            try:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(STOP_SECONDS)
+            finally:
+                signal_group(process, signal.SIGKILL)
+
+
+def free_port(host: str = LOOPBACK, port: int = 0) -> int:
+    """`port` itself, or any for 0. Raises OSError if it is taken."""
+    with socket.create_server((host, port)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def address(host: str, port: int) -> str:
+    return f"http://{LOOPBACK if host == '0.0.0.0' else host}:{port}"
+
+
+def prefect_settings(workspace: Workspace, url: str) -> dict[str, str]:
+    """For the workspace's own server at `url`, and for its clients."""
+    return {"PREFECT_HOME": str(workspace.local / "prefect"), "PREFECT_API_URL": f"{url}/api"}
+
+
+def prefect_server(workspace: Workspace, host: str, port: int, *, ui: bool) -> AbstractContextManager[Service]:
+    (workspace.local / "prefect").mkdir(parents=True, exist_ok=True)
+    settings = {
+        **prefect_settings(workspace, address(host, port)),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(workspace.local / "prefect" / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # Otherwise any page open in the user's browser could start runs.
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address(host, port),
+    }
+    options = ["--host", host, "--port", str(port), *([] if ui else ["--no-ui", "--no-scheduler"])]
+    return serving("Prefect", ["prefect", "server", "start", *options], settings, workspace.local / "prefect.log")

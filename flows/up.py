@@ -1,0 +1,102 @@
+"""`deciderflow up`: the Prefect server, the deployment and the MLflow UI, until Ctrl-C."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import AbstractContextManager, ExitStack, suppress
+
+import psutil
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.tracking.runs import public_text, settle_runs
+from deciderflow.core.tracking.store import artifact_root, connect, tracking_uri
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.addresses import Addresses
+from deciderflow.flows.lease import identity
+from deciderflow.flows.services import Service, address, free_port, prefect_server, prefect_settings, serving
+
+log = logging.getLogger(__name__)
+
+
+def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_port: int, cron: str | None) -> None:
+    if (present := Addresses.of(workspace)).serves(workspace):
+        raise UserError(f"`deciderflow up` already serves this workspace, at {present.prefect}.")
+    remote = tracking_uri(workspace).startswith(("http", "databricks"))  # which has its own UI
+    check_ports(host, {"--prefect-port": prefect_port} | ({} if remote else {"--mlflow-port": mlflow_port}))
+    check_schedule(cron)
+    addresses = Addresses(
+        prefect=address(host, prefect_port),
+        mlflow=public_text(tracking_uri(workspace)) if remote else address(host, mlflow_port),
+        server=identity(psutil.Process()),
+        root=str(workspace.root),
+    )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell's background job starts without
+    log.info("Starting the servers.")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        prefect = stack.enter_context(prefect_server(workspace, host, prefect_port, ui=True))
+        mlflow = [] if remote else [stack.enter_context(mlflow_server(workspace, host, mlflow_port))]
+        prefect.wait_for(f"{addresses.prefect}/api/health")
+        runner = stack.enter_context(deployment(workspace, addresses, cron))
+        runner.wait_for(f"{addresses.prefect}/api/deployments/name/deciderflow/local")
+        for server in mlflow:
+            server.wait_for(f"{addresses.mlflow}/health")
+        settle_runs(workspace)
+        addresses.save(workspace)
+        announce(addresses)
+        while True:
+            for service in (prefect, *mlflow, runner):
+                service.check()
+            time.sleep(1)
+
+
+def check_ports(host: str, ports: dict[str, int]) -> None:
+    if len(set(ports.values())) < len(ports):
+        raise UserError(f"{' and '.join(ports)} are the same. Give each server its own.")
+    for option, port in ports.items():
+        try:
+            free_port(host, port)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
+            raise UserError(f"Cannot listen on {host}:{port}. {reason}. Choose another {option} or --host.") from None
+
+
+def check_schedule(cron: str | None) -> None:
+    if cron is not None:
+        from prefect.schedules import Cron
+
+        try:
+            Cron(cron)
+        except ValueError:
+            raise UserError(f"--cron: {cron!r} is no cron line. '0 3 * * *' means every day at 03:00 UTC.") from None
+
+
+def mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContextManager[Service]:
+    connect(workspace)  # makes the store, and mends it after a move
+    settings = {
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace),  # not an argument, since it may hold a password
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": artifact_root(workspace),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # several idle processes, for features that are not used
+    }
+    options = ["--host", host, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
+    return serving("MLflow", ["mlflow", "server", *options], settings, workspace.local / "mlflow.log")
+
+
+def deployment(workspace: Workspace, addresses: Addresses, cron: str | None) -> AbstractContextManager[Service]:
+    settings = {
+        **prefect_settings(workspace, addresses.prefect),
+        "PREFECT_RUNNER_POLL_FREQUENCY": "2",
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR",  # the stages' lines are on the console already
+    }
+    return serving("The deployment", ["deciderflow.flows.deployment", str(workspace.root), cron or ""], settings, None)
+
+
+def announce(addresses: Addresses) -> None:
+    log.info(
+        "Prefect  %s\nMLflow   %s\n\nIn another terminal:\n  export PREFECT_API_URL=%s/api\n  %s\n\nCtrl-C stops all.",
+        addresses.prefect,
+        addresses.mlflow,
+        addresses.prefect,
+        """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 3e-4}'""",
+    )
