@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from deciderflow.core.files import Frozen
 
-RESAMPLES = 2000
+RESAMPLES = 1000
 CELLS_AT_ONCE = 500_000
 
 Name = TypeVar("Name")

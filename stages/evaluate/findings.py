@@ -1,0 +1,65 @@
+"""What a reader must not miss, in plain sentences."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from deciderflow.core.calibration_record import Calibration
+from deciderflow.core.evidence import BASELINE_TITLES, BaselineName, Fragility, Result
+from deciderflow.core.questions import Layout
+
+MOST_CHANGED = 0.1
+MOST_LAYOUT_LOSS = 0.05
+MOST_UNKNOWN_CLEARED = 0.1
+MOST_NAMED = 5
+
+ADVICE: dict[BaselineName, str] = {
+    "tfidf": "It is far cheaper to run, so consider it. To pass it, try a larger or a released decider model as "
+    "model.base, more train.epochs, or more labelled rows.",
+    "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes, or more "
+    "train.epochs.",
+    "untuned": "Training did harm: try a lower train.lr, or ship the base model with train.epochs=0.",
+}
+
+
+def losses(results: Mapping[str, Result]) -> list[str]:
+    """A sentence for each baseline that is more accurate than the model on some question."""
+    sentences = []
+    for baseline, advice in ADVICE.items():
+        compared = {name: each.baselines[baseline] for name, each in results.items() if baseline in each.baselines}
+        gains = sorted(((each.accuracy_gain, name) for name, each in compared.items()), key=lambda pair: pair[0].value)
+        lost = [
+            f"{name} by {-100 * gain.value:.1f} points ({'significant' if gain.high < 0 else 'within chance'})"
+            for gain, name in gains
+            if gain.value < 0
+        ]
+        if lost:
+            sentences.append(f"The {BASELINE_TITLES[baseline]} baseline beats this model on {_some(lost)}. {advice}")
+    return sentences
+
+
+def warnings(fragility: Fragility, calibration: Calibration, layout: Layout, untested: Sequence[str]) -> Iterator[str]:
+    if (reordering := fragility.reordering) and reordering.changed.value > MOST_CHANGED:
+        yield (
+            f"Reordering the options changed {reordering.changed.value:.0%} of {reordering.decisions:,} answers. Keep "
+            "the options in their trained order, or train with train.shuffle_options=true."
+        )
+    if (other := fragility.other_layout) and other.own_accuracy - other.accuracy.value > MOST_LAYOUT_LOSS:
+        yield (
+            f"In the other layout, accuracy fell from {other.own_accuracy:.0%} to {other.accuracy.value:.0%} on "
+            f'{other.decisions:,} decisions. Call system_one with layout="{layout}"'
+            f"{', on a Decider opened with use_graphs=False' if layout == 'schema_first' else ', its default'}."
+        )
+    if (unknown := fragility.unknown) and unknown.cleared.value > MOST_UNKNOWN_CLEARED:
+        yield (
+            f"Of {unknown.decisions:,} unknown cases, whose label is no option, {unknown.cleared.value:.0%} cleared a "
+            "threshold. The thresholds do not catch new kinds of case: train an option for them, such as other."
+        )
+    for kind, temperature in calibration.by_type.items():
+        if temperature.source != "own":
+            yield f"The temperature of {kind} questions is {temperature.describe()}. Add validation rows."
+    if untested:
+        yield f"The test set never asks {_some(untested)}, so there is no result and no threshold for that."
+
+
+def _some(items: Sequence[str]) -> str:
+    rest = len(items) - MOST_NAMED
+    return ", ".join(items[:MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

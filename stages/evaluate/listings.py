@@ -1,0 +1,58 @@
+"""The files with a line for each decision."""
+
+import csv
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from deciderflow.core.evidence import Prediction
+from deciderflow.core.prompts import render_state
+from deciderflow.core.spreadsheet import safe_cell
+from deciderflow.stages.evaluate.assessment import Scored
+
+DISAGREEMENTS_FILE = "disagreements.csv"
+MOST_DISAGREEMENTS = 500
+MOST_CELL_CHARACTERS = 32000  # Excel spills a longer cell into the next rows
+
+
+class Disagreement(NamedTuple):
+    question: str
+    label: str
+    answer: str
+    probability: float
+    source: str
+    line: int
+    state: str
+
+
+def write_predictions(path: Path, test: Scored) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
+        for (record, decision, _), probabilities in zip(test.cases, test.probabilities, strict=True):
+            prediction = Prediction(
+                state=record.state,
+                question=decision.id,
+                label=decision.label,
+                probabilities=dict(zip(decision.question.names, probabilities.tolist(), strict=True)),
+                group=record.group,
+            )
+            stream.write(prediction.model_dump_json() + "\n")
+
+
+def disagreements(test: Scored) -> list[Disagreement]:
+    """The most confident first: there the label is likeliest to be the mistake."""
+    outcomes = test.outcomes
+    order = np.argsort(-outcomes.confidence, kind="stable")
+    found = []
+    for index in order[~outcomes.correct[order]][:MOST_DISAGREEMENTS]:
+        record, decision, _ = test.cases[index]
+        answered = outcomes.answer[index], round(float(outcomes.confidence[index]), 4)
+        state = render_state(record.state)[:MOST_CELL_CHARACTERS]
+        found.append(Disagreement(decision.id, decision.label, *answered, record.source, record.line, state))
+    return found
+
+
+def write_disagreements(path: Path, found: list[Disagreement]) -> None:
+    # Excel reads UTF-8 only after a byte order mark.
+    with path.open("w", encoding="utf-8-sig", newline="") as stream:
+        csv.writer(stream).writerows([Disagreement._fields, *(map(safe_cell, row) for row in found)])

@@ -1,0 +1,108 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from deciderflow.core.calibration_record import Calibration
+from deciderflow.core.evidence import BASELINE_TITLES, Evidence, MetricName
+from deciderflow.core.serving import Serving
+from deciderflow.core.thresholds import Thresholds
+from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.stages.evaluate.assessment import Scored
+from deciderflow.stages.evaluate.charts import confidence_chart, learning_chart
+from deciderflow.stages.evaluate.listings import Disagreement
+
+MOST_CHARTED = 12
+MOST_IN_MATRIX = 8
+MOST_CONFUSIONS = 15
+UNKNOWN_LABEL = "(unknown case)"
+METRIC_TITLES: dict[MetricName, str] = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro-F1",
+    "nll": "Negative log-likelihood",
+    "brier": "Brier score",
+    "ece": "Expected calibration error (ECE)",
+    "aurc": "Area under risk against coverage",
+    "auroc": "AUROC",
+    "mae": "Mean absolute error, in levels",
+}
+
+
+@dataclass(frozen=True)
+class Confusions:
+    counts: Counter[tuple[str, str]]  # by label and answer
+
+    @property
+    def matrix_names(self) -> list[str]:
+        """Empty where a matrix would be too large to read."""
+        names = sorted({name for pair in self.counts for name in pair})
+        return names if len(names) <= MOST_IN_MATRIX else []
+
+    @property
+    def commonest(self) -> list[tuple[str, str, int]]:
+        wrong = ((label, answer, count) for (label, answer), count in self.counts.most_common() if label != answer)
+        return list(islice(wrong, MOST_CONFUSIONS))
+
+    def labelled(self, name: str) -> int:
+        return sum(count for (label, _), count in self.counts.items() if label == name)
+
+
+@dataclass(frozen=True)
+class Report:
+    test: Scored
+    evidence: Evidence
+    thresholds: Thresholds
+    worst: list[Disagreement]
+    calibration: Calibration
+    serving: Serving
+    training: TrainingRun
+    steps: list[StepRecord]
+    validations: list[ValidationRecord]
+
+    def html(self, *, with_text: bool = True) -> str:
+        """Without text it shows no state, and no option of a question that differs by record."""
+        templates = Environment(
+            loader=FileSystemLoader(Path(__file__).parent),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        return templates.get_template("report.html.jinja").render(
+            report=self,
+            evidence=self.evidence,
+            thresholds=self.thresholds,
+            lineage=self.training.lineage(),
+            with_text=with_text,
+            baseline_titles=BASELINE_TITLES,
+            metric_titles=METRIC_TITLES,
+        )
+
+    @cached_property
+    def learning_chart(self) -> str | None:
+        return learning_chart(self.steps, self.validations, self.training.best_step) if self.steps else None
+
+    @cached_property
+    def pooled_chart(self) -> str:
+        return confidence_chart(self.test.outcomes, self.test.uncalibrated, None)
+
+    @cached_property
+    def charts(self) -> dict[str, str]:
+        test, names = self.test, islice(self.evidence.questions, MOST_CHARTED)
+        return {
+            name: confidence_chart(
+                test.of(name), test.uncalibrated[test.questions[name]], self.thresholds.questions[name]
+            )
+            for name in names
+        }
+
+    def confusions(self, question: str) -> Confusions:
+        outcomes = self.test.of(question)
+        labels = np.where(outcomes.known, outcomes.label, UNKNOWN_LABEL)
+        return Confusions(Counter(zip(labels, outcomes.answer, strict=True)))

@@ -1,0 +1,97 @@
+"""Score the test set, and write the evidence: metrics, baselines, thresholds and the report."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from deciderflow.core.calibration_record import CALIBRATION_FILE, LOGITS_FILE, Calibration, read_logits
+from deciderflow.core.errors import UserError
+from deciderflow.core.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, REPORT_FILE, SUMMARY_FILE, Evidence
+from deciderflow.core.files import building, write_text
+from deciderflow.core.inputs import EvaluateInput
+from deciderflow.core.model.devices import serving_dtype
+from deciderflow.core.model.scoring import Request, Scorer
+from deciderflow.core.params import Params
+from deciderflow.core.params.evidence import EvaluateParams
+from deciderflow.core.probabilities import Logits
+from deciderflow.core.progress import with_progress
+from deciderflow.core.records import fixed_questions, open_split
+from deciderflow.core.serving import serving_calls
+from deciderflow.core.thresholds import THRESHOLDS_FILE
+from deciderflow.core.training_record import Steps, TrainingRun, Validations
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.evaluate import findings, listings
+from deciderflow.stages.evaluate.assessment import Assessment, Scored
+from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility
+from deciderflow.stages.evaluate.outcomes import Case, cases_of
+from deciderflow.stages.evaluate.report import Report
+from deciderflow.stages.evaluate.summary import summary_text
+from deciderflow.stages.evaluate.tracking import log_results
+
+
+def run(workspace: Workspace) -> None:
+    params = EvaluateInput.read(workspace.inputs("evaluate")).evaluate
+    settings = Params.read(workspace.resolved_params)
+    training = TrainingRun.of(workspace.train)
+    calibration = Calibration.read(workspace.calibration / CALIBRATION_FILE)
+    fixed = fixed_questions(workspace).questions
+    cases = cases_of(open_split(workspace, "test"))
+    _check_targets(params, {*fixed, *(case.decision.id for case in cases)})
+    requests: list[Request] = [(case.record.state, case.decision.question) for case in cases]
+
+    scorer = Scorer.open(workspace.model, settings.hardware.device)
+    test = _scored(scorer, cases, list(with_progress(scorer.logits(requests), len(cases), "Scoring the test set")))
+    validation_logits = read_logits(workspace.calibration / LOGITS_FILE)
+    validation = _scored(scorer, cases_of(open_split(workspace, "validation")), validation_logits)
+    assessment = Assessment(open_split(workspace, "train"), test, fixed, params)
+    thresholds = assessment.thresholds(validation, str(serving_dtype(scorer.network.device)).removeprefix("torch."))
+    fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
+
+    del scorer  # the device may have room for one model only
+    scorer = Scorer.open(training.base.folder(workspace.root), settings.hardware.device, training.conventions)
+    results, pooled = assessment.results(answers_of(scorer, requests, "Scoring it with the untuned model"))
+    untested = [name for name in fixed if name not in test.questions]
+    evidence = Evidence(
+        questions=results,
+        pooled=pooled,
+        fragility=fragility,
+        tfidf_records=assessment.tfidf_records,
+        losses=findings.losses(results),
+        warnings=list(findings.warnings(fragility, calibration, training.conventions.layout, untested)),
+    )
+    report = Report(
+        test=test,
+        evidence=evidence,
+        thresholds=thresholds,
+        worst=listings.disagreements(test),
+        calibration=calibration,
+        serving=serving_calls(workspace.model, "out/model"),
+        training=training,
+        steps=Steps.read(workspace.train / "steps.json").steps,
+        validations=Validations.read(workspace.train / "validations.json").validations,
+    )
+    with building(workspace.eval) as folder:
+        assessment.metrics(thresholds).write(folder / METRICS_FILE)
+        _write_files(folder, report)
+    log_results(workspace, report, log_text=settings.tracking.log_text)
+
+
+def _check_targets(params: EvaluateParams, asked: Collection[str]) -> None:
+    for name in params.questions:
+        if name not in asked:
+            raise UserError(
+                f"params.yaml: evaluate.questions.{name} is no question of the test set. Correct the id or remove it. "
+                f"The ids begin: {', '.join(sorted(asked)[:10])}."
+            )
+
+
+def _scored(scorer: Scorer, cases: Sequence[Case], logits: Sequence[Logits]) -> Scored:
+    return Scored(cases, logits, [scorer.temperature(case.decision.question) for case in cases])
+
+
+def _write_files(folder: Path, report: Report) -> None:
+    report.evidence.write(folder / EVIDENCE_FILE)
+    report.thresholds.write(folder / THRESHOLDS_FILE)
+    listings.write_predictions(folder / PREDICTIONS_FILE, report.test)
+    listings.write_disagreements(folder / listings.DISAGREEMENTS_FILE, report.worst)
+    write_text(folder / REPORT_FILE, report.html())
+    write_text(folder / SUMMARY_FILE, summary_text(report.evidence, report.thresholds, report.serving))

@@ -1,0 +1,59 @@
+"""summary.txt: the run's last lines."""
+
+import textwrap
+from itertools import islice
+
+from deciderflow.core.evidence import BASELINE_TITLES, REPORT_FILE, Evidence, Result
+from deciderflow.core.serving import Serving
+from deciderflow.core.thresholds import Thresholds
+
+WIDTH = 110
+MOST_QUESTIONS = 12
+MOST_ID_CHARACTERS = 32
+
+
+def summary_text(evidence: Evidence, thresholds: Thresholds, serving: Serving) -> str:
+    by_coverage = sorted(thresholds.questions.items(), key=lambda pair: -pair[1].coverage)
+    rules = [f"{name}: {sentence}" for name, each in by_coverage[:MOST_QUESTIONS] for sentence in each.describe()]
+    rest = len(thresholds.questions) - MOST_QUESTIONS
+    more = [f"  ... and {rest:,} more questions, in metrics.json and thresholds.json"] if rest > 0 else []
+    sections = [
+        [_wrapped(loss, "") for loss in evidence.losses],
+        ["Accuracy on the test set", *_table(evidence), *more],
+        ["What can be automated, on traffic like the test set", *map(_wrapped, rules), *more],
+        ["Warnings", *map(_wrapped, evidence.warnings)] if evidence.warnings else [],
+        [f"Report: out/eval/{REPORT_FILE}"],
+        ["Serve the model with", textwrap.indent(serving.python, "  ")],
+        ["Calls to avoid", *(_wrapped(sentence.replace("`", "")) for sentence in serving.avoid)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+
+def _table(evidence: Evidence) -> list[str]:
+    rows = [["question", "n", "this model (95% interval)", *BASELINE_TITLES.values(), "ECE"]]
+    rows += [_row(name, result) for name, result in islice(evidence.questions.items(), MOST_QUESTIONS)]
+    rows += [_row("(all)", evidence.pooled)] if evidence.pooled else []
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return ["  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def _row(name: str, result: Result) -> list[str]:
+    found = result.baselines
+    return [
+        _printable(name)[:MOST_ID_CHARACTERS],
+        f"{result.n:,}",
+        result.calibrated["accuracy"].percent(),
+        *(f"{found[each].accuracy.value:.1%}" if each in found else "-" for each in BASELINE_TITLES),
+        f"{result.calibrated['ece'].value:.3f}",
+    ]
+
+
+def _wrapped(text: str, opening: str = "  - ") -> str:
+    return textwrap.fill(
+        _printable(text), WIDTH, initial_indent=opening, subsequent_indent=" " * len(opening), break_on_hyphens=False
+    )
+
+
+def _printable(text: str) -> str:
+    """A question's id must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
