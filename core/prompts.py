@@ -60,6 +60,11 @@ def render_state(state: JsonValue) -> str:
     return str(systemone.render_state(state))
 
 
+def limited_text(state: JsonValue, layout: Layout) -> str:
+    """The text that decider-ai cuts at `max_state_tokens`. With the state first, its heading counts too."""
+    return ("Context:\n" if layout == "state_first" else "") + render_state(state)
+
+
 def check_question(question: Question) -> None:
     """Raise decider-ai's own ValueError for a question that it would refuse."""
     systemone.render_question(question.request())

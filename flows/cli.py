@@ -47,11 +47,12 @@ def init(
     state: Annotated[list[str] | None, Option(metavar="COLUMN", help="What the model reads. Repeatable.")] = None,
     label: Annotated[list[str] | None, Option(metavar="COLUMN", help="What it decides. Repeatable.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="A test set. Default: split from --data.")] = None,
+    columns: Annotated[str | None, Option(metavar="A,B,C", help="The columns of a file with no header.")] = None,
 ) -> None:
     """Make a workspace, for your data or the sample."""
     from deciderflow.flows.init import init_workspace
 
-    init_workspace(folder, data, state or [], label or [], test)
+    init_workspace(folder, data, state or [], label or [], test, columns.split(",") if columns else None)
 
 
 @app.command()

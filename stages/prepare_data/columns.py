@@ -1,0 +1,148 @@
+"""What a column of labels means: its questions, and the option that each spelling stands for."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import QuestionParams, as_text
+from deciderflow.core.prompts import MAX_LEVELS, MAX_OPTIONS
+from deciderflow.core.questions import Question
+from deciderflow.stages.prepare_data.option_order import OptionOrder
+from deciderflow.stages.prepare_data.text import listed, nearest, normalise, quoted
+
+TRUTH = {
+    **dict.fromkeys(["yes", "true", "y", "1", "1.0"], "true"),
+    **dict.fromkeys(["no", "false", "n", "0", "0.0"], "false"),
+}
+
+
+def as_number(text: str) -> float | None:
+    try:
+        number = float(text.replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+@dataclass
+class Column:
+    id: str
+    params: QuestionParams
+    first: dict[str, str] = field(default_factory=dict)  # each spelling, and the place where it first stands
+    learnt: Counter[str] = field(default_factory=Counter)  # the spellings outside the test set
+    ours: dict[str, str] = field(default_factory=dict)  # as `first`, outside a given test file
+
+    @property
+    def key(self) -> str:
+        return f"data.questions.{self.id}"
+
+    def classes(self) -> list[str]:
+        """Those outside the test set, each in its commonest spelling."""
+        names: dict[str, str] = {}
+        for spelling in sorted(self.learnt, key=lambda each: (-self.learnt[each], each)):
+            names.setdefault(normalise(spelling), spelling.strip())
+        return list(names.values())
+
+    def outside(self, spelling: str, options: Mapping[str, JsonValue], remedy: str = "") -> UserError:
+        place = self.ours.get(spelling) or self.first[spelling]
+        return UserError(
+            f"{place}: the label {quoted(spelling)} is not among the options of {quoted(self.id)}. The nearest is "
+            f"{quoted(nearest(spelling, options))}. Mend the label, or add it to `{self.key}.criteria`.{remedy}"
+        )
+
+
+def read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[dict[str, JsonValue], dict[str, str]]:
+    """The options with their descriptions, and the name for each spelling. A multilabel's labels are found so too."""
+    options = column.params.declared
+    if not options:
+        classes = column.classes()
+        if len(classes) > MAX_OPTIONS:
+            raise UserError(
+                f"{column.key}: the column has {len(classes):,} different labels, such as {listed(classes[:3])}, and "
+                f"a question takes {MAX_OPTIONS}. Check that it is the right column, or merge classes."
+            )
+        options = dict.fromkeys(order.arrange(column.id, classes, notes))
+    folded = {normalise(name): name for name in options}
+    names = {}
+    for spelling in column.first:
+        if column.params.declared and spelling in column.ours and normalise(spelling) not in folded:
+            raise column.outside(spelling, options)
+        bare = spelling.strip()
+        names[spelling] = bare if bare in options else folded.setdefault(normalise(spelling), bare)
+    return options, names
+
+
+def read_noul(column: Column) -> dict[str, str]:
+    positive, classes = column.params.positive, {normalise(each): each for each in column.first}
+    truth = TRUTH
+    if positive is not None:
+        if normalise(positive) not in classes:
+            raise UserError(
+                f"{column.key}.positive: no row has the label {quoted(positive)}. Use one of {listed(classes)}."
+            )
+        others = [name for name in [*map(normalise, column.classes()), *classes] if name != normalise(positive)]
+        truth = {normalise(positive): "true", **dict.fromkeys(others[:1], "false")}
+    for spelling, place in column.first.items():
+        if normalise(spelling) in truth:
+            continue
+        if len(classes) == 2 and TRUTH.keys().isdisjoint(classes):
+            one, other = (quoted(each.strip()) for each in classes.values())
+            raise UserError(
+                f"{column.key}: which is true, {one} or {other}? Say so in params.yaml, as in `positive: {one}`."
+            )
+        taken = listed(truth) if positive is not None else "yes/no, true/false, y/n and 1/0"
+        raise UserError(
+            f"{place}: {quoted(column.id)} is a noul, which takes {taken}, and not {quoted(spelling)}. "
+            f"Mend the label, empty its cell, or set `{column.key}.type: choice`."
+        )
+    return {spelling: truth[normalise(spelling)] for spelling in column.first}
+
+
+def read_score(column: Column) -> tuple[list[JsonValue], dict[str, str]]:
+    """The levels as the model reads them, and the level's number for each spelling."""
+    levels = column.params.declared or _numeric_levels(column)
+    if isinstance(column.params.criteria, dict) and None not in map(as_number, levels):
+        levels = dict(sorted(levels.items(), key=lambda level: as_number(level[0]) or 0))  # as /v1/systemone does
+    places = {_level_key(name): str(place) for place, name in enumerate(levels)}
+    for spelling in column.first:
+        if _level_key(spelling) not in places:
+            remedy = " To describe numbered levels, write a map: `criteria: {1: poor, 2: fair, 3: good}`."
+            raise column.outside(spelling, levels, "" if as_number(spelling) is None else remedy)
+    names = {spelling: places[_level_key(spelling)] for spelling in column.first}
+    return [name if described is None else described for name, described in levels.items()], names
+
+
+def _level_key(text: str) -> str | float:
+    number = as_number(text)
+    return normalise(text) if number is None else number
+
+
+def _numeric_levels(column: Column) -> dict[str, JsonValue]:
+    numbers = set()
+    for spelling, place in column.first.items():
+        if (number := as_number(spelling)) is None:
+            raise UserError(
+                f"{place}: the level {quoted(spelling)} is no number, so its rank is unknown. List the levels from "
+                f"lowest to highest in `{column.key}.criteria`. The column has {listed(column.classes(), MAX_LEVELS)}."
+            )
+        numbers.add(number)
+    if len(numbers) > MAX_LEVELS:
+        raise UserError(
+            f"{column.key}: the column has {len(numbers):,} levels, and a score takes {MAX_LEVELS}. "
+            "Merge levels, or set `type: choice`."
+        )
+    return dict.fromkeys(map(as_text, sorted(numbers)))
+
+
+def label_question(column: Column, label: str, description: JsonValue) -> Question:
+    """The noul for one label of a multilabel."""
+    template = as_text(column.params.instructions) or "Does the label {label} apply?"
+    if description is not None and column.params.instructions is None:
+        return Question(type="noul", instructions=description)
+    if "{label}" not in template:
+        template += " Does {label} apply?"
+    return Question(type="noul", instructions=template.replace("{label}", as_text(description) or label))

@@ -1,0 +1,69 @@
+"""The summary in words."""
+
+from collections.abc import Iterator, Sequence
+
+from deciderflow.core.data_summary import DataSummary, QuestionSummary
+from deciderflow.core.workspace import SPLITS
+from deciderflow.stages.prepare_data.entries import Aside
+from deciderflow.stages.prepare_data.tally import RARE
+from deciderflow.stages.prepare_data.text import counted, listed, quoted
+
+MOST_QUESTIONS = 8
+
+
+def overview(summary: DataSummary) -> Iterator[str]:
+    rows = ", ".join(f"{summary.rows[split]:,} {split}" for split in SPLITS)
+    yield f"Read {counted(summary.rows_read, 'row')}: {rows}, {sum(summary.set_aside_counts.values()):,} set aside."
+    for id, question in list(summary.questions.items())[:MOST_QUESTIONS]:
+        names = list(question.labels)
+        if len(names) > 10:
+            names = sorted(names, key=lambda name: -question.labels[name])[:3]
+        counts = [f"{quoted(_shown(question, name))} {question.labels[name]:,}" for name in names]
+        if more := len(question.labels) - len(names):
+            counts.append(f"and {more:,} more classes")
+        yield f"  {id} ({question.type}): {', '.join(counts)}"
+    if len(summary.questions) > MOST_QUESTIONS:
+        yield f"  and {counted(len(summary.questions) - MOST_QUESTIONS, 'more question')}, in out/data/summary.json"
+
+
+def findings(summary: DataSummary, aside: Sequence[Aside]) -> Iterator[str]:
+    first = {each.reason: each for each in reversed(aside)}
+    for reason, count in summary.set_aside_counts.items():
+        yield (
+            f"Set aside {counted(count, 'row')} ({reason}), the first at {first[reason].source}, "
+            f"line {first[reason].line}. out/data/set_aside.jsonl lists them."
+        )
+    if summary.duplicates:
+        yield f"Kept {counted(summary.duplicates, 'duplicate')} of an earlier state, each in the split of its twin."
+    for conflict in summary.conflicts[:1]:
+        yield (
+            f"Found conflicting labels for {counted(summary.conflicting_states, 'state')}, such as at "
+            f"{' and '.join(conflict.places)} ({conflict.question}). All are kept."
+        )
+    if (cut := summary.cut).records:
+        yield (
+            f"{counted(cut.records, 'state')} will be cut at {cut.limit:,} tokens, losing {cut.share_lost:.0%} of "
+            f"those tokens; the longest has {cut.longest:,}. Raise `model.max_state_tokens` to keep more."
+        )
+    notes = [note for id, question in summary.questions.items() for note in _about(id, question, summary)]
+    yield from notes[: 2 * MOST_QUESTIONS]
+    if len(notes) > 2 * MOST_QUESTIONS:
+        yield "out/data/summary.json has the rare and absent classes of the other questions."
+
+
+def _about(id: str, question: QuestionSummary, summary: DataSummary) -> Iterator[str]:
+    def shown(names: Sequence[str]) -> str:
+        return listed((_shown(question, name) for name in names), 5)
+
+    if question.rare:
+        yield f"{id}: fewer than {RARE} training rows have {shown(question.rare)}."
+    for split, names in question.absent.items():
+        if names and summary.rows[split]:
+            yield f"{id}: no {split} row has {shown(names)}."
+    if question.unknown:
+        rows = counted(sum(question.unknown.values()), "test row")
+        yield f"{id}: kept {rows} as unknown cases, since no option is {shown(list(question.unknown))}."
+
+
+def _shown(question: QuestionSummary, name: str) -> str:
+    return question.levels[int(name)] if question.levels else name

@@ -1,0 +1,64 @@
+"""The user's files as entries. Every row becomes an entry or is set aside."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import DataParams, as_text
+from deciderflow.core.workspace import SPLITS, Split
+from deciderflow.stages.prepare_data.dialects import record_reader, record_state_reader
+from deciderflow.stages.prepare_data.entries import Aside, Entry
+from deciderflow.stages.prepare_data.table_labels import cell_reader, label_columns
+from deciderflow.stages.prepare_data.tables import open_table, state_columns
+from deciderflow.stages.prepare_data.text import quoted
+from deciderflow.stages.prepare_data.upstream_cache import CACHE_SUFFIXES, read_cache
+
+
+def read_entries(
+    root: Path, files: Mapping[Split, Sequence[str]], data: DataParams, aside: list[Aside]
+) -> Iterator[Entry]:
+    for origin in SPLITS:
+        for name in files.get(origin, []):
+            if name.lower().endswith(CACHE_SUFFIXES):
+                entries = _read_cache(root / name, name, origin, data, aside)
+            else:
+                entries = _read_table(root / name, name, origin, data, aside)
+            for entry in entries:
+                if entry.state is None or not entry.labels:
+                    aside.append(Aside(name, entry.line, "no state" if entry.state is None else "no label"))
+                else:
+                    yield entry
+
+
+def _read_cache(path: Path, name: str, origin: Split, data: DataParams, aside: list[Aside]) -> Iterator[Entry]:
+    if data.questions or data.group or data.time:
+        raise UserError(f"{name} has no columns. Take `questions`, `group` and `time` out of `data` in params.yaml.")
+    return read_cache(path, name, origin, bool(data.test), aside)
+
+
+def _read_table(path: Path, name: str, origin: Split, data: DataParams, aside: list[Aside]) -> Iterator[Entry]:
+    wanted = [*state_columns(data.state), *label_columns(data).values(), *filter(None, [data.group, data.time])]
+    table = open_table(path, wanted, columns=data.columns, name=name)
+    labels_of = cell_reader(table, data) if data.questions else record_reader(table)
+    state_of = table.state_reader(data.state) if data.questions else record_state_reader(table, data.state)
+    group = table.column(data.group) if data.group else None
+    time = table.column(data.time) if data.time and origin == "train" else None
+    for row in table.rows:
+        key = as_text(row.cells.get(group)).strip() if group else ""
+        entry = Entry(name, row.line, origin, state_of(row), labels_of(row), key)
+        if time and entry.labels:
+            entry = entry._replace(time=_timestamp(as_text(row.cells.get(time)).strip(), data.time_format, entry.place))
+        yield entry
+    aside += [Aside(name, line, reason) for line, reason in table.skipped]
+
+
+def _timestamp(text: str, pattern: str | None, place: str) -> float:
+    try:
+        moment = datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            f"{place}: the time {quoted(text)} is not written as {pattern or '2025-03-31 or 2025-03-31 14:05'}. "
+            "Mend it, or say how it is written, as in `data.time_format: '%d/%m/%Y %H:%M'`."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,99 @@
+"""prepare_data: the user's files as checked records in train, validation and test."""
+
+import json
+import logging
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from deciderflow.core.data_summary import LISTED, DataSummary, SetAside
+from deciderflow.core.files import building
+from deciderflow.core.inputs import PrepareDataInput
+from deciderflow.core.records import SCHEMA, as_arrow_row
+from deciderflow.core.workspace import SPLITS, Split, Workspace
+from deciderflow.stages.prepare_data.cuts import CutCounter
+from deciderflow.stages.prepare_data.dataset import Dataset
+from deciderflow.stages.prepare_data.notes import findings, overview
+from deciderflow.stages.prepare_data.option_order import OptionOrder
+from deciderflow.stages.prepare_data.tally import Tally
+
+log = logging.getLogger(__name__)
+BATCH_BYTES = 4_000_000
+
+
+def run(workspace: Workspace) -> None:
+    inputs = PrepareDataInput.read(workspace.inputs("prepare_data"))
+    files = {split: [file.path for file in found] for split, found in inputs.files.items()}
+    cuts = CutCounter(lambda: inputs.base.folder(workspace.root, weights=False), inputs.conventions)
+    order = OptionOrder(workspace.root)
+    # The scratch file stands beside the outputs, since /tmp is often held in memory.
+    with building(workspace.data) as folder, tempfile.TemporaryFile(dir=folder) as scratch:
+        dataset = Dataset(workspace.root, files, inputs.data, order, scratch)
+        dataset.labels.fixed.write(folder / "questions.json")
+        tally = _write_splits(folder, dataset, cuts)
+        with (folder / "set_aside.jsonl").open("w", encoding="utf-8", newline="\n") as stream:
+            stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
+        summary = _summary(dataset, tally, cuts)
+        summary.write(folder / "summary.json")
+    order.save()
+    for line in overview(summary):
+        log.info("%s", line)
+    for note in summary.notes:
+        log.warning("%s", note)
+
+
+class _SplitWriter:
+    """Each split fills its own batches, so that its bytes do not depend on the rows of another."""
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+        self._rows: list[dict[str, Any]] = []
+        self._size = 0
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._rows.append(row)
+        self._size += len(row["state"]) + sum(100 + len(each["question"] or "") for each in row["decisions"])
+        if self._size >= BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        self._writer.write_batch(pa.RecordBatch.from_pylist(self._rows, SCHEMA))
+        self._rows, self._size = [], 0
+
+
+def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> Tally:
+    fixed = dataset.labels.fixed.questions
+    tally = Tally(fixed)
+    with ExitStack() as stack:
+        writers: dict[Split, _SplitWriter] = {
+            split: _SplitWriter(stack.enter_context(pa.ipc.new_file(folder / f"{split}.arrow", SCHEMA)))
+            for split in SPLITS
+        }
+        for record, split, twin in dataset:
+            writers[split].add(as_arrow_row(record, fixed))
+            tally.add(record, split, twin)
+            cuts.add(record.state)
+        for writer in writers.values():
+            writer.flush()
+    return tally
+
+
+def _summary(dataset: Dataset, tally: Tally, cuts: CutCounter) -> DataSummary:
+    aside, test_from = dataset.aside, dataset.assignment.test_from
+    summary = DataSummary(
+        rows=tally.rows,
+        rows_read=sum(tally.rows.values()) + len(aside),
+        questions=tally.questions(dataset.labels.spellings),
+        duplicates=dataset.assignment.duplicates,
+        conflicting_states=len(tally.conflicting),
+        conflicts=tally.conflicts,
+        cut=cuts.result(),
+        set_aside_counts=Counter(each.reason for each in aside),
+        set_aside=[SetAside(**each._asdict()) for each in aside[:LISTED]],
+        notes=[f"The test set is the rows from {test_from:%Y-%m-%d %H:%M} UTC on."] if test_from else [],
+    )
+    return summary.model_copy(update={"notes": [*summary.notes, *dataset.labels.notes, *findings(summary, aside)]})

@@ -1,0 +1,36 @@
+"""When two pieces of text count as the same, and the limits on a record."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from itertools import islice
+
+MAX_CHARACTERS = 2_000_000
+MAX_DEPTH = 64
+TOO_LONG = f"the record is over the limit of {MAX_CHARACTERS:,} characters. Shorten or remove it."
+TOO_DEEP = f"the record is nested over the limit of {MAX_DEPTH} levels. Flatten or remove it."
+
+
+def normalise(text: str) -> str:
+    """The split of every record hangs on this: a change would move old records between train and test."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    spelt = {normalise(each): each for each in known}
+    return spelt[difflib.get_close_matches(normalise(name)[:200], spelt, n=1, cutoff=0)[0]]
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    remaining = iter(names)
+    shown = ", ".join(map(quoted, islice(remaining, most)))
+    more = sum(1 for _ in remaining)
+    return f"{shown} and {more:,} more" if more else shown
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
