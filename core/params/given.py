@@ -1,0 +1,121 @@
+"""The parameters as the user gave them, unchecked: params.yaml with the overrides laid over it."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.workspace import Workspace
+
+Overrides = Mapping[str, Any]
+Key = tuple[str, ...]
+COMMAND_LINE, FILE = "command line", "params.yaml"
+LARGEST_FILE = 2**20
+MOST_VALUES = 100_000
+
+
+@dataclass(frozen=True)
+class Given:
+    values: dict[str, Any]
+    lines: dict[Key, int]
+    overridden: list[Key]
+
+    def source(self, key: Key) -> str | None:
+        if any(key[: len(other)] == other[: len(key)] for other in self.overridden):
+            return COMMAND_LINE
+        return FILE if key in self.lines else None
+
+    def about(self, key: Key, message: str) -> str:
+        """The message, opened by the key and the place where the user wrote it or its nearest parent."""
+        written = [key[:length] for length in range(len(key), 0, -1) if key[:length] in self.lines]
+        if any(key[: len(other)] == other for other in self.overridden) or (
+            key not in self.lines and self.source(key) == COMMAND_LINE
+        ):
+            place = COMMAND_LINE
+        else:
+            place = f"{FILE}, line {self.lines[written[0]]}" if written else FILE
+        return f"{place}: {'.'.join(key)}: {message}"
+
+
+def overrides_from_environment() -> Overrides:
+    try:
+        overrides = json.loads(os.environ.get("DECIDERFLOW_OVERRIDES") or "{}")
+    except json.JSONDecodeError:
+        overrides = None
+    if not isinstance(overrides, dict):
+        raise UserError('DECIDERFLOW_OVERRIDES must be a JSON object, such as {"train.lr": 3e-4}.')
+    return overrides
+
+
+def read_given(workspace: Workspace, overrides: Overrides | None = None) -> Given:
+    """`overrides` default to those in the environment."""
+    values, lines = _read_file(workspace)
+    overridden = []
+    for key, value in _by_key(overrides_from_environment() if overrides is None else overrides):
+        node = values
+        for part in key[:-1]:
+            if not isinstance(node.get(part, {}), dict | None):
+                raise UserError(f"{COMMAND_LINE}: {'.'.join(key)}: `{part}` has no keys under it. Set it as a whole.")
+            node[part] = dict(node.get(part) or {})  # a copy, since a YAML alias may share it
+            node = node[part]
+        node[key[-1]] = copy.deepcopy(value)
+        overridden.append(key)
+    return Given(values, lines, overridden)
+
+
+def _by_key(overrides: Overrides) -> Iterator[tuple[Key, Any]]:
+    """A whole section changes only the keys that it names."""
+    for name, value in overrides.items():
+        if "." not in name and isinstance(value, dict):
+            yield from _by_key({f"{name}.{key}": each for key, each in value.items()})
+        else:
+            yield tuple(name.split(".")), value
+
+
+def _read_file(workspace: Workspace) -> tuple[dict[str, Any], dict[Key, int]]:
+    try:
+        if workspace.params_file.stat().st_size > LARGEST_FILE:
+            raise UserError(f"{FILE} is larger than 1 MiB. Keep records in the files that `data.train` names.")
+        text = workspace.params_file.read_text(encoding="utf-8-sig")
+        lines: dict[Key, int] = {}
+        _note_lines(YAML(typ="safe", pure=True).compose(text), (), lines)
+        values = YAML(typ="safe", pure=True).load(text) or {}
+    except FileNotFoundError:
+        raise UserError(f"{workspace.root} has no {FILE}. Enter a workspace, or run `deciderflow init DIR`.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{FILE} is not UTF-8. Save it with that encoding.") from None
+    except MarkedYAMLError as problem:
+        opened = f" ({problem.context} from line {problem.context_mark.line + 1})" if problem.context_mark else ""
+        raise UserError(
+            f"{FILE}, line {problem.problem_mark.line + 1}: {problem.problem}{opened}. "
+            "Write each key once, indent with spaces, and quote text that holds a colon or a bracket."
+        ) from None
+    except (YAMLError, OSError, ValueError, RecursionError) as problem:
+        raise UserError(f"{FILE} cannot be read: {problem}") from None
+    if not isinstance(values, dict):
+        raise UserError(f"{FILE} must hold sections, such as `data:`. `deciderflow params` lists them.")
+    # A section whose keys are all commented out reads as null.
+    return {name: {} if section is None else section for name, section in values.items()}, lines
+
+
+def _note_lines(node: Any, key: Key, lines: dict[Key, int]) -> None:
+    if len(lines) > MOST_VALUES:
+        raise UserError(f"{FILE} holds more than {MOST_VALUES:,} values. Check its aliases.")
+    if isinstance(node, MappingNode):
+        for name, value in node.value:
+            if name.value == "<<":  # its keys count as this mapping's own
+                for merged in value.value if isinstance(value, SequenceNode) else [value]:
+                    _note_lines(merged, key, lines)
+            else:
+                lines[(*key, str(name.value))] = name.start_mark.line + 1
+                _note_lines(value, (*key, str(name.value)), lines)
+    elif isinstance(node, SequenceNode):
+        for index, value in enumerate(node.value):
+            lines[(*key, str(index))] = value.start_mark.line + 1
+            _note_lines(value, (*key, str(index)), lines)

@@ -1,0 +1,47 @@
+"""The checks that need no library, no network and no hardware, so that a mistake costs a second."""
+
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.findings import refuse_errors
+from deciderflow.core.params import Params
+from deciderflow.core.params.given import Overrides, read_given
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.validate_params.rules import conflicts
+from deciderflow.stages.validate_params.settings import Settings, resolve
+from deciderflow.stages.validate_params.sources import missing_files
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """`--set KEY=VALUE`. A value reads as it would in params.yaml, but text needs no quotes."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise UserError(f"--set {assignment}: write KEY=VALUE, such as train.lr=3e-4 or train.patience=null.")
+        overrides[key] = _value(text, assignment)
+    return overrides
+
+
+def _value(text: str, assignment: str) -> Any:
+    structured = text.startswith(("[", "{", '"', "'"))
+    try:
+        value = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError):
+        if structured:
+            raise UserError(f"--set {assignment}: the value is not YAML. Close its brackets and quotes.") from None
+        return text
+    return value if structured or (isinstance(value, int | float | None) and "#" not in text) else text
+
+
+def check_params(workspace: Workspace, overrides: Overrides | None = None) -> Params:
+    """The user's values over the plain defaults. Those of the base and the recipe come with the stage."""
+    return checked_settings(workspace, overrides).params
+
+
+def checked_settings(workspace: Workspace, overrides: Overrides | None) -> Settings:
+    settings = resolve(read_given(workspace, overrides), {})
+    refuse_errors([*missing_files(workspace, settings), *conflicts(settings)])
+    return settings

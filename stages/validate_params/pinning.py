@@ -1,0 +1,76 @@
+"""Pin the base model: a folder by its contents, and a Hub name by its commit at the first run."""
+
+import json
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from deciderflow.core.base_model import TEXT_FILES, WEIGHT_FILES, Base
+from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.files import StoredFile
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.prompts import CONFIG_FILE
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.validate_params.sources import Hashes, is_folder
+
+HUB_SECONDS = 10
+
+
+class Pins(StoredFile):
+    """bases.lock, which belongs in git. Deleting an entry takes the Hub's newest commit."""
+
+    bases: dict[str, Base]  # by name, with `@revision` where one was asked for
+
+
+def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
+    if is_folder(workspace.root, model.base):
+        folder = workspace.root / Path(model.base).expanduser()
+        _require_weights(model.base, [path.name for path in folder.iterdir()])
+        revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
+        return Base(name=model.base, is_folder=True, revision=revision, decider_config=_decider_config(folder))
+    path = workspace.root / "bases.lock"
+    bases = Pins.read(path).bases if path.exists() else {}
+    key = f"{model.base}@{model.revision}" if model.revision else model.base
+    if key not in bases:
+        base = Base(name=model.base, is_folder=False, revision=_commit(model), decider_config=None)
+        config = _decider_config(base.folder(workspace.root, weights=False))
+        bases[key] = base.model_copy(update={"decider_config": config})
+        Pins(bases=bases).write(path)
+    return bases[key]
+
+
+def _commit(model: ModelParams) -> str:
+    from huggingface_hub import HfApi, errors, try_to_load_from_cache
+
+    try:
+        found = HfApi().model_info(model.base, revision=model.revision, timeout=HUB_SECONDS)
+    except errors.RevisionNotFoundError:
+        raise UserError(f"model.revision: {model.base} has no revision {model.revision}. Check its tags.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UserError(
+            f"model.base: {model.base} is neither a folder in the workspace nor a model on the Hub. "
+            "Check the spelling. For a private or gated model, run `hf auth login`."
+        ) from None
+    except Exception as problem:  # the Hub's client lets its HTTP library's errors through, and that library varies
+        cached = try_to_load_from_cache(model.base, "config.json", revision=model.revision)
+        if isinstance(cached, str):
+            return Path(cached).parent.name
+        raise TransientError(
+            f"model.base: {model.base} is no folder and is not cached, and the Hub did not answer ({problem}). "
+            "Check the name and the network."
+        ) from None
+    _require_weights(model.base, [file.rfilename for file in found.siblings or []])
+    return str(found.sha)
+
+
+def _require_weights(name: str, files: list[str]) -> None:
+    if not any(file.startswith("model") and file.endswith(".safetensors") for file in files):
+        raise UserError(f"model.base: {name} has no model*.safetensors. Choose a build that is not GGUF or a pickle.")
+
+
+def _decider_config(folder: Path) -> dict[str, JsonValue] | None:
+    path = folder / CONFIG_FILE
+    try:
+        return {**json.loads(path.read_bytes())} if path.exists() else None
+    except (ValueError, TypeError) as problem:
+        raise UserError(f"model.base: {path} is no JSON object ({problem}). Restore it.") from None

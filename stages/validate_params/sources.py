@@ -1,0 +1,75 @@
+"""The files that the parameters name, and their hashes."""
+
+import glob
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from deciderflow.core.files import file_hash, text_hash, write_text
+from deciderflow.core.findings import Finding, error
+from deciderflow.core.workspace import SPLITS, Workspace
+from deciderflow.stages.validate_params.settings import Settings
+
+
+def patterns(files: str | list[str] | None) -> list[str]:
+    return [files] if isinstance(files, str) else files or []
+
+
+def matches(root: Path, pattern: str) -> list[str]:
+    """A file that has the very name wins, so brackets in a name are no pattern."""
+    path = Path(pattern).expanduser()
+    found = [str(path)] if (root / path).is_file() else glob.glob(str(path), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted(Path(name).as_posix() for name in found if (root / name).is_file() and not name.endswith(".dvc"))
+
+
+def is_folder(root: Path, name: str) -> bool:
+    """A Hub name has one slash at most, and never starts as a path does."""
+    return (root / name).exists() or name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name
+
+
+def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
+    root, params = workspace.root, settings.params
+    for split in SPLITS:
+        if getattr(params.data, split) == []:
+            yield error(settings.about(f"data.{split}", "the list is empty. Name a file."))
+        for pattern in patterns(getattr(params.data, split)):
+            if not matches(root, pattern):
+                remedy = "Paths start at the workspace. If DVC holds the file, run `dvc pull`."
+                if (root / pattern).is_dir():
+                    remedy = f"It is a folder: name its files, as in {Path(pattern) / '*.csv'}."
+                yield error(settings.about(f"data.{split}", f"no file matches {pattern}. {remedy}"))
+    if is_folder(root, base := params.model.base):
+        folder = root / Path(base).expanduser()
+        if not (folder / "config.json").is_file():
+            yield error(settings.about("model.base", f"{base} is no folder with a config.json. Check the path."))
+        elif folder.resolve().is_relative_to((root / "out").resolve()):
+            yield error(settings.about("model.base", f"a run replaces {base}. Copy it out of out/ and name the copy."))
+        if params.model.revision:
+            yield error(settings.about("model.revision", "only a Hub name has revisions. Set it to null."))
+    if (resume := params.train.resume_from) and not (root / Path(resume).expanduser()).is_dir():
+        yield error(settings.about("train.resume_from", f"{resume} is no folder. Check the path."))
+
+
+class Hashes:
+    """Files' hashes, remembered for as long as their size and times stay, since weights are large."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._path = workspace.local / "hashes.json"
+        self._known: dict[str, list[int | str]] = {}
+        with suppress(FileNotFoundError, ValueError):
+            self._known = json.loads(self._path.read_bytes())
+
+    def of_file(self, path: Path) -> str:
+        status = path.stat()
+        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        if self._known.get(str(path), [])[:-1] != stamp:
+            self._known[str(path)] = [*stamp, file_hash(path)]
+        return str(self._known[str(path)][-1])
+
+    def of_folder(self, folder: Path, globs: Iterable[str] = ("**/*",)) -> str:
+        files = sorted({path for pattern in globs for path in folder.glob(pattern) if path.is_file()})
+        return text_hash("".join(f"{path.relative_to(folder).as_posix()} {self.of_file(path)}\n" for path in files))
+
+    def save(self) -> None:
+        write_text(self._path, json.dumps(self._known))

@@ -1,0 +1,113 @@
+"""One checked configuration, and an input file for each later stage."""
+
+import json
+import logging
+from pathlib import Path
+
+from deciderflow.core import inputs
+from deciderflow.core.base_model import Base
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import text_hash
+from deciderflow.core.findings import announce, verdict
+from deciderflow.core.params import Params
+from deciderflow.core.params.given import Overrides
+from deciderflow.core.prompts import Conventions
+from deciderflow.core.upstream import Library, Recipe
+from deciderflow.core.workspace import SPLITS, Split, Workspace
+from deciderflow.stages.validate_params import rules
+from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, recipe_values
+from deciderflow.stages.validate_params.loading import checked_settings
+from deciderflow.stages.validate_params.pinning import pin_base
+from deciderflow.stages.validate_params.settings import DEFAULT, Settings, resolve
+from deciderflow.stages.validate_params.sources import Hashes, matches, patterns
+
+log = logging.getLogger(__name__)
+
+
+def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
+    settings, found = validate(workspace, overrides)
+    log.info("%s", settings_table(settings, every=False))
+    log.info("Parameters: %s.", found)
+
+
+def validate(workspace: Workspace, overrides: Overrides | None) -> tuple[Settings, str]:
+    """Write the stage's outputs. Returns the settings and the verdict."""
+    library, recipe = Library.read(workspace.out / "library.json"), Recipe.read(workspace.out / "recipe.json")
+    settings = checked_settings(workspace, overrides)
+    hashes = Hashes(workspace)
+    base = pin_base(workspace, settings.params.model, hashes)
+    kind = RAW if base.decider_config is None else RELEASED
+    settings = _with_defaults(settings, kind, library, recipe)
+    findings = [*rules.advice(settings, kind), *rules.against_library(settings, library, recipe)]
+    announce(log, findings)
+    for stage, content in _stage_inputs(workspace, settings.params, base, library, recipe, hashes).items():
+        content.write(workspace.inputs(stage))
+    settings.params.write(workspace.resolved_params)
+    hashes.save()
+    return settings, verdict(findings)
+
+
+def settings_table(settings: Settings, *, every: bool) -> str:
+    """Each value and its source. Without `every`, plain defaults are left out."""
+    rows = [
+        (f"{section}.{name}", json.dumps(value, ensure_ascii=False), settings.source(f"{section}.{name}"))
+        for section, values in settings.params.model_dump(mode="json", exclude={"format"}).items()
+        for name, value in values.items()
+    ]
+    return "\n".join(
+        f"{key:<29} {value if len(value) <= 44 else value[:41] + '...':<44} {source}"
+        for key, value, source in [("key", "value", "source"), *rows]
+        if every or source != DEFAULT
+    )
+
+
+def _with_defaults(settings: Settings, kind: str, library: Library, recipe: Recipe) -> Settings:
+    mode = settings.params.recipe.mode
+    layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
+    method = resolve(settings.given, layers).params.model.method
+    return resolve(settings.given, layers | {f"default for {kind}, {method}": BY_BASE[kind, method]})
+
+
+def _stage_inputs(
+    workspace: Workspace, params: Params, base: Base, library: Library, recipe: Recipe, hashes: Hashes
+) -> dict[str, inputs.StageInput]:
+    code, model, train = library.code, params.model, params.train
+    try:
+        conventions = Conventions.of(base.decider_config, model.layout, model.max_state_tokens)
+    except ValueError as problem:
+        raise UserError(f"model.base: {problem}") from None
+    files = {split: _data_files(workspace, params, split, hashes) for split in SPLITS}
+    # A test set that is split from the training files changes only when the other splits do.
+    test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
+    resumed = workspace.root / Path(train.resume_from).expanduser() if train.resume_from else None
+    return {
+        "prepare_data": inputs.PrepareDataInput(
+            code=code["prepare_data"], data=params.data, files=files, base=base, conventions=conventions
+        ),
+        "check_gpu": inputs.CheckGpuInput(
+            code=code["check_gpu"],
+            base=base,
+            conventions=conventions,
+            model=model,
+            train=train,
+            hardware=params.hardware,
+        ),
+        "train": inputs.TrainInput(
+            code=code["train"],
+            base=base,
+            conventions=conventions,
+            model=model,
+            train=train,
+            recipe_sha256=recipe.script.sha256 if params.recipe.mode and recipe.script else None,
+            resume_sha256=hashes.of_folder(resumed) if resumed else None,
+            test_sha256=text_hash(test_sources) if train.score_test else None,
+        ),
+        "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate),
+        "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate),
+    }
+
+
+def _data_files(workspace: Workspace, params: Params, split: Split, hashes: Hashes) -> list[inputs.DataFile]:
+    root = workspace.root
+    names = dict.fromkeys(name for each in patterns(getattr(params.data, split)) for name in matches(root, each))
+    return [inputs.DataFile(path=name, sha256=hashes.of_file(root / name)) for name in names]
