@@ -7,8 +7,15 @@ from deciderflow.core.files import Frozen
 
 class GateParams(Frozen):
     min_accuracy: float | None = Field(None, ge=0, le=1, description="The least test accuracy of each question.")
+    min_recall: float | None = Field(None, ge=0, le=1, description="The least test recall of any class.")
+    max_ece: float | None = Field(None, ge=0, le=1, description="The greatest calibration error of each question.")
+    min_coverage: float | None = Field(None, ge=0, le=1, description="The least certified coverage of each question.")
+    against_champion: bool = Field(
+        True, description="Reject a model that is significantly less accurate than the champion, or cannot meet it."
+    )
 
 
 class TrackingParams(Frozen):
     experiment: str = Field("deciderflow", min_length=1, description="The MLflow experiment.")
+    model: str = Field("deciderflow", pattern=r"^\w[\w.-]*$", description="The name in MLflow's model registry.")
     log_text: bool = Field(True, description="False keeps the text of your records out of all that MLflow receives.")

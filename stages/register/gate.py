@@ -1,0 +1,30 @@
+"""The reasons to keep a candidate back."""
+
+from collections.abc import Iterator
+
+from deciderflow.core.comparison import Comparison
+from deciderflow.core.evidence import Evidence, Metrics
+from deciderflow.core.params.operation import GateParams
+
+WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."
+
+
+def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence) -> Iterator[str]:
+    for name, found in metrics.questions.items():
+        if gate.min_accuracy is not None and found.accuracy < gate.min_accuracy:
+            yield f"{name}: accuracy is {found.accuracy:.4g}, below gate.min_accuracy, {gate.min_accuracy:g}."
+        if gate.min_recall is not None and (recall := found.min_recall or 0) < gate.min_recall:
+            classes = evidence.questions[name].classes if name in evidence.questions else []
+            worst = repr(classes[0].name) if classes else "a class"
+            yield f"{name}: the recall of {worst} is {recall:.4g}, below gate.min_recall, {gate.min_recall:g}."
+        if gate.max_ece is not None and found.ece > gate.max_ece:
+            yield f"{name}: ECE is {found.ece:.4g}, above gate.max_ece, {gate.max_ece:g}."
+        if gate.min_coverage is not None and found.coverage < gate.min_coverage:
+            yield f"{name}: certified coverage is {found.coverage:.4g}, below gate.min_coverage, {gate.min_coverage:g}."
+
+
+def losses(comparison: Comparison, champion: str) -> Iterator[str]:
+    if not comparison.questions:
+        yield f"No test row can compare it with the champion, {champion}. {' '.join(comparison.notes)} {WAIVER}"
+    for name, difference in comparison.losses():
+        yield f"{name}: less accurate than the champion, {champion}: from {difference.describe()}."
