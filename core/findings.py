@@ -49,7 +49,7 @@ def announce(log: logging.Logger, findings: Sequence[Finding]) -> None:
     """Log the advice, then raise the errors."""
     for finding in findings:
         if finding.level == "warning":
-            log.warning("%s", finding.message, extra={"finding": finding})
+            log.warning("Warning: %s", finding.message, extra={"finding": finding})
         elif finding.level == "recommendation":
             log.info("Recommendation: %s", finding.message, extra={"finding": finding})
     refuse_errors(findings)

@@ -11,6 +11,7 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    rehearsal: Path | None = None  # takes the outputs of a run that must leave no trace
 
     @property
     def params_file(self) -> Path:
@@ -23,7 +24,7 @@ class Workspace:
 
     @property
     def out(self) -> Path:
-        return self.root / "out"
+        return self.rehearsal or self.root / "out"
 
     @property
     def resolved_params(self) -> Path:

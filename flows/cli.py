@@ -59,19 +59,25 @@ def init(
 def doctor(
     assignments: Assignments = None,
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    refresh_recipe: Annotated[bool, Option("--refresh-recipe", help="Fetch the upstream script again.")] = False,
+    gpu_memory: Annotated[float | None, Option(metavar="GIB", help="Judge a machine whose GPUs have this.")] = None,
+    gpus: Annotated[int | None, Option(min=1, max=64, metavar="N", help="The GPUs in each such machine.")] = None,
+    machines: Annotated[int | None, Option(min=1, metavar="N", help="How many such machines.")] = None,
+    disk: Annotated[float | None, Option(metavar="GIB", help="Judge a machine with this much free disk.")] = None,
 ) -> None:
     """Check everything before training, and train nothing."""
-    from deciderflow.flows.doctor import doctor
+    from deciderflow.flows.doctor import Rental, doctor
 
-    doctor(current_workspace(), overrides_of(assignments), as_json)
+    rental = Rental(gpu_memory, gpus, machines, disk)
+    doctor(current_workspace(), overrides_of(assignments), as_json, rental, refresh_recipe=refresh_recipe)
 
 
 @app.command()
-def params() -> None:
+def params(markdown: Annotated[bool, Option("--markdown", help="As docs/parameters.md.")] = False) -> None:
     """List every parameter with its meaning, range and default."""
     from deciderflow.flows.reference import print_reference
 
-    print_reference()
+    print_reference(markdown)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 
 # Sustained in training, and rough.
-CPU_CORE_FLOPS, MPS_FLOPS = 50e9, 2e12
+CPU_CORE_FLOPS, MPS_FLOPS, RENTED_FLOPS = 50e9, 2e12, 100e12
 MULTIPROCESSOR_FLOPS = {7: 0.4e12, 8: 0.8e12, 9: 2.5e12}  # by CUDA capability, in 16 bits
 NVIDIA_VENDOR = "0x10de"
 
@@ -36,7 +36,7 @@ def detect_machine(asked: str) -> Machine:
     if asked in ("auto", "cuda") and torch.cuda.is_available():
         devices = [_gpu(index) for index in range(torch.cuda.device_count())]
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-        return Machine(kind="cuda", devices=devices, free_memory=free, fast_kernels=find_spec("fla") is not None)
+        return Machine(kind="cuda", devices=devices, free_memory=free, fast_kernels=_has_fast_kernels())
     if asked in ("auto", "mps") and torch.backends.mps.is_available():
         memory = torch.mps.recommended_max_memory()
         return Machine(
@@ -51,6 +51,16 @@ def detect_machine(asked: str) -> Machine:
     name = f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
     cpu = Device(name=name, memory=total, flops=threads * CPU_CORE_FLOPS)
     return Machine(kind="cpu", devices=[cpu], free_memory=min(memory.available, total))
+
+
+def rented_machine(gpu_memory: int, gpus: int) -> Machine:
+    """Cards that have bfloat16, with the packages that are installed here."""
+    card = Device(name="the GPU to rent", memory=gpu_memory, capability=(8, 0), flops=RENTED_FLOPS)
+    return Machine(kind="cuda", devices=[card] * gpus, free_memory=gpu_memory, fast_kernels=_has_fast_kernels())
+
+
+def _has_fast_kernels() -> bool:
+    return find_spec("fla") is not None
 
 
 def why_no_cuda(pci: Path = Path("/sys/bus/pci/devices")) -> str:

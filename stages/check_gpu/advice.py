@@ -18,6 +18,8 @@ def about_hardware(job: Job, forecast: Forecast) -> Iterator[Finding]:
     machine, hardware, seconds = forecast.machine, job.hardware, forecast.layouts[forecast.layout].seconds
     if hardware.device == "auto" and machine.kind == "cpu":
         yield warning(f"Training on the CPU, since {why_no_cuda()}. `hardware.device: cpu` makes that your choice.")
+    if hardware.device == "auto" and machine.kind == "cpu" and hardware.processes > 1:
+        yield warning(f"hardware.processes: {hardware.processes} processes and no GPU. They share the CPU: use 1.")
     if machine.kind == "cpu" and seconds > LONG_ON_A_CPU:
         records = max(1, round(job.workload.records * 3600 / seconds))
         yield recommendation(

@@ -35,7 +35,7 @@ class Forecast(StoredFile):
             for index, device in enumerate(self.machine.devices)
         ]
         lines += [
-            f"Model: {self.weights / 1e6:,.1f}M weights, {self.trained_weights / 1e6:,.1f}M of them trained",
+            f"Model: {self.weights:,} weights, with {self.trained_weights:,} to train",
             f"Plan: {plan.precision}, up to {plan.micro_batch_tokens:,} tokens a pass, "
             f"{'with' if plan.gradient_checkpointing else 'no'} gradient checkpointing, "
             f"{'shared prefixes computed once' if plan.fast_path else 'plain padded rows'}",

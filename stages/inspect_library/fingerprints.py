@@ -13,6 +13,8 @@ STAGES = ("prepare_data", "check_gpu", "train", "calibrate", "evaluate")
 PLUMBING = ("core.params", "core.inputs", "core.tracking", "core.errors", "core.findings", "core.workspace")
 # A plan changes how a step is cut up, never what it computes.
 PLANNING = ("core.plan", "core.planning")
+# This section's model also says how labels are read.
+OWN_PARAMS = {"prepare_data": "deciderflow.core.params.data"}
 
 
 def fingerprints(library_version: str, package: Path = PACKAGE) -> dict[str, str]:
@@ -28,7 +30,8 @@ def _fingerprint(stage: str, library_version: str, package: Path, read: dict[Pat
         name = pending.pop()
         if name.partition(".")[0] == "decider":  # its release defines the prompts
             digests["decider-ai"] = library_version
-        if name in digests or f"{name}.".startswith(left_out) or not (path := _source(name, package)):
+        counts = name == OWN_PARAMS.get(stage) or not f"{name}.".startswith(left_out)
+        if name in digests or not counts or not (path := _source(name, package)):
             continue
         if path not in read:
             tree = ast.parse(path.read_bytes())

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from deciderflow.stages.inspect_library.source import Source
+from deciderflow.core.library_source import Source
 
 IMPORTER = Path(__file__).parents[2] / "core" / "prompts.py"
 

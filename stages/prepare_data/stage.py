@@ -39,7 +39,8 @@ def run(workspace: Workspace) -> None:
             stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
         summary = _summary(dataset, tally, cuts)
         summary.write(folder / "summary.json")
-    order.save()
+    if not workspace.rehearsal:
+        order.save()
     for line in overview(summary):
         log.info("%s", line)
     for note in summary.notes:

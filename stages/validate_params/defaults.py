@@ -48,7 +48,7 @@ def recipe_values(mode: str, recipe: Recipe, library: Library) -> dict[str, Any]
     modes = recipe.script.modes if recipe.script else {}
     if mode not in modes:
         raise UserError(f"recipe.mode: the script has no mode `{mode}`. It has: {', '.join(modes) or 'none'}.")
-    flags = {option.name: option.default for option in library.options} | modes[mode]
+    flags = {option.name: option.default for option in library.options if option.default is not None} | modes[mode]
     if flags.get("train_cap") in (0, "0"):  # upstream's word for no cap
         del flags["train_cap"]
     return IMPLIED | {COUNTERPARTS[flag]: value for flag, value in flags.items() if flag in COUNTERPARTS}

@@ -1,16 +1,19 @@
 """The checks that need no library, no network and no hardware, so that a mistake costs a second."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.findings import refuse_errors
+from deciderflow.core.findings import Finding, Refusal, refuse_errors
+from deciderflow.core.library_source import Source
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Overrides, read_given
+from deciderflow.core.upstream import Fact
 from deciderflow.core.workspace import Workspace
-from deciderflow.stages.validate_params.rules import conflicts
-from deciderflow.stages.validate_params.settings import Settings, resolve
+from deciderflow.stages.validate_params.rules import conflicts, past_limits
+from deciderflow.stages.validate_params.settings import Settings, resolve, without_mistakes
 from deciderflow.stages.validate_params.sources import missing_files
 
 
@@ -38,10 +41,19 @@ def _value(text: str, assignment: str) -> Any:
 
 def check_params(workspace: Workspace, overrides: Overrides | None = None) -> Params:
     """The user's values over the plain defaults. Those of the base and the recipe come with the stage."""
-    return checked_settings(workspace, overrides).params
+    return checked_settings(workspace, overrides, Source.installed().limits()).params
 
 
-def checked_settings(workspace: Workspace, overrides: Overrides | None) -> Settings:
-    settings = resolve(read_given(workspace, overrides), {})
-    refuse_errors([*missing_files(workspace, settings), *conflicts(settings)])
+def checked_settings(workspace: Workspace, overrides: Overrides | None, facts: Mapping[str, Fact | None]) -> Settings:
+    given = read_given(workspace, overrides)
+
+    def further_errors(settings: Settings) -> list[Finding]:
+        return [*missing_files(workspace, settings), *conflicts(settings), *past_limits(settings, facts)]
+
+    try:
+        settings = resolve(given, {})
+    except Refusal as refusal:
+        rest = without_mistakes(given)
+        raise Refusal(refusal.findings + (further_errors(rest) if rest else [])) from None
+    refuse_errors(further_errors(settings))
     return settings

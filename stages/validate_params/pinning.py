@@ -17,7 +17,7 @@ HUB_SECONDS = 10
 
 
 class Pins(StoredFile):
-    """bases.lock, which belongs in git. Deleting an entry takes the Hub's newest commit."""
+    """bases.lock.json, which belongs in git. Deleting an entry takes the Hub's newest commit."""
 
     bases: dict[str, Base]  # by name, with `@revision` where one was asked for
 
@@ -28,7 +28,7 @@ def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
         _require_weights(model.base, [path.name for path in folder.iterdir()])
         revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
         return Base(name=model.base, is_folder=True, revision=revision, decider_config=_decider_config(folder))
-    path = workspace.root / "bases.lock"
+    path = workspace.root / "bases.lock.json"
     bases = Pins.read(path).bases if path.exists() else {}
     key = f"{model.base}@{model.revision}" if model.revision else model.base
     if key not in bases:

@@ -1,9 +1,9 @@
 """Values that are each in range, and wrong together. Those that need the hardware or the data are check_gpu's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from deciderflow.core.findings import Finding, error, recommendation, warning
-from deciderflow.core.upstream import Library, Recipe
+from deciderflow.core.upstream import Fact, Library, Recipe
 from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, without_counterpart
 from deciderflow.stages.validate_params.settings import RIVALS, Settings
 
@@ -46,12 +46,15 @@ def advice(settings: Settings, kind: str) -> Iterator[Finding]:
         yield warning(settings.about("hardware.address", "other machines cannot reach it. Give machine 0's host."))
 
 
-def against_library(settings: Settings, library: Library, recipe: Recipe) -> Iterator[Finding]:
+def about_upstream(library: Library, recipe: Recipe) -> Iterator[Finding]:
     if unknown := without_counterpart(recipe, library):
         flags = ", ".join(f"--{flag}" for flag in unknown)
         yield warning(f"decider-ai {library.version} trains with {flags}, which deciderflow has no counterpart for.")
+
+
+def past_limits(settings: Settings, facts: Mapping[str, Fact | None]) -> Iterator[Finding]:
     for name, question in settings.params.data.questions.items():
-        limit = library.facts.get({"choice": "max_options", "score": "max_levels"}.get(question.type, ""))
+        limit = facts.get({"choice": "max_options", "score": "max_levels"}.get(question.type, ""))
         count = len(question.criteria or ())
         if limit and isinstance(limit.value, int) and count > limit.value:
             message = f"it has {count}, and decider-ai serves at most {limit.value}. Merge some, or split the question."

@@ -1,9 +1,12 @@
 """The user's values, laid over the defaults."""
 
+import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
+from deciderflow.core.files import StoredFile
 from deciderflow.core.findings import Refusal, error
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import COMMAND_LINE, FILE, Given
@@ -33,6 +36,12 @@ class Settings:
         return f"{key} ({self.source(key)}): {message}"
 
 
+class Sources(StoredFile):
+    """out/inputs/sources.json: where each value in out/params.json came from. No stage depends on it."""
+
+    sources: dict[str, str]
+
+
 def resolve(given: Given, layers: Layers) -> Settings:
     values = {name: dict(section) if isinstance(section, dict) else section for name, section in given.values.items()}
     supplied = {}
@@ -48,6 +57,19 @@ def resolve(given: Given, layers: Layers) -> Settings:
         )
     _settle_rivals(values.get("train", {}), given, supplied)
     return Settings(Params.model_validate(values), given, supplied)
+
+
+def without_mistakes(given: Given) -> Settings | None:
+    """What is left once the refused keys are dropped, so that its faults are told in the same breath."""
+    values = copy.deepcopy(given.values)
+    for key, _ in mistakes(given.values):
+        if len(key) > 1 and isinstance(values.get(key[0]), dict):
+            values[key[0]].pop(key[1], None)
+        else:
+            values.pop(key[0], None)
+    with suppress(Refusal):
+        return resolve(replace(given, values=values), {})
+    return None
 
 
 def _settle_rivals(train: dict[str, Any], given: Given, supplied: dict[str, str]) -> None:

@@ -18,46 +18,48 @@ from deciderflow.stages.validate_params import rules
 from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, recipe_values
 from deciderflow.stages.validate_params.loading import checked_settings
 from deciderflow.stages.validate_params.pinning import pin_base
-from deciderflow.stages.validate_params.settings import DEFAULT, Settings, resolve
+from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources, resolve
 from deciderflow.stages.validate_params.sources import Hashes, matches, patterns
 
 log = logging.getLogger(__name__)
 
 
 def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
-    settings, found = validate(workspace, overrides)
-    log.info("%s", settings_table(settings, every=False))
-    log.info("Parameters: %s.", found)
-
-
-def validate(workspace: Workspace, overrides: Overrides | None) -> tuple[Settings, str]:
-    """Write the stage's outputs. Returns the settings and the verdict."""
     library, recipe = Library.read(workspace.out / "library.json"), Recipe.read(workspace.out / "recipe.json")
-    settings = checked_settings(workspace, overrides)
+    settings = checked_settings(workspace, overrides, library.facts)
     hashes = Hashes(workspace)
     base = pin_base(workspace, settings.params.model, hashes)
     kind = RAW if base.decider_config is None else RELEASED
     settings = _with_defaults(settings, kind, library, recipe)
-    findings = [*rules.advice(settings, kind), *rules.against_library(settings, library, recipe)]
-    announce(log, findings)
     for stage, content in _stage_inputs(workspace, settings.params, base, library, recipe, hashes).items():
         content.write(workspace.inputs(stage))
-    settings.params.write(workspace.resolved_params)
     hashes.save()
-    return settings, verdict(findings)
+    settings.params.write(workspace.resolved_params)
+    values = _by_dotted_key(settings.params)
+    Sources(sources={key: settings.source(key) for key in values}).write(workspace.inputs("sources"))
+    # A run shows what sets it apart, and `deciderflow doctor` shows every key.
+    shown = {key: value for key, value in values.items() if workspace.rehearsal or settings.source(key) != DEFAULT}
+    log.info("%s", _table(shown, settings))
+    findings = [*rules.advice(settings, kind), *rules.about_upstream(library, recipe)]
+    announce(log, findings)
+    log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), kind, base.revision[:12])
 
 
-def settings_table(settings: Settings, *, every: bool) -> str:
-    """Each value and its source. Without `every`, plain defaults are left out."""
-    rows = [
-        (f"{section}.{name}", json.dumps(value, ensure_ascii=False), settings.source(f"{section}.{name}"))
-        for section, values in settings.params.model_dump(mode="json", exclude={"format"}).items()
+def _by_dotted_key(params: Params) -> dict[str, str]:
+    sections = params.model_dump(mode="json", exclude={"format"})
+    return {
+        f"{section}.{name}": json.dumps(value, ensure_ascii=False)
+        for section, values in sections.items()
         for name, value in values.items()
-    ]
+    }
+
+
+def _table(values: dict[str, str], settings: Settings) -> str:
+    rows = [("key", "value", "source"), *((key, value, settings.source(key)) for key, value in values.items())]
+    key_width = max(map(len, values))
     return "\n".join(
-        f"{key:<29} {value if len(value) <= 44 else value[:41] + '...':<44} {source}"
-        for key, value, source in [("key", "value", "source"), *rows]
-        if every or source != DEFAULT
+        f"{key:<{key_width}}  {value if len(value) <= 40 else value[:37] + '...':<40}  {source}"
+        for key, value, source in rows
     )
 
 

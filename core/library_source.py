@@ -3,12 +3,15 @@
 import ast
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.upstream import Fact, Option
 
 TRAINER, MODEL = "decider/train.py", "decider/model.py"
+REMEDY = "Run `pip install decider-ai==1.10.0`, the release that deciderflow is tested with."
 
 
 class Source:
@@ -16,6 +19,13 @@ class Source:
         """`site` is the folder that holds the `decider` package."""
         self.site = site
         self.tree = cache(self._parse)
+
+    @classmethod
+    def installed(cls) -> "Source":
+        package = find_spec("decider")
+        if package is None or package.origin is None:
+            raise UserError(f"decider-ai is not installed. {REMEDY}")
+        return cls(Path(package.origin).parents[1])
 
     def _parse(self, file: str) -> ast.Module:
         try:
@@ -40,6 +50,11 @@ class Source:
             "constructor": self._constructor(),
             "gradient_checkpointing": self._first_call(MODEL, lambda name: "gradient_checkpointing_enable" in name),
             "demands_cuda": self._first_call(TRAINER, lambda name: name.endswith(".cuda")),
+            **self.limits(),
+        }
+
+    def limits(self) -> dict[str, Fact | None]:
+        return {
             "max_options": self._constant("decider/systemone.py", "MAX_CHOICE"),
             "max_levels": self._constant("decider/systemone.py", "MAX_LEVELS"),
         }

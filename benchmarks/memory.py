@@ -1,0 +1,152 @@
+"""The planner's estimate of peak memory, against real training steps on random weights of real shapes.
+
+python benchmarks/memory.py --device cpu
+python benchmarks/memory.py --device cuda
+"""
+
+import argparse
+import gc
+import itertools
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import transformers
+
+from deciderflow.core.model.devices import tune_runtime
+from deciderflow.core.params.hardware import HardwareParams
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.planning.fitting import fit
+from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.machine import detect_machine
+from deciderflow.core.planning.memory import GIB, pass_tokens, peak_memory
+from deciderflow.core.planning.shape import read_shape
+from deciderflow.core.planning.workload import measure_workload
+from deciderflow.core.prompts import Conventions, Encoder
+from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.order import StepOrder
+from deciderflow.stages.train.start import make_learner, weights_dtype
+from deciderflow.stages.train.team import Team
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.models import tiny_tokenizer
+from support.training import RECORDS
+
+SHAPES = {
+    "SmolLM2-135M": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": 576,
+        "intermediate_size": 1536,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 9,
+        "num_key_value_heads": 3,
+    },
+    "Qwen3.5-0.8B": {
+        "model_type": "qwen3_5_text",
+        "vocab_size": 248320,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 256,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+        "linear_key_head_dim": 128,
+        "linear_value_head_dim": 128,
+    },
+}
+STATE_TOKENS = 1536
+BATCH = {"cpu": {"short": 16, "long": 1}, "cuda": {"short": 64, "long": 8}}
+STEPS = 2  # the second is the first to hold the optimizer's state beside the activations
+
+
+def records_of(texts, count):
+    """Tickets, or states of many tickets that run past the limit."""
+    if texts == "short":
+        return RECORDS[:count]
+    states = [record.state for record in RECORDS]
+    return [replace(RECORDS[2], state=" ".join(states[start : start + 120])) for start in range(count)]
+
+
+def measure(device, shape, method, texts, checkpointing, layers):
+    config = transformers.AutoConfig.for_model(
+        **SHAPES[shape] | ({"num_hidden_layers": layers} if layers else {}), tie_word_embeddings=True
+    )
+    model, train = ModelParams(method=method), TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
+    hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing)
+    encoder = Encoder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
+    records = records_of(texts, STEPS * train.batch_size)
+    with tempfile.TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        job = Job(read_shape(Path(folder)), measure_workload(encoder, records, train), model, train, hardware)
+    machine = detect_machine(device)
+    plan = fit(job, machine)
+
+    tune_runtime()
+    with torch.device(device):
+        language_model = transformers.AutoModelForCausalLM.from_config(config, dtype=weights_dtype(model, plan))
+    learner = make_learner(language_model, encoder, model, train, plan, Team(torch.device(device)))
+    writer, order = ExampleWriter(encoder, records, train), StepOrder(records, encoder, train)
+    for step in range(STEPS):
+        started = time.perf_counter()
+        learner.step(writer.examples(order[step].records, order[step].seed), 1.0).tolist()
+    seconds = time.perf_counter() - started
+    return pass_tokens(job, plan), peak_memory(job, plan, machine.fast_kernels), seconds
+
+
+def on_cpu(*case):
+    """The peak resident size of the whole process, which must be a fresh one."""
+    *results, seconds = measure("cpu", *case)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return *results, peak, f"{seconds:.1f} s a step"
+
+
+def on_cuda(*case):
+    """What the allocator reserved at its peak, and the context beside it."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    *results, seconds = measure("cuda", *case)
+    free, total = torch.cuda.mem_get_info()
+    context = total - free - torch.cuda.memory_reserved()
+    note = f"{seconds:.2f} s a step; tensors {torch.cuda.max_memory_allocated() / GIB:.2f}, context {context / GIB:.2f}"
+    return *results, context + torch.cuda.max_memory_reserved(), note
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", choices=list(BATCH), default="cpu")
+    parser.add_argument("--shape", nargs="+", choices=list(SHAPES), help="default: the first on a CPU, all on CUDA")
+    parser.add_argument("--method", nargs="+", choices=["lora", "full"], default=["lora", "full"])
+    parser.add_argument("--texts", nargs="+", choices=["short", "long"], default=["short", "long"])
+    parser.add_argument("--checkpointing", nargs="+", choices=["no", "yes"], help="default: no on a CPU, both on CUDA")
+    parser.add_argument("--layers", type=int, help="fewer layers than the real model has, to save time")
+    asked = parser.parse_args()
+    cuda = asked.device == "cuda"
+    shapes = asked.shape or list(SHAPES)[: None if cuda else 1]
+    checkpointings = asked.checkpointing or ["no", "yes"][: None if cuda else 1]
+
+    print(f"{detect_machine(asked.device).devices[0].name}, torch {torch.__version__}\n")
+    print("| Shape | Method | Texts | Checkpointing | Tokens a pass | Estimate, GiB | Measured, GiB | Error | Note |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    for shape, method, texts, checkpointing in itertools.product(shapes, asked.method, asked.texts, checkpointings):
+        case = shape, method, texts, checkpointing == "yes", asked.layers
+        if cuda:
+            tokens, estimate, peak, note = on_cuda(*case)
+        else:
+            with ProcessPoolExecutor(max_tasks_per_child=1) as fresh:
+                tokens, estimate, peak, note = fresh.submit(on_cpu, *case).result()
+        figures = f"{tokens:,} | {estimate / GIB:.2f} | {peak / GIB:.2f} | {estimate / peak - 1:+.0%}"
+        print(f"| {shape} | {method} | {texts} | {checkpointing} | {figures} | {note} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
