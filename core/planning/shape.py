@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -51,7 +52,7 @@ def read_shape(folder: Path) -> Shape:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    except (ValueError, OSError) as problem:
+    except (ValueError, OSError, StrictDataclassError) as problem:
         reason = str(problem).splitlines()[0]
         raise UserError(
             f"model.base: it is no causal language model that transformers knows. {REMEDY} ({reason})"

@@ -1,6 +1,8 @@
 """Download a small text file, or say within seconds why not."""
 
-import asyncio
+import time
+from concurrent.futures import Future
+from threading import Thread
 
 import httpx
 
@@ -14,33 +16,43 @@ class Unreadable(Exception):
 
 
 def download(url: str) -> bytes:
+    # In a thread that can be left behind: httpx's timeouts cover neither a name lookup nor a server that drips.
+    outcome: Future[bytes] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(_with_retries(url))
+        except Exception as problem:
+            outcome.set_exception(problem)
+
+    Thread(target=work, daemon=True).start()
     try:
-        # httpx's own timeouts start again with each byte, so a server that drips would never meet them.
-        return asyncio.run(asyncio.wait_for(_with_retries(url), SECONDS))
+        return outcome.result(SECONDS)
     except TimeoutError:
         raise Unreadable(f"no whole answer in {SECONDS:g} s") from None
+    except httpx.HTTPStatusError as problem:
+        raise Unreadable(f"HTTP {problem.response.status_code}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as problem:
-        answered = isinstance(problem, httpx.HTTPStatusError) and f"HTTP {problem.response.status_code}"
-        raise Unreadable(answered or str(problem) or type(problem).__name__) from None
+        raise Unreadable(str(problem) or type(problem).__name__) from None
 
 
-async def _with_retries(url: str) -> bytes:
-    async with httpx.AsyncClient(follow_redirects=True, timeout=SECONDS) as client:
+def _with_retries(url: str) -> bytes:
+    with httpx.Client(follow_redirects=True, timeout=SECONDS / 2) as client:
         for attempt in range(1, ATTEMPTS):
             try:
-                return await _get(client, url)
+                return _get(client, url)
             except (httpx.TransportError, httpx.HTTPStatusError) as problem:
                 if isinstance(problem, httpx.HTTPStatusError) and not problem.response.is_server_error:
                     raise
-                await asyncio.sleep(0.1 * attempt)
-        return await _get(client, url)
+                time.sleep(0.1 * attempt)
+        return _get(client, url)
 
 
-async def _get(client: httpx.AsyncClient, url: str) -> bytes:
+def _get(client: httpx.Client, url: str) -> bytes:
     content = b""
-    async with client.stream("GET", url) as response:
+    with client.stream("GET", url) as response:
         response.raise_for_status()
-        async for chunk in response.aiter_bytes():
+        for chunk in response.iter_bytes():
             content += chunk
             if len(content) > LARGEST:
                 raise Unreadable(f"it is larger than {LARGEST // 2**10} KiB")

@@ -10,7 +10,15 @@ from deciderflow.core.files import text_hash
 PACKAGE = Path(__file__).parents[2]
 STAGES = ("prepare_data", "check_gpu", "train", "calibrate", "evaluate")
 # These shape no result. A parameter's value reaches a stage through its input file.
-PLUMBING = ("core.params", "core.inputs", "core.tracking", "core.errors", "core.findings", "core.workspace")
+PLUMBING = (
+    "core.params",
+    "core.inputs",
+    "core.tracking",
+    "core.errors",
+    "core.findings",
+    "core.telemetry",
+    "core.workspace",
+)
 # A plan changes how a step is cut up, never what it computes.
 PLANNING = ("core.plan", "core.planning")
 # This section's model also says how labels are read.
@@ -25,7 +33,9 @@ def fingerprints(library_version: str, package: Path = PACKAGE) -> dict[str, str
 def _fingerprint(stage: str, library_version: str, package: Path, read: dict[Path, tuple[str, set[str]]]) -> str:
     left_out = tuple(f"deciderflow.{name}." for name in PLUMBING + (() if stage == "check_gpu" else PLANNING))
     digests: dict[str, str] = {}
-    pending = [f"deciderflow.stages.{stage}.stage"]
+    # All of the stage's own modules, since one may be started as a process and never imported.
+    folder = package / "stages" / stage
+    pending = [f"deciderflow.stages.{stage}.{path.stem}" for path in folder.glob("*.py")]
     while pending:
         name = pending.pop()
         if name.partition(".")[0] == "decider":  # its release defines the prompts
@@ -38,7 +48,7 @@ def _fingerprint(stage: str, library_version: str, package: Path, read: dict[Pat
             read[path] = text_hash(repr(_meaning(tree))), set(_imports(tree))
         digests[name], imported = read[path]
         pending += imported
-    for template in (package / "stages" / stage).rglob("*.jinja"):
+    for template in folder.rglob("*.jinja"):
         digests[template.relative_to(package).as_posix()] = text_hash(template.read_text(encoding="utf-8"))
     return text_hash(repr(sorted(digests.items())))
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.training_record import Lineage
 from deciderflow.core.upstream import Library, Recipe
 
 RAW, RELEASED = "raw base", "released checkpoint"
@@ -41,6 +42,12 @@ IMPLIED = {
     "train.schedule": "cosine",
     "train.shuffle_options": True,
 }
+
+
+def inherited_values(lineage: Lineage) -> dict[str, Any]:
+    """A base that deciderflow trained answers well only as it was trained."""
+    model = {f"model.{name}": getattr(lineage.model, name) for name in ("layout", "max_state_tokens", "label_rows")}
+    return model | {"train.shuffle_options": lineage.train.shuffle_options}
 
 
 def recipe_values(mode: str, recipe: Recipe, library: Library) -> dict[str, Any]:

@@ -25,7 +25,9 @@ def matches(root: Path, pattern: str) -> list[str]:
 
 def is_folder(root: Path, name: str) -> bool:
     """A Hub name has one slash at most, and never starts as a path does."""
-    return (root / name).exists() or name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name
+    return (
+        (root / name).exists() or name.startswith((".", "/", "~", "releases/")) or name.count("/") > 1 or "\\" in name
+    )
 
 
 def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
@@ -42,13 +44,15 @@ def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]
     if is_folder(root, base := params.model.base):
         folder = root / Path(base).expanduser()
         if not (folder / "config.json").is_file():
-            yield error(settings.about("model.base", f"{base} is no folder with a config.json. Check the path."))
-        elif folder.resolve().is_relative_to((root / "out").resolve()):
-            yield error(settings.about("model.base", f"a run replaces {base}. Copy it out of out/ and name the copy."))
+            remedy = "Check the path. If DVC holds it, run `dvc pull`."
+            yield error(settings.about("model.base", f"{base} is no folder with a config.json. {remedy}"))
         if params.model.revision:
             yield error(settings.about("model.revision", "only a Hub name has revisions. Set it to null."))
     if (resume := params.train.resume_from) and not (root / Path(resume).expanduser()).is_dir():
         yield error(settings.about("train.resume_from", f"{resume} is no folder. Check the path."))
+    for key, name in (("model.base", base), ("train.resume_from", resume)):
+        if name and (root / Path(name).expanduser()).resolve().is_relative_to((root / "out").resolve()):
+            yield error(settings.about(key, f"a run replaces {name}. Copy it elsewhere and name the copy."))
 
 
 class Hashes:

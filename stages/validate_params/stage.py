@@ -3,6 +3,7 @@
 import json
 import logging
 from pathlib import Path
+from typing import Any
 
 from deciderflow.core import inputs
 from deciderflow.core.base_model import Base
@@ -12,10 +13,11 @@ from deciderflow.core.findings import announce, verdict
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.prompts import Conventions
+from deciderflow.core.training_record import Lineage
 from deciderflow.core.upstream import Library, Recipe
 from deciderflow.core.workspace import SPLITS, Split, Workspace
 from deciderflow.stages.validate_params import rules
-from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, recipe_values
+from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, inherited_values, recipe_values
 from deciderflow.stages.validate_params.loading import checked_settings
 from deciderflow.stages.validate_params.pinning import pin_base
 from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources, resolve
@@ -29,8 +31,10 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     settings = checked_settings(workspace, overrides, library.facts)
     hashes = Hashes(workspace)
     base = pin_base(workspace, settings.params.model, hashes)
-    kind = RAW if base.decider_config is None else RELEASED
-    settings = _with_defaults(settings, kind, library, recipe)
+    inherited = _inherited(workspace, base)
+    # Label rows from a probe stand for options, not letters, so such a model is tuned further as a raw base is.
+    kind = RAW if base.decider_config is None or inherited.get("model.label_rows") == "probe" else RELEASED
+    settings = _with_defaults(settings, kind, inherited, library, recipe)
     for stage, content in _stage_inputs(workspace, settings.params, base, library, recipe, hashes).items():
         content.write(workspace.inputs(stage))
     hashes.save()
@@ -42,7 +46,8 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     log.info("%s", _table(shown, settings))
     findings = [*rules.advice(settings, kind), *rules.about_upstream(library, recipe)]
     announce(log, findings)
-    log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), kind, base.revision[:12])
+    named = "model that deciderflow trained" if inherited else kind
+    log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), named, base.revision[:12])
 
 
 def _by_dotted_key(params: Params) -> dict[str, str]:
@@ -63,9 +68,17 @@ def _table(values: dict[str, str], settings: Settings) -> str:
     )
 
 
-def _with_defaults(settings: Settings, kind: str, library: Library, recipe: Recipe) -> Settings:
+def _inherited(workspace: Workspace, base: Base) -> dict[str, Any]:
+    path = base.folder(workspace.root) / "lineage.json" if base.is_folder else None
+    return inherited_values(Lineage.read(path)) if path and path.exists() else {}
+
+
+def _with_defaults(
+    settings: Settings, kind: str, inherited: dict[str, Any], library: Library, recipe: Recipe
+) -> Settings:
     mode = settings.params.recipe.mode
     layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
+    layers["as the base was trained"] = inherited
     method = resolve(settings.given, layers).params.model.method
     return resolve(settings.given, layers | {f"default for {kind}, {method}": BY_BASE[kind, method]})
 

@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+
+from deciderflow.stages.inspect_library.fingerprints import STAGES, fingerprints
+from support import CHECKOUT
+
+BEFORE = fingerprints("1.10.0")
+CODE = "\nADDED = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "added", "stale"),
+    [
+        ("stages/train/loss.py", CODE, {"train"}),
+        ("stages/train/worker.py", CODE, {"train"}),
+        ("stages/train/loss.py", '\n\n# A comment.\n"""A docstring."""\n', set()),
+        ("core/model/head.py", CODE, {"train", "calibrate", "evaluate"}),
+        ("core/prompts.py", CODE, set(STAGES)),
+        ("stages/evaluate/**/*.jinja", "<p>", {"evaluate"}),
+        ("stages/evaluate/stage.py", CODE, {"evaluate"}),
+        ("core/planning/memory.py", CODE, {"check_gpu"}),
+        ("core/params/data.py", CODE, {"prepare_data"}),
+        ("core/params/evidence.py", CODE, set()),
+        ("core/tracking/runs.py", CODE, set()),
+    ],
+)
+def test_an_edit_makes_only_its_own_stages_stale(tmp_path, pattern, added, stale):
+    for folder in ("core", "stages"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    path = next(tmp_path.glob(pattern))
+    path.write_text(path.read_text() + added)
+    after = fingerprints("1.10.0", tmp_path)
+    assert {stage for stage in STAGES if after[stage] != BEFORE[stage]} == stale
+
+
+def test_the_release_of_the_prompt_format_counts():
+    assert fingerprints("1.11.0")["train"] != BEFORE["train"]

@@ -1,0 +1,86 @@
+"""Against a Hub on loopback. Its client reads the address once, on import, so each call is a new process."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.upstream import serving
+
+OLD, NEW = "a" * 40, "b" * 40
+FILES = {"config.json": b"{}", "decider_config.json": b'{"version": "v1"}', "model.safetensors": b"weights"}
+PROGRAM = """
+import pathlib, sys
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.validate_params.pinning import pin_base
+workspace = Workspace(pathlib.Path.cwd())
+for asked in sys.argv[1:]:
+    name, _, revision = asked.partition("@")
+    try:
+        base = pin_base(workspace, ModelParams(base=name, revision=revision or None), None)
+        print(base.revision, base.decider_config, (base.folder(workspace.root) / "model.safetensors").read_text())
+    except UserError as error:
+        print(type(error).__name__, str(error).splitlines()[0])
+"""
+
+
+def answer(request):
+    path, tags = request.path.partition("?")[0], request.server.tags
+    if "team/base" not in path:
+        request.reply("", 404, X_Error_Code="RepoNotFound")
+    elif found := re.search(r"/resolve/(\w+)/(.+)", path):
+        request.reply(FILES[found[2]], ETag=hashlib.sha1(FILES[found[2]]).hexdigest(), X_Repo_Commit=found[1])
+    elif "/tree/" in path:
+        files = [
+            {"path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()} for name, data in FILES.items()
+        ]
+        request.reply(json.dumps([{"type": "file", **file} for file in files]))
+    elif commit := {**tags, OLD: OLD, NEW: NEW}.get(path.partition("/revision/")[2] or "main"):
+        request.reply(json.dumps({"id": "team/base", "sha": commit, "siblings": [{"rfilename": n} for n in FILES]}))
+    else:
+        request.reply("", 404, X_Error_Code="RevisionNotFound")
+
+
+@pytest.fixture
+def hub():
+    with serving(answer) as server:
+        server.tags = {"main": OLD, "v2": NEW}
+        yield server
+
+
+def pin(root, hub, *names):
+    outside = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(root / "hf"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    command = [sys.executable, "-c", PROGRAM, *names]
+    return subprocess.check_output(command, cwd=root, env=outside | settings, text=True).splitlines()
+
+
+def test_a_name_stays_at_its_first_commit_and_then_needs_no_network(hub, tmp_path):
+    first = pin(tmp_path, hub, "team/base")
+    assert first == [f"{OLD} {{'version': 'v1'}} weights"]
+    hub.tags["main"] = NEW
+    hub.requests.clear()
+    assert pin(tmp_path, hub, "team/base") == first and hub.requests == []
+    assert [line[:40] for line in pin(tmp_path, hub, "team/base@v2", "team/base")] == [NEW, OLD]
+
+
+def test_what_does_not_exist_is_refused_and_never_pinned(hub, tmp_path):
+    model, revision, name = pin(tmp_path, hub, "team/typo", "team/base@v9", "not a name")
+    assert model.startswith("UserError model.base: team/typo is neither a folder")
+    assert revision.startswith("UserError model.revision: team/base has no revision v9")
+    assert name.startswith("UserError model.base")
+    assert not (tmp_path / "bases.lock.json").exists()
+
+
+def test_with_the_hub_down_only_a_cached_base_serves(hub, tmp_path):
+    pin(tmp_path, hub, f"team/base@{OLD}")
+    (tmp_path / "bases.lock.json").unlink()
+    hub.answer = lambda request: request.reply("", 503)
+    cached, other = pin(tmp_path, hub, f"team/base@{OLD}", "team/other")
+    assert cached.startswith(OLD) and other.startswith("TransientError model.base: team/other")
