@@ -39,7 +39,7 @@ def _quoted(text: str) -> str:
 
 _AVOID_FOR_STATE_FIRST = [
     '`schema()` and `layout="schema_first"` read the other layout.',
-    "`decide`, `decide_json`, `POST /decide` and `independent=False` put all the questions in one prompt.",
+    "`decide`, `decide_json`, `POST /decide` and `independent=False` put several questions in one prompt.",
 ]
 _AVOID_FOR_SCHEMA_FIRST = [
     '`decide`, `decide_json`, `decider.serve_vllm`, and `system_one` without `layout="schema_first"`, read the state '

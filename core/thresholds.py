@@ -1,5 +1,6 @@
 """thresholds.json: which of a model's answers may be acted on without a person."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -20,6 +21,12 @@ PROMISE = (
 Side = Literal["any", "true", "false"]
 
 
+def rounded_up(rows: float) -> int:
+    """To two significant figures."""
+    unit: int = 10 ** max(0, int(math.log10(rows)) - 1)
+    return math.ceil(rows / unit) * unit
+
+
 class Rule(Frozen):
     """An answer of decider-ai clears it when `answer[field] <comparison> threshold`."""
 
@@ -32,8 +39,9 @@ class Rule(Frozen):
     cleared: int  # test decisions, one for each group, that clear the threshold
     errors: int  # among those
     missed: float | None  # a noul's: the share of the opposite label that this rule answers wrongly
-    least_rows: int  # the flawless answers that a certificate takes
-    rows_needed: int | None  # test rows that would do, if nothing is certified; None: the model errs too often
+    least_rows: int  # test rows that a flawless model would need
+    rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
+    withheld: bool = False  # it met the target, but did little better than one constant answer
 
     def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
@@ -47,6 +55,7 @@ class QuestionThresholds(Frozen):
     target_error: float
     confidence: float  # that all its rules hold together
     test_rows: int  # one for each group
+    labelled_rows: int  # in all three splits
     rules: list[Rule]
 
     @property
@@ -61,23 +70,29 @@ class QuestionThresholds(Frozen):
         error = f"{100 * rule.max_error:.3g}% error"
         if rule.max_error < self.target_error:
             error += " (half that of a constant answer)"
-        if rule.threshold is not None:
-            opposite = "no" if rule.answer == "true" else "yes"
-            missed = "" if rule.missed is None else f" It lets {rule.missed:.1%} of the real {opposite} cases through."
-            return (
-                f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
-                f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}"
-            )
+        if rule.threshold is None:
+            return f"Nothing is certified at {error}. {self._remedy(rule)}"
+        opposite = "no" if rule.answer == "true" else "yes"
+        missed = "" if rule.missed is None else f" Of the real {opposite} cases, {rule.missed:.1%} get this answer."
+        return (
+            f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
+            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}"
+        )
+
+    def _remedy(self, rule: Rule) -> str:
+        if rule.withheld:
+            return "On the test set the model does little better than one constant answer. Label more rare cases."
+        if rule.rows_needed is None and self.test_rows < rule.least_rows:
+            return f"There are {self.test_rows:,} test rows; a flawless model would need {self._rows(rule.least_rows)}."
         if rule.rows_needed is None:
-            remedy = (
-                f"That takes at least {rule.least_rows:,} test answers with none wrong, and the {self.test_rows:,} "
-                "test rows show no threshold that comes near."
-            )
-        elif rule.rows_needed > self.test_rows:
-            remedy = f"It would take about {rule.rows_needed:,} labelled test rows; there are {self.test_rows:,}."
-        else:
-            remedy = "The test rows may be enough, but it takes more validation rows to find the threshold to try."
-        return f"Nothing is certified at {error}. {remedy}"
+            return f"The model errs too often; a flawless one would need {self._rows(rule.least_rows)}."
+        if rule.rows_needed <= self.test_rows:
+            return "The test rows may be enough, but it takes more validation rows to find the threshold to try."
+        return f"There are {self.test_rows:,} test rows; it would take about {self._rows(rule.rows_needed)}."
+
+    def _rows(self, test_rows: int) -> str:
+        in_all = rounded_up(test_rows * self.labelled_rows / self.test_rows)
+        return f"{test_rows:,} test rows, or {in_all:,} labelled rows in all"
 
 
 _SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}

@@ -13,6 +13,7 @@ from pydantic import JsonValue
 from torch import Tensor
 from torch.nn import functional
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.model.batches import to_device
 from deciderflow.core.model.devices import best_device, serving_dtype
 from deciderflow.core.model.loading import load_language_model, load_tokenizer
@@ -79,6 +80,11 @@ class Scorer:
             groups = [self.encoder.rows(state, question) for state, question in chunk]
             rows = [row for group in groups for row in group]
             logits = score_rows(self.network, rows, SCORING_TOKENS[self.network.device.type])[0].cpu().double().numpy()
+            if np.isnan(logits).any() or np.isposinf(logits).any():
+                raise UserError(
+                    f"The model's outputs overflow on {self.network.device.type}. Score it with hardware.device=cpu, "
+                    "or train it again with a lower train.lr."
+                )
             parts = np.split(logits, np.cumsum([len(group) for group in groups[:-1]], dtype=int))
             for (_, question), group, part in zip(chunk, groups, parts, strict=True):
                 yield question, part[:, : group[0].options].copy()

@@ -1,12 +1,13 @@
 """A question's rules: one for a choice or a score, and one each for a noul's yes and no."""
 
+import math
 from collections import Counter
 
 import numpy as np
 
 from deciderflow.core.questions import Question
 from deciderflow.core.thresholds import SERVED_DECIMALS, QuestionThresholds, Rule, Side
-from deciderflow.stages.evaluate.certificate import Answers, certify, least_rows
+from deciderflow.stages.evaluate.certificate import Answers, Certificate, certify, least_rows
 from deciderflow.stages.evaluate.outcomes import Flags, Outcomes
 
 
@@ -18,38 +19,43 @@ def question_thresholds(
     sides: list[Side] = ["any"] if (test.type != "noul").any() else []
     sides += ["true", "false"] if (test.type == "noul").any() else []
     risk = (1 - confidence) / len(sides)
-    # Where one constant answer would meet the target, meeting it is no automation.
-    rules = [
-        _rule(side, validation, test, min(target_error, _constant_error(side, trained) / 2), risk) for side in sides
-    ]
     return QuestionThresholds(
-        asked=asked, target_error=target_error, confidence=confidence, test_rows=len(set(test.group)), rules=rules
+        asked=asked,
+        target_error=target_error,
+        confidence=confidence,
+        test_rows=len(set(test.group)),
+        labelled_rows=trained.total() + len(validation) + len(test),
+        rules=[_rule(side, validation, test, trained, target_error, risk) for side in sides],
     )
 
 
-def _constant_error(side: Side, trained: Counter[str]) -> float:
-    """Of always giving this answer, or the commonest one. Smoothed, so that it is never 0."""
-    right = max(trained.values(), default=0) if side == "any" else trained[side]
-    return (trained.total() - right + 1) / (trained.total() + 2)
-
-
-def _rule(side: Side, validation: Outcomes, test: Outcomes, max_error: float, risk: float) -> Rule:
+def _rule(side: Side, validation: Outcomes, test: Outcomes, trained: Counter[str], target: float, risk: float) -> Rule:
+    # Where one constant answer would meet the target, meeting it is no automation: a rule must halve its errors.
+    constant = max(trained, key=trained.__getitem__, default="") if side == "any" else side
+    constant_share = (trained[constant] + 1) / (trained.total() + 2)
+    max_error = min(target, (1 - constant_share) / 2)
     found = certify(_answers(side, validation), _answers(side, test), max_error, risk, 0 if side == "any" else 0.5)
+    cleared = _on_side(side, test) & (np.round(test.confidence, SERVED_DECIMALS) >= (found.threshold or np.inf))
+
+    # A test set that happens to hold few of the other labels would still let the constant answer pass.
+    others = ((test.type == "noul") == (side != "any")) & (test.label != constant)
+    missed = (cleared & ~test.correct)[others].mean() if others.any() else 1
+    if withheld := bool(found.threshold and missed > 0.5):
+        found = Certificate()
     threshold = found.threshold
-    cleared = _on_side(side, test) & (np.round(test.confidence, SERVED_DECIMALS) >= (threshold or np.inf))
-    opposite = (test.type == "noul") & (test.label != side)
     return Rule(
         answer=side,
         field="x_p_max" if side == "any" else "noul",
         comparison="<=" if side == "false" else ">=",
         threshold=round(1 - threshold, SERVED_DECIMALS) if threshold and side == "false" else threshold,
         max_error=max_error,
-        coverage=cleared.mean(),
+        coverage=cleared.mean() if threshold else 0,
         cleared=found.cleared,
         errors=found.errors,
-        missed=cleared[opposite].mean() if threshold and side != "any" and opposite.any() else None,
-        least_rows=least_rows(max_error, risk),
+        missed=missed if threshold and side != "any" else None,
+        least_rows=math.ceil(least_rows(max_error, risk) / (1 if side == "any" else constant_share)),
         rows_needed=found.rows_needed,
+        withheld=withheld,
     )
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, expit
 
 from deciderflow.core.bootstrap import Values
-from deciderflow.core.thresholds import SERVED_DECIMALS
+from deciderflow.core.thresholds import SERVED_DECIMALS, rounded_up
 from deciderflow.stages.evaluate.outcomes import Flags
 
 # Strictest first, and closer together near 1, where a good model's answers crowd.
@@ -79,10 +79,10 @@ def _rows_needed(
 ) -> int | None:
     """The test rows at which the best candidate would pass, were its error to stay about as seen."""
     error = (errors + 0.5) / (cleared + 1)
-    hopeful = (error < max_error) & (cleared > 0)
-    if not hopeful.any():
+    margins = (max_error - error) * np.sqrt(cleared)
+    if margins[best := margins.argmax()] <= 0:
         return None
-    sizes = np.geomspace(1, MOST_ROWS_ADVISED, 200).astype(int)[:, None]
-    passes = bdtr(np.ceil(sizes * error[hopeful]).astype(int), sizes, max_error) <= risk
-    needed = np.where(passes, sizes * rows / cleared[hopeful], np.inf).min()
-    return int(float(f"{needed:.2g}")) if needed <= MOST_ROWS_ADVISED else None
+    sizes = np.geomspace(1, MOST_ROWS_ADVISED, 200).astype(int)
+    passes = bdtr(np.ceil(sizes * error[best]).astype(int), sizes, max_error) <= risk
+    needed = np.where(passes, sizes * rows / cleared[best], np.inf).min()
+    return rounded_up(needed) if needed <= MOST_ROWS_ADVISED else None

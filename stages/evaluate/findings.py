@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from deciderflow.core.calibration_record import Calibration
-from deciderflow.core.evidence import BASELINE_TITLES, BaselineName, Fragility, Result
+from deciderflow.core.evidence import BaselineName, Fragility, Result
 from deciderflow.core.questions import Layout
 
 MOST_CHANGED = 0.1
@@ -11,12 +11,17 @@ MOST_LAYOUT_LOSS = 0.05
 MOST_UNKNOWN_CLEARED = 0.1
 MOST_NAMED = 5
 
+RIVALS: dict[BaselineName, str] = {
+    "tfidf": "TF-IDF with logistic regression",
+    "majority": "Always giving the commonest answer",
+    "untuned": "The untuned base model",
+}
 ADVICE: dict[BaselineName, str] = {
     "tfidf": "It is far cheaper to run, so consider it. To pass it, try a larger or a released decider model as "
     "model.base, more train.epochs, or more labelled rows.",
     "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes, or more "
     "train.epochs.",
-    "untuned": "Training did harm: try a lower train.lr, or ship the base model with train.epochs=0.",
+    "untuned": "Try a lower train.lr, or ship the base model as it is with train.epochs=0.",
 }
 
 
@@ -32,7 +37,7 @@ def losses(results: Mapping[str, Result]) -> list[str]:
             if gain.value < 0
         ]
         if lost:
-            sentences.append(f"The {BASELINE_TITLES[baseline]} baseline beats this model on {_some(lost)}. {advice}")
+            sentences.append(f"{RIVALS[baseline]} beats this model on {_some(lost)}. {advice}")
     return sentences
 
 

@@ -10,6 +10,7 @@ from deciderflow.core.evidence import Prediction
 from deciderflow.core.prompts import render_state
 from deciderflow.core.spreadsheet import safe_cell
 from deciderflow.stages.evaluate.assessment import Scored
+from deciderflow.stages.evaluate.outcomes import worded
 
 DISAGREEMENTS_FILE = "disagreements.csv"
 MOST_DISAGREEMENTS = 500
@@ -36,7 +37,8 @@ def write_predictions(path: Path, test: Scored) -> None:
                 probabilities=dict(zip(decision.question.names, probabilities.tolist(), strict=True)),
                 group=record.group,
             )
-            stream.write(prediction.model_dump_json() + "\n")
+            # In ASCII, since many readers also break lines at U+2028.
+            stream.write(prediction.model_dump_json(ensure_ascii=True) + "\n")
 
 
 def disagreements(test: Scored) -> list[Disagreement]:
@@ -46,9 +48,10 @@ def disagreements(test: Scored) -> list[Disagreement]:
     found = []
     for index in order[~outcomes.correct[order]][:MOST_DISAGREEMENTS]:
         record, decision, _ = test.cases[index]
-        answered = outcomes.answer[index], round(float(outcomes.confidence[index]), 4)
+        label, answer = (worded(decision.question, name) for name in (decision.label, outcomes.answer[index]))
+        probability = round(float(outcomes.confidence[index]), 4)
         state = render_state(record.state)[:MOST_CELL_CHARACTERS]
-        found.append(Disagreement(decision.id, decision.label, *answered, record.source, record.line, state))
+        found.append(Disagreement(decision.id, label, answer, probability, record.source, record.line, state))
     return found
 
 

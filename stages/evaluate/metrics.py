@@ -80,7 +80,7 @@ def _ratio(above: Values, below: Values) -> Values:
 
 
 def _mean(weights: Weights, values: Values) -> Values:
-    return _ratio(weights @ np.nan_to_num(values), weights @ np.isfinite(values).astype(float))
+    return _ratio(np.asarray(weights @ np.nan_to_num(values), float), weights @ np.isfinite(values).astype(float))
 
 
 def _aurc(weights: Weights, outcomes: Outcomes) -> Values:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from deciderflow.core.bootstrap import Values
 from deciderflow.core.probabilities import Probabilities
+from deciderflow.core.questions import Question
 from deciderflow.core.records import UNKNOWN, Decision, Record
 
 Indices = NDArray[np.intp]
@@ -31,6 +32,13 @@ def cases_of(records: Iterable[Record]) -> list[Case]:
         for index, record in enumerate(records)
         for decision in record.decisions
     ]
+
+
+def worded(question: Question | None, name: str) -> str:
+    """An option as its reader knows it: a score's level with its description."""
+    if question and question.type == "score" and isinstance(question.criteria, list) and name in question.names:
+        return f"{name}: {question.criteria[int(name)]}"
+    return name
 
 
 def by_question(cases: Sequence[Case]) -> dict[str, Indices]:

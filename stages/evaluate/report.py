@@ -11,12 +11,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from deciderflow.core.calibration_record import Calibration
 from deciderflow.core.evidence import BASELINE_TITLES, Evidence, MetricName
+from deciderflow.core.questions import Question
 from deciderflow.core.serving import Serving
 from deciderflow.core.thresholds import Thresholds
 from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.charts import confidence_chart, learning_chart
 from deciderflow.stages.evaluate.listings import Disagreement
+from deciderflow.stages.evaluate.outcomes import worded
 
 MOST_CHARTED = 12
 MOST_IN_MATRIX = 8
@@ -36,7 +38,11 @@ METRIC_TITLES: dict[MetricName, str] = {
 
 @dataclass(frozen=True)
 class Confusions:
+    asked: Question | None
     counts: Counter[tuple[str, str]]  # by label and answer
+
+    def worded(self, name: str) -> str:
+        return worded(self.asked, name)
 
     @property
     def matrix_names(self) -> list[str]:
@@ -84,6 +90,14 @@ class Report:
             metric_titles=METRIC_TITLES,
         )
 
+    @property
+    def only_no(self) -> int:
+        """The questions of which nothing but a noul's no is certified."""
+        certified = (
+            [rule.answer for rule in each.rules if rule.coverage] for each in self.thresholds.questions.values()
+        )
+        return sum(sides == ["false"] for sides in certified)
+
     @cached_property
     def learning_chart(self) -> str | None:
         return learning_chart(self.steps, self.validations, self.training.best_step) if self.steps else None
@@ -105,4 +119,4 @@ class Report:
     def confusions(self, question: str) -> Confusions:
         outcomes = self.test.of(question)
         labels = np.where(outcomes.known, outcomes.label, UNKNOWN_LABEL)
-        return Confusions(Counter(zip(labels, outcomes.answer, strict=True)))
+        return Confusions(self.thresholds.questions[question].asked, Counter(zip(labels, outcomes.answer, strict=True)))

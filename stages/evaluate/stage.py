@@ -1,5 +1,6 @@
 """Score the test set, and write the evidence: metrics, baselines, thresholds and the report."""
 
+import gc
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def run(workspace: Workspace) -> None:
     thresholds = assessment.thresholds(validation, str(serving_dtype(scorer.network.device)).removeprefix("torch."))
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
 
-    del scorer  # the device may have room for one model only
+    del scorer
+    gc.collect()  # the device may have room for one model only
     scorer = Scorer.open(training.base.folder(workspace.root), settings.hardware.device, training.conventions)
     results, pooled = assessment.results(answers_of(scorer, requests, "Scoring it with the untuned model"))
     untested = [name for name in fixed if name not in test.questions]

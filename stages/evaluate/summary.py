@@ -3,24 +3,29 @@
 import textwrap
 from itertools import islice
 
-from deciderflow.core.evidence import BASELINE_TITLES, REPORT_FILE, Evidence, Result
+from deciderflow.core.evidence import BASELINE_TITLES, METRICS_FILE, REPORT_FILE, Evidence, Result
 from deciderflow.core.serving import Serving
-from deciderflow.core.thresholds import Thresholds
+from deciderflow.core.thresholds import THRESHOLDS_FILE, Thresholds
 
 WIDTH = 110
-MOST_QUESTIONS = 12
+MOST_IN_TABLE = 64
+MOST_WITH_RULES = 6
 MOST_ID_CHARACTERS = 32
 
 
 def summary_text(evidence: Evidence, thresholds: Thresholds, serving: Serving) -> str:
     by_coverage = sorted(thresholds.questions.items(), key=lambda pair: -pair[1].coverage)
-    rules = [f"{name}: {sentence}" for name, each in by_coverage[:MOST_QUESTIONS] for sentence in each.describe()]
-    rest = len(thresholds.questions) - MOST_QUESTIONS
-    more = [f"  ... and {rest:,} more questions, in metrics.json and thresholds.json"] if rest > 0 else []
+    rules = [f"{name}: {sentence}" for name, each in by_coverage[:MOST_WITH_RULES] for sentence in each.describe()]
+
+    def more(shown: int, file: str) -> list[str]:
+        rest = len(thresholds.questions) - shown
+        return [f"  ... and {rest:,} more in out/eval/{file}"] if rest > 0 else []
+
+    automated = "What can be automated, on traffic like the test set"
     sections = [
         [_wrapped(loss, "") for loss in evidence.losses],
-        ["Accuracy on the test set", *_table(evidence), *more],
-        ["What can be automated, on traffic like the test set", *map(_wrapped, rules), *more],
+        ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE)],
+        [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE)],
         ["Warnings", *map(_wrapped, evidence.warnings)] if evidence.warnings else [],
         [f"Report: out/eval/{REPORT_FILE}"],
         ["Serve the model with", textwrap.indent(serving.python, "  ")],
@@ -31,7 +36,7 @@ def summary_text(evidence: Evidence, thresholds: Thresholds, serving: Serving) -
 
 def _table(evidence: Evidence) -> list[str]:
     rows = [["question", "n", "this model (95% interval)", *BASELINE_TITLES.values(), "ECE"]]
-    rows += [_row(name, result) for name, result in islice(evidence.questions.items(), MOST_QUESTIONS)]
+    rows += [_row(name, result) for name, result in islice(evidence.questions.items(), MOST_IN_TABLE)]
     rows += [_row("(all)", evidence.pooled)] if evidence.pooled else []
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

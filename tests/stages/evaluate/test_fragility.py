@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from deciderflow.core.calibration_record import Calibration
+from deciderflow.core.errors import UserError
+from deciderflow.core.model.scoring import Scorer
+from deciderflow.core.model.tree import build_tree
+from deciderflow.core.params.evidence import EvaluateParams
+from deciderflow.core.prompts import Conventions
+from deciderflow.core.records import Decision, Record
+from deciderflow.stages.evaluate.findings import warnings
+from deciderflow.stages.evaluate.fragility import affordable, answers_of, measure_fragility, reordered
+from deciderflow.stages.evaluate.outcomes import Outcomes, cases_of
+from support.simulation import choice
+
+QUESTION = choice({"one": "the first", "two": None, "three": {"is": 3}})
+
+
+@pytest.fixture(scope="module")
+def scorer(tiny_base):
+    return Scorer.open(tiny_base, "cpu", Conventions(layout="schema_first"))
+
+
+def test_reordering_gives_every_option_a_new_letter_and_keeps_its_description():
+    other = reordered(QUESTION)
+    assert other.criteria == QUESTION.criteria
+    assert all(old != new for old, new in zip(QUESTION.names, other.names, strict=True))
+    assert reordered(choice(2)).names == ["class_1", "class_0"]
+
+
+@pytest.mark.parametrize("layout", ["state_first", "schema_first"])
+def test_the_sample_is_the_largest_that_fits_the_tokens_computed(scorer, layout):
+    scorer = scorer.in_layout(layout)
+    requests = [(f"{index * 7919} parcels", choice(20)) for index in range(200)]
+    rows = [scorer.encoder.rows(*request)[0].tokens for request in requests]
+    count = affordable(scorer, requests, 1000)
+    assert len(build_tree(rows[:count]).tokens) <= 1000 < len(build_tree(rows[: count + 1]).tokens)
+    assert affordable(scorer, requests, 1) == 1
+
+
+def test_a_model_that_always_says_one_letter_is_found_fragile(scorer, monkeypatch):
+    def probabilities(self, requests):
+        letter = 0 if self.encoder.conventions.layout == "schema_first" else 1
+        return (np.eye(3)[letter] for _ in requests)
+
+    monkeypatch.setattr(Scorer, "probabilities", probabilities)
+    decision = Decision("q", QUESTION, "one")
+    cases = cases_of([Record("a", [decision])] * 36 + [Record("b", [replace(decision, label="new")])] * 4)
+    outcomes = Outcomes.of(cases, scorer.probabilities(cases))
+    found = measure_fragility(scorer, cases, outcomes, np.arange(40) < 39, EvaluateParams())
+    assert (found.reordering.changed.value, found.unknown.cleared.value) == (1, 0.75)
+    assert (found.other_layout.own_accuracy, found.other_layout.accuracy.value) == (0.9, 0)
+    order, layout, unknown = warnings(found, Calibration(pooled=1, by_type={}), "schema_first", [])
+    assert "100% of 40" in order and "75%" in unknown
+    assert 'layout="schema_first"' in layout and "use_graphs=False" in layout
+    few = measure_fragility(scorer, cases, outcomes, np.zeros(40, dtype=bool), EvaluateParams(fragility_decisions=5))
+    assert few.reordering.decisions == few.other_layout.decisions == 5
+
+
+def test_outputs_that_overflow_are_refused_and_never_become_metrics(tiny_base):
+    broken = Scorer.open(tiny_base, "cpu", Conventions())
+    broken.network.language_model.model.norm.weight.data.fill_(np.inf)
+    with pytest.raises(UserError, match="overflow"):
+        answers_of(broken, [("a", QUESTION)], "Scoring")
