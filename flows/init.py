@@ -138,12 +138,11 @@ def _fill(folder: Path, copies: Mapping[str, Path], params: str, *, track: bool)
             if (folder / name).exists() and not filecmp.cmp(source, folder / name, shallow=False):
                 raise UserError(f"{folder / name} exists and differs from {source}. Rename one, or choose another DIR.")
         create_workspace(folder)
-        # A file that was there already may be git's, and DVC refuses those.
-        new = [name for name in copies if not (folder / name).exists()]
-        for name in new:
-            shutil.copyfile(copies[name], folder / name)
-        if track:
-            track_data(folder, [folder / name for name in new])
+        for name, source in copies.items():
+            if not (folder / name).exists():
+                shutil.copyfile(source, folder / name)
+        if track:  # a file that the user keeps in data/ may be git's, and DVC refuses those
+            track_data(folder, [folder / name for name, source in copies.items() if not source.samefile(folder / name)])
         write_text(Workspace(folder).params_file, params)
     except OSError as error:
         raise UserError(f"Cannot write in {folder} ({error.strerror}). Choose another folder.") from None

@@ -1,7 +1,8 @@
 """What `init` proposes for a user's data and hardware."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -12,7 +13,7 @@ from deciderflow.core.params.data import as_text
 from deciderflow.core.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
 from deciderflow.core.records import Record
 from deciderflow.stages.prepare_data.columns import TRUTH, as_number
-from deciderflow.stages.prepare_data.table_labels import written_list
+from deciderflow.stages.prepare_data.table_labels import split_labels, written_list
 from deciderflow.stages.prepare_data.tables import Table, is_empty
 from deciderflow.stages.prepare_data.text import normalise
 
@@ -68,8 +69,10 @@ def propose_questions(table: Table, labels: Sequence[str]) -> dict[str, dict[str
 
 def _question(column: str, cells: _Cells) -> dict[str, Any]:
     subject, classes = normalise(column.replace("_", " ")), cells.classes
-    if cells.lists:
-        question = {"type": "multilabel", "instructions": f"Is {{label}} among the {subject}?"}
+    separator = next((each for each in ";|," if _joins_labels(classes, each)), None)
+    if cells.lists or separator:
+        question: dict[str, Any] = {"type": "multilabel", "instructions": f"Is {{label}} among the {subject}?"}
+        question |= {"separator": separator} if separator else {}
         return question | ({"empty_means_none": False} if cells.empty else {})
     if classes.keys() <= TRUTH.keys():
         return {"type": "noul", "instructions": f'Does "{subject}" apply?'}
@@ -80,6 +83,13 @@ def _question(column: str, cells: _Cells) -> dict[str, Any]:
         if len(classes) > 2 and classes.keys() <= set(scale):
             return score | {"criteria": [classes[level] for level in scale if level in classes]}
     return {"type": "choice", "instructions": f"Which {subject} fits best?"}
+
+
+def _joins_labels(cells: Collection[str], separator: str) -> bool:
+    """The parts of joined labels recur in other company. Those of a name such as `Tax, VAT` do not."""
+    parts = Counter(part for cell in cells for part in set(split_labels(cell, separator)))
+    joined = {part for cell in cells if separator in cell for part in split_labels(cell, separator)}
+    return len(joined) > 1 and sum(parts[part] > 1 for part in joined) >= 0.75 * len(joined)
 
 
 def schema_first_gain(records: Iterable[Record], questions: Mapping[str, Any], batch_size: float) -> float:

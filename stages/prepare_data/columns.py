@@ -126,8 +126,9 @@ def _numeric_levels(column: Column) -> dict[str, JsonValue]:
     for spelling, place in column.first.items():
         if (number := as_number(spelling)) is None:
             raise UserError(
-                f"{place}: the level {quoted(spelling)} is no number, so its rank is unknown. List the levels from "
-                f"lowest to highest in `{column.key}.criteria`. The column has {listed(column.classes(), MAX_LEVELS)}."
+                f"{place}: the level {quoted(spelling)} is no number, so its rank is unknown. Mend or empty the cell, "
+                f"or list the levels from lowest to highest in `{column.key}.criteria`. "
+                f"The column has {listed(column.classes(), MAX_LEVELS)}."
             )
         numbers.add(number)
     if len(numbers) > MAX_LEVELS:

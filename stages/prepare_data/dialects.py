@@ -1,6 +1,7 @@
 """Labelled /v1/systemone records, which carry their own questions, in the four ways that other tools write them."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -51,6 +52,20 @@ def record_reader(table: Table) -> Callable[[Row], dict[str, Label]]:
     return read
 
 
+def question_reader(table: Table) -> Callable[[Row], dict[str, Question]]:
+    """For records that need no labels."""
+    column = table.column("questions")
+
+    def read(row: Row) -> dict[str, Question]:
+        questions = _as_map(row.cells.get(column), "questions", table.name, row.line)
+        try:
+            return {id: _question(asked) for id, asked in questions.items() if asked is not None}
+        except ValueError as error:
+            raise UserError(f"{table.name}, line {row.line}: {error}. Mend or remove the record.") from None
+
+    return read
+
+
 def record_state_reader(table: Table, state: str | Sequence[str] | None) -> Callable[[Row], JsonValue]:
     """Tools that write `questions` as a string of JSON write the state so too. Any other text stays as it is."""
     state_of, questions = table.state_reader(state), table.column("questions")
@@ -93,7 +108,7 @@ def parse_question(text: str) -> Question:
     return question
 
 
-def _label(asked: JsonValue, answers: Sequence[JsonValue]) -> Label | None:
+def _question(asked: JsonValue) -> Question:
     if not isinstance(asked, dict):
         raise ValueError("a question must be an object with `type` and `instructions`")
     # decider-ai takes these other names too.
@@ -103,7 +118,11 @@ def _label(asked: JsonValue, answers: Sequence[JsonValue]) -> Label | None:
         "criteria": asked.get("criteria") or asked.get("options"),
         "isolated": asked.get("isolated"),
     }
-    question = parse_question(json.dumps(request))
+    return parse_question(json.dumps(request))
+
+
+def _label(asked: Any, answers: Sequence[JsonValue]) -> Label | None:
+    question = _question(asked)
     inline: JsonValue = {"label": asked.get("label"), "probabilities": asked.get("target")}
     found = [label for answer in (inline, *answers) if (label := _answer(question, answer))]
     if len(names := sorted({name for _, name, _ in found})) > 1:
@@ -147,7 +166,7 @@ def _target(question: Question, soft: Any) -> list[float]:
         given = {_option(question, name): share for name, share in soft.items() if share is not None}
         soft = [given.get(name, 0) for name in question.names]
     if not isinstance(soft, list) or len(soft) != len(question.names):
-        raise ValueError("a soft label must map the options' names to probabilities")
+        raise ValueError(f"the soft label {quoted(as_text(soft))} is no map from option to number")
     if not all(isinstance(share, int | float) and 0 <= share <= 1 for share in soft):
         raise ValueError("a soft label's probabilities must be numbers from 0 to 1")
     if abs((total := sum(soft)) - 1) > SUM_TOLERANCE:
@@ -160,6 +179,7 @@ class RecordLabels:
         self.notes: list[str] = []
         self.spellings: dict[str, dict[str, list[str]]] = {}
         keys: dict[str, str | None] = {}  # None: the question varies
+        asked: Counter[str] = Counter()
         first: dict[str, str] = {}
         overflow = varied = False
         for entry, _, _, _ in placed:
@@ -167,10 +187,11 @@ class RecordLabels:
                 if id not in keys and len(keys) == MOST_NAMES:
                     overflow = True
                     continue
+                asked[id] += 1
                 if keys.setdefault(id, key) != key:
                     keys[id] = None
                 varied |= first.setdefault(id, label) != label or target is not None
-        fixed = {id: parse_question(key) for id, key in keys.items() if key}
+        fixed = {id: parse_question(key) for id, key in keys.items() if key and asked[id] > 1}
         self.fixed = FixedQuestions(questions=fixed, complete=len(fixed) == len(keys) and not overflow)
         if self.fixed.complete and not varied:
             raise UserError(

@@ -43,10 +43,16 @@ def find_header(head: Sequence[Line], wanted: Sequence[str]) -> tuple[tuple[int,
     return next(fit for fit in fits if fit[0][1] >= usual[len(usual) // 2])
 
 
+def has_header(head: Sequence[Line], wanted: Sequence[str]) -> bool:
+    return 0 < find_header(head, wanted)[0][0] == len(set(map(normalise, wanted)))
+
+
 def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | None) -> Iterator[Line]:
     """`width` is the number of columns in a file with no header."""
     csv.field_size_limit(MAX_CHARACTERS)
     head = list(islice(text_lines(path, name), HEAD))
+    if width and any(has_header(_tolerant_rows(head, delimiter), wanted) for delimiter in ",;\t|"):
+        width = None
 
     def fit(delimiter: str) -> tuple[tuple[int, int], int]:
         rows = _tolerant_rows(head, delimiter)
@@ -107,7 +113,7 @@ def read_workbook(path: Path, name: str, wanted: Sequence[str], width: int | Non
             fits = {title: find_header(head, wanted)[0] for title, head in heads.items()}
             best = max(fits, key=fits.__getitem__)
             rivals = [title for title, (found, cells) in fits.items() if cells and found == fits[best][0]]
-            if len(rivals) > 1 and (width or fits[best][0] == len(wanted)):
+            if len(rivals) > 1 and (width or not wanted or has_header(heads[best], wanted)):
                 raise UserError(
                     f"{name}: the sheets {', '.join(map(repr, rivals))} could each be the data. "
                     "Save each one that you want as a file of its own."
@@ -129,4 +135,6 @@ def _cell_text(cell: Any) -> str:
         value = value.date()
     if type(value) is int and set(cell.number_format) == {"0"}:
         return str(value).zfill(len(cell.number_format))  # shown as 007
-    return as_text(value) if isinstance(value, str | float | int | None) else str(value)
+    if isinstance(value, str):
+        return value.replace("_x000D_\n", "\n").replace("\r\n", "\n")  # as in a text file; Excel escapes the CR
+    return as_text(value) if isinstance(value, float | int | None) else str(value)

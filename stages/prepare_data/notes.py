@@ -6,7 +6,7 @@ from deciderflow.core.data_summary import DataSummary, QuestionSummary
 from deciderflow.core.workspace import SPLITS
 from deciderflow.stages.prepare_data.entries import Aside
 from deciderflow.stages.prepare_data.tally import RARE
-from deciderflow.stages.prepare_data.text import counted, listed, quoted
+from deciderflow.stages.prepare_data.text import counted, is_alike, listed, nearest, quoted
 
 MOST_QUESTIONS = 8
 
@@ -57,6 +57,10 @@ def _about(id: str, question: QuestionSummary, summary: DataSummary) -> Iterator
 
     if question.rare:
         yield f"{id}: fewer than {RARE} training rows have {shown(question.rare)}."
+    common = [name for name, count in question.splits["train"].items() if count >= RARE]
+    for name in [name for name in question.labels if name not in common and question.type == "choice"][:100]:
+        if common and question.labels[name] < RARE and is_alike(name, near := nearest(name, common)):
+            yield f"{id}: {quoted(name)} is rare, and may be a typo of {quoted(near)}."
     for split, names in question.absent.items():
         if names and summary.rows[split]:
             yield f"{id}: no {split} row has {shown(names)}."

@@ -72,6 +72,11 @@ def read_json(path: Path, name: str) -> Iterator[Object]:
 
 
 def read_json_lines(path: Path, name: str) -> Iterator[Object]:
+    with path.open(encoding="utf-8-sig") as stream:
+        is_list = stream.read(100).lstrip().startswith("[")
+    if is_list:
+        yield from read_json(path, name)
+        return
     for line, text in enumerate(text_lines(path, name), 1):
         yield from _objects(text.rstrip(), 0, len(text.rstrip()), name, line)
 
@@ -95,6 +100,10 @@ def read_parquet(path: Path, name: str) -> Iterator[Object]:
         batches = parquet.ParquetFile(path, pre_buffer=False).iter_batches(1024)
         for line, row in enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1):
             # Through JSON, so that dates and decimals become text and the same limits hold.
-            yield from _objects(text := json.dumps(row, ensure_ascii=False, default=str), 0, len(text), name, line)
+            yield from _objects(text := json.dumps(row, ensure_ascii=False, default=_text), 0, len(text), name, line)
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{name} is damaged or no Parquet file ({error}). Export it again.") from None
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,5 +1,6 @@
 """The user's files as entries. Every row becomes an entry or is set aside."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,16 +48,19 @@ def _read_table(path: Path, name: str, origin: Split, data: DataParams, aside: l
     for row in table.rows:
         key = as_text(row.cells.get(group)).strip() if group else ""
         entry = Entry(name, row.line, origin, state_of(row), labels_of(row), key)
-        if time and entry.labels:
-            entry = entry._replace(time=_timestamp(as_text(row.cells.get(time)).strip(), data.time_format, entry.place))
-        yield entry
+        if not (time and entry.labels):
+            yield entry
+        elif written := as_text(row.cells.get(time)).strip():
+            yield entry._replace(time=_timestamp(written, data.time_format, entry.place))
+        else:
+            aside.append(Aside(name, row.line, "no time"))
     aside += [Aside(name, line, reason) for line, reason in table.skipped]
 
 
 def _timestamp(text: str, pattern: str | None, place: str) -> float:
     try:
         moment = datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(text)
-    except ValueError:
+    except (ValueError, re.error):
         raise UserError(
             f"{place}: the time {quoted(text)} is not written as {pattern or '2025-03-31 or 2025-03-31 14:05'}. "
             "Mend it, or say how it is written, as in `data.time_format: '%d/%m/%Y %H:%M'`."

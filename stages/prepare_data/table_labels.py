@@ -1,6 +1,7 @@
 """Labels that stand in columns, for the questions in params.yaml."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from pydantic import JsonValue
@@ -35,9 +36,14 @@ def cell_reader(table: Table, data: DataParams) -> Callable[[Row], dict[str, lis
             cell = row.cells.get(column)
             if is_empty(cell) and not params.empty_means_none:
                 continue
+            if isinstance(cell, dict):
+                raise UserError(
+                    f"{table.name}, line {row.line}: {quoted(column)} holds an object, not a label. Write each record "
+                    'as one object, with its labels at the top (in pandas, `orient="records"`).'
+                )
             if params.type == "multilabel":
                 labels[id] = split_labels(cell, params.separator)
-            elif isinstance(cell, dict | list):
+            elif isinstance(cell, list):
                 raise UserError(
                     f"{table.name}, line {row.line}: {quoted(column)} holds {quoted(as_text(cell))}, not one label. "
                     f"For lists of labels, set `data.questions.{id}.type: multilabel`."
@@ -62,7 +68,8 @@ def written_list(cell: JsonValue) -> list[JsonValue] | None:
 
 def split_labels(cell: JsonValue, separator: str) -> list[str]:
     parts = written_list(cell)
-    texts = as_text(cell).split(separator) if parts is None else map(as_text, parts)
+    text = re.sub(r"^\s*\[([^\[\]]*)\]\s*$", r"\1", as_text(cell))  # a list whose items have no quotes
+    texts = text.split(separator) if parts is None else map(as_text, parts)
     return [text.strip() for text in texts if text.strip()]
 
 

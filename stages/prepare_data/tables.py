@@ -52,7 +52,7 @@ class Table:
             raise UserError(f"{self.name} has {len(found)} columns named {quoted(wanted)}. Rename all but one.")
         raise UserError(
             f"{self.name} has no column {quoted(wanted)}. Its columns are {listed(self.columns, 40)}. "
-            "Use one of them, or, if the file has no header, name its columns in `data.columns`."
+            "Use one of them, or, if the file has no header, name its columns in `data.columns` (init: --columns)."
         )
 
     def state_reader(self, state: str | Sequence[str] | None) -> Callable[[Row], JsonValue]:
@@ -123,6 +123,8 @@ def _grid_table(
 ) -> Table:
     lines = (line for line in read(len(columns) if columns else None) if any(map(str.strip, line[1])))
     head = list(islice(lines, grids.HEAD))
+    if grids.has_header(head, wanted):  # a file's own header wins
+        columns = None
     start = 0 if columns else grids.find_header(head, wanted)[1]
     header = [cell.strip() for cell in columns or dict(head).get(start, [])]
     while header and not header[-1]:

@@ -21,6 +21,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return spelt[difflib.get_close_matches(normalise(name)[:200], spelt, n=1, cutoff=0)[0]]
 
 
+def is_alike(one: str, other: str) -> bool:
+    return difflib.SequenceMatcher(None, normalise(one)[:200], normalise(other)[:200]).ratio() >= 0.85
+
+
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
