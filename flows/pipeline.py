@@ -9,6 +9,7 @@ from prefect import flow, get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
+from prefect.settings import get_current_settings
 from prefect.states import Completed, Failed, State
 
 from deciderflow.core.errors import TransientError, UserError
@@ -40,12 +41,12 @@ def stage_task(workspace: Workspace, name: str, environment: Callable[[], Mappin
     """Failures are returned, since Prefect would log a traceback for a raised one."""
     logger = get_run_logger()
     relay = Relay(sys.stdout, logger.info)
-    print(f"== {name}", flush=True)
+    relay.show(f"== {name}\n")
     try:
         reproduce(workspace, [name], environment(), relay)
     except TransientError as error:
         logger.warning("%s", error)
-        print(error, flush=True)
+        relay.show(f"{error}\n")
         return Failed(name=TRANSIENT, message=str(error))
     except UserError as error:
         return Failed(message=str(error))
@@ -75,7 +76,7 @@ def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | Non
     names = read_stages(workspace, until)
     environment = stage_environment(overrides) | {
         "DECIDERFLOW_PREFECT_RUN": flow_run.id,
-        "DECIDERFLOW_PREFECT_URL": public_text(flow_run.ui_url or ""),
+        "DECIDERFLOW_PREFECT_URL": public_text(f"{get_current_settings().ui_url}/runs/flow-run/{flow_run.id}"),
     }
     with holding_lease(workspace):
         try:

@@ -6,6 +6,7 @@ import re
 import select
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TextIO
 
 ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -49,10 +50,13 @@ class Relay:
             self.end_line(line)
             self.shown = 0
         if "\r" in self.line:  # a progress bar redraws itself without ever ending its line
-            self.console.write(self.line[self.shown :])
+            self.show(self.line[self.shown :])
             self.line = self.line[self.line.rindex("\r") :]
             self.shown = len(self.line)
-        self.console.flush()
+
+    def show(self, text: str) -> None:
+        with suppress(OSError):  # a closed console must not stop a training
+            print(text, end="", file=self.console, flush=True)
 
     def end_line(self, line: str) -> None:
         plain = ESCAPES.sub("", line).rpartition("\r")[2].rstrip()
@@ -61,12 +65,12 @@ class Relay:
         if plain.startswith("ERROR: "):
             self.errors.append(plain.removeprefix("ERROR: "))
         elif plain and not DVC_CHATTER.match(plain):
-            self.console.write(line[self.shown :] + "\n")
+            self.show(line[self.shown :] + "\n")
             self.log(plain)
             self.last_line = plain
         else:  # it may still hold a code, such as the one that brings the cursor back
-            self.console.write("".join(ESCAPES.findall(line[self.shown :])))
+            self.show("".join(ESCAPES.findall(line[self.shown :])))
 
     def cause(self) -> str:
-        """Of a failure that no stage explained: DVC's own, a bug's last line, or a kill."""
+        """Of a failure that no stage explained: DVC's own, or a bug's last line."""
         return "\n".join(filter(None, [*self.errors, self.last_line and f"Its last line: {self.last_line}"]))

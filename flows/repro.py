@@ -70,11 +70,14 @@ def reproduce(workspace: Workspace, names: list[str], environment: Mapping[str, 
     failure_file.unlink(missing_ok=True)
     sources = data_sources(workspace) if "validate_params" in names else []
     command = [*DVC, "repro", "--single-item", *sources, *names]
-    if run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, relay) == 0:
+    status = run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, relay)
+    if status == 0:
         return
     if failure_file.exists():
         failure = Failure.read(failure_file)
         raise (TransientError if failure.transient else UserError)(failure.message)
+    if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in relay.errors):
+        raise UserError("It was killed, by someone or for lack of memory. Run again to resume.")
     raise UserError(relay.cause())
 
 

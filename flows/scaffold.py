@@ -2,15 +2,13 @@
 
 import logging
 import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from deciderflow.core.errors import UserError
+from deciderflow.flows.repro import DVC
 
 IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"]
-# Links halve the disk that checkpoints take.
-DVC_CONFIG = {"core.analytics": "false", "core.check_update": "false", "cache.type": "reflink,hardlink,copy"}
 
 
 def template(name: str) -> Path:
@@ -52,9 +50,7 @@ def start_dvc(folder: Path) -> None:
     except DvcException as error:
         raise UserError(f"DVC cannot start in {folder}: {error}") from None
     with repo, repo.config.edit() as config:
-        for name, value in DVC_CONFIG.items():
-            section, key = name.split(".")
-            config[section][key] = value
+        config["core"].update(analytics="false", check_update="false")
 
 
 def track_data(folder: Path, files: Iterable[Path]) -> None:
@@ -62,8 +58,7 @@ def track_data(folder: Path, files: Iterable[Path]) -> None:
     names = [str(Path(file).resolve().relative_to(folder.resolve())) for file in files]
     if not names:
         return
-    # Without a relink the user's file stays a writable file of its own, not a read-only link into the cache.
-    command = [sys.executable, "-m", "dvc", "add", "--no-relink", "--", *names]
+    command = [*DVC, "add", "--", *names]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise UserError(f"DVC could not track {', '.join(names)}:\n{done.stderr.strip()}")

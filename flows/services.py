@@ -87,7 +87,12 @@ def address(host: str, port: int) -> str:
 
 def prefect_settings(workspace: Workspace, url: str) -> dict[str, str]:
     """For the workspace's own server at `url`, and for its clients."""
-    return {"PREFECT_HOME": str(workspace.local / "prefect"), "PREFECT_API_URL": f"{url}/api"}
+    direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), httpx.URL(url).host]  # noqa: SIM112
+    return {
+        "PREFECT_HOME": str(workspace.local / "prefect"),
+        "PREFECT_API_URL": f"{url}/api",
+        "no_proxy": ",".join(filter(None, direct)),  # a company's proxy cannot reach it
+    }
 
 
 def prefect_server(workspace: Workspace, host: str, port: int, *, ui: bool) -> AbstractContextManager[Service]:

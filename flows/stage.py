@@ -3,7 +3,6 @@
 import importlib
 import os
 import pkgutil
-import shutil
 import signal
 from pathlib import Path
 
@@ -24,30 +23,21 @@ class Failure(StoredFile):
     transient: bool
 
 
+def stage_names() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(stages.__path__)]
+
+
 def run_stage(workspace: Workspace, name: str) -> None:
-    known = [module.name for module in pkgutil.iter_modules(stages.__path__)]
-    if name not in known:
+    if name not in (known := stage_names()):
         raise UserError(f"There is no stage {name!r}. The stages are {', '.join(known)}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with stage_lease(workspace):
-            if name == "validate_params":
-                unlink_data(workspace)
             importlib.import_module(f"{stages.__name__}.{name}.stage").run(workspace)
-            if name == "register":
+            if name == "register":  # the end of a run, whichever way it came in
                 settle_runs(workspace)
     except UserError as error:
         if FAILURE_FILE not in os.environ:
             raise
         Failure(message=str(error), transient=isinstance(error, TransientError)).write(Path(os.environ[FAILURE_FILE]))
         raise SystemExit(error.exit_code) from None
-
-
-def unlink_data(workspace: Workspace) -> None:
-    """DVC leaves changed or pulled data as read-only links into its cache, but users edit those files."""
-    for source in (workspace.root / "data").rglob("*.dvc"):
-        tracked = source.with_suffix("")
-        for path in (tracked, *tracked.rglob("*")):
-            if path.is_file() and path.stat().st_nlink > 1:
-                shutil.copyfile(path, workspace.local / "data.draft")
-                shutil.move(workspace.local / "data.draft", path)

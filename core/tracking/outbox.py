@@ -1,5 +1,6 @@
 """What a run has logged and MLflow has yet to receive. It waits on disk, so it outlives an outage and a kill."""
 
+import logging
 import shutil
 import time
 from functools import cached_property
@@ -12,12 +13,14 @@ from pydantic import Field
 from deciderflow.core.files import StoredFile
 from deciderflow.core.params import Params
 from deciderflow.core.params.operation import TrackingParams
-from deciderflow.core.tracking.store import connect, experiment_id
+from deciderflow.core.tracking.store import brief, connect, experiment_id
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+
+log = logging.getLogger(__name__)
 
 Status = Literal["RUNNING", "FINISHED", "FAILED", "KILLED"]
 STANDS_FOR = "stands_for_run"
@@ -90,10 +93,21 @@ class Outbox:
         run = find_run(self.client, self.workspace, self.run_id)
         params = dict(run.data.params)
         for path in self.waiting():
-            self.send(run, params, Batch.read(path), path.with_suffix(""))
+            self.send_or_drop(run, params, Batch.read(path), path.with_suffix(""))
             path.unlink()
             shutil.rmtree(path.with_suffix(""), ignore_errors=True)
         return str(run.info.run_id)
+
+    def send_or_drop(self, run: "Run", params: dict[str, str], batch: Batch, files: Path) -> None:
+        """What a working store refuses twice must not hold up the rest, and with it the run's end."""
+        for _ in range(2):
+            try:
+                return self.send(run, params, batch, files)
+            except Exception as error:  # each kind of store fails in its own way
+                self.client.get_run(run.info.run_id)  # raises in an outage, and the batch stays
+                refusal = brief(error)
+        log.warning("MLflow refused %s (%s).", batch.artifact or "some of the run's records", refusal)
+        return self.send(run, params, Batch(status=batch.status), files)
 
     def send(self, run: "Run", params: dict[str, str], batch: Batch, files: Path) -> None:
         from mlflow.entities import Metric, Param, RunTag

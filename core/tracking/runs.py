@@ -16,7 +16,7 @@ from filelock import Timeout
 
 from deciderflow.core.errors import TransientError
 from deciderflow.core.tracking.outbox import Batch, Outbox, Status, create_run, outboxes
-from deciderflow.core.tracking.store import connect
+from deciderflow.core.tracking.store import brief, connect
 from deciderflow.core.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -103,10 +103,6 @@ class Tracker:
         self.post(Batch(status=status))
         if self.flush():
             shutil.rmtree(self._outbox.folder)
-
-
-def brief(error: Exception) -> str:
-    return re.sub(r"://[^/\s]*@", "://", str(error)).partition("\n")[0][:160]
 
 
 def start_run(workspace: Workspace) -> str:

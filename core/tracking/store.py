@@ -2,11 +2,14 @@
 
 import logging
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -29,15 +32,24 @@ SETTINGS = {
 
 
 def database(workspace: Workspace) -> Path:
-    return workspace.root.resolve() / "mlflow.db"
+    root = workspace.root.resolve()
+    # A queued DVC experiment runs in a copy under .dvc/tmp, which is then deleted.
+    return next((parent.parent for parent in root.parents if parent.name == ".dvc"), root) / "mlflow.db"
 
 
 def own_uri(workspace: Workspace) -> str:
-    return f"sqlite:///{database(workspace)}"
+    path = str(database(workspace))
+    if "?" in path or unquote(path) != path:
+        raise UserError(f"MLflow would misread the `?` or `%` in {path}. Rename that folder.")
+    return f"sqlite:///{path}"
 
 
 def tracking_uri(workspace: Workspace) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or own_uri(workspace)
+
+
+def is_own(workspace: Workspace) -> bool:
+    return tracking_uri(workspace) == f"sqlite:///{database(workspace)}"
 
 
 def artifact_root(workspace: Workspace) -> str:
@@ -53,7 +65,7 @@ def connect(workspace: Workspace) -> "MlflowClient":
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     uri = tracking_uri(workspace)
     client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-    if uri == own_uri(workspace):
+    if is_own(workspace):
         follow_move(workspace)
     return client
 
@@ -72,9 +84,14 @@ def follow_move(workspace: Workspace) -> None:
 def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        own = tracking_uri(workspace) == own_uri(workspace)
-        return client.create_experiment(name, artifact_location=artifact_root(workspace) if own else None)
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces, not on runs
+        return client.create_experiment(name, artifact_root(workspace) if is_own(workspace) else None, kind)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken
         log.warning("The MLflow experiment %r was deleted, and is restored to take this run.", name)
         client.restore_experiment(experiment.experiment_id)
     return str(experiment.experiment_id)
+
+
+def brief(error: Exception) -> str:
+    """One line, without the credentials of an address."""
+    return re.sub(r"://[^/\s]*@", "://", str(error)).partition("\n")[0][:160]
