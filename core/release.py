@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from deciderflow.core.comparison import Comparison
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.workspace import Workspace
 
@@ -17,6 +18,7 @@ class Trial(Frozen):
 class Release(StoredFile):
     accepted: bool
     reasons: list[str]  # for a rejection
+    model_hash: str
     version: int | None  # the candidate's, if it has been released, now or earlier
     champion: int | None  # after this run
     summary: str
@@ -25,3 +27,10 @@ class Release(StoredFile):
 
 def release_file(workspace: Workspace) -> Path:
     return workspace.out / "release.json"
+
+
+def last_release(workspace: Workspace) -> Release | None:
+    try:
+        return Release.read(release_file(workspace))
+    except UserError:  # the next verdict replaces it
+        return None

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.core.records import FixedQuestions, Record, RecordFile
+from deciderflow.core.records import Record, open_split
+from deciderflow.core.training_record import TrainingRun
+from deciderflow.core.workspace import Workspace
 
 SEEN_FILE = "seen_rows.npy"
 Hashes = NDArray[np.uint64]
@@ -25,13 +27,13 @@ def _hash(text: str) -> int:
 
 
 def stored_rows(model: Path) -> Hashes:
-    """None for a folder that was never released."""
+    """Empty for a folder that was never released."""
     return np.load(model / SEEN_FILE) if (model / SEEN_FILE).exists() else np.empty(0, np.uint64)
 
 
-def seen_rows(data: Path, base: Path | None) -> Hashes:
-    """Of a model trained on the splits in `data`. Validation rows count, since they chose its checkpoint."""
-    fixed = FixedQuestions.read(data / "questions.json").questions
-    records = chain(*(RecordFile(data / f"{split}.arrow", fixed) for split in ("train", "validation")))
+def candidate_rows(run: Workspace, root: Path) -> Hashes:
+    """Of the model in the outputs of `run`, and of its base. Validation rows count: they chose its checkpoint."""
+    records = chain(open_split(run, "train"), open_split(run, "validation"))
     own = np.fromiter(chain.from_iterable(map(row_hashes, records)), np.uint64)
-    return np.union1d(own, stored_rows(base)) if base else np.unique(own)
+    base = TrainingRun.of(run.train).base
+    return np.union1d(own, stored_rows(base.folder(root))) if base.is_folder else np.unique(own)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import JsonValue
 
-from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import as_text
 from deciderflow.core.prompts import CONFIG_FILE, Conventions
 from deciderflow.core.questions import Question
 from deciderflow.core.serving import QUESTIONS_FILE
@@ -21,21 +21,33 @@ Asked = tuple[JsonValue, Mapping[str, Question]]  # a state, and its questions b
 
 
 class Answer(NamedTuple):
-    answer: str  # the most probable option's name
+    answer: str  # the most probable option, as `label_of` words it
     probability: float
     clears: bool
     probabilities: dict[str, float]
 
 
-def check_model(folder: Path) -> Path:
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
-        raise UserError(f"{folder} is no model's folder. Name one such as out/model, or one that `export` wrote.")
-    return folder
-
-
 def own_questions(folder: Path) -> dict[str, Question]:
     path = folder / QUESTIONS_FILE
     return {name: Question(**each) for name, each in json.loads(path.read_bytes()).items()} if path.exists() else {}
+
+
+def in_learnt_order(asked: Mapping[str, Question], learnt: Mapping[str, Question]) -> Mapping[str, Question]:
+    """The model knows options by their letters, and a client may list them otherwise. None asked means all learnt."""
+
+    def meaning(question: Question) -> object:
+        listed = question.type == "choice" and isinstance(question.criteria, list)
+        return question.type, question.instructions, dict.fromkeys(question.names) if listed else question.criteria
+
+    same = {name for name, each in asked.items() if name in learnt and meaning(each) == meaning(learnt[name])}
+    return {name: learnt[name] if name in same else each for name, each in asked.items()} or learnt
+
+
+def label_of(question: Question, name: str) -> str:
+    """An option as the user wrote it: a score's level by its words, since its number counts from 0."""
+    if question.type == "score" and isinstance(question.criteria, list) and name in question.names:
+        return as_text(question.criteria[int(name)])
+    return name
 
 
 def open_scorer(folder: Path, device: str) -> "Scorer":
@@ -60,5 +72,6 @@ def answer_all(
             found = next(scored)
             clears = thresholds is not None and thresholds.clears(name, question, found)
             by_name = dict(zip(question.names, found.tolist(), strict=True))
-            answers[name] = Answer(question.names[int(found.argmax())], float(found.max()), clears, by_name)
+            label = label_of(question, question.names[int(found.argmax())])
+            answers[name] = Answer(label, float(found.max()), clears, by_name)
         yield answers

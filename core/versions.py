@@ -64,7 +64,8 @@ class Manifest(StoredFile):
     """version.json, in a version's folder."""
 
     version: Version
-    state: str | list[str] | None  # `data.state`, as it was trained
+    state: str | list[str] | None  # `data.state` and `data.columns`, as it was trained
+    columns: list[str] | None = None
     sizes: dict[str, int]
 
 
@@ -74,6 +75,7 @@ def file_sizes(folder: Path) -> dict[str, int]:
 
 
 class Index(StoredFile):
+    name: str = "deciderflow"  # in MLflow's registry: `tracking.model` at the last run
     champion: int | None
     versions: list[Version]
 

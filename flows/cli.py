@@ -107,8 +107,8 @@ def up(
 @app.command()
 def predict(
     file: Annotated[Path, Argument(metavar="FILE")],
-    model: Annotated[Path | None, Option(metavar="DIR", help="A model's folder. Default: the champion.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write the answers.")] = None,
+    model: Annotated[str | None, Option(metavar="DIR", help="A folder or a version. Default: the champion.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="A .csv, .tsv, .xlsx or .jsonl. Default: print.")] = None,
 ) -> None:
     """Answer the questions for each record of a file."""
     from deciderflow.flows.predict import predict
@@ -117,11 +117,15 @@ def predict(
 
 
 @app.command()
-def compare(a: Annotated[str, Argument(metavar="A")], b: Annotated[str, Argument(metavar="B")]) -> None:
+def compare(
+    a: Annotated[str, Argument(metavar="A")],
+    b: Annotated[str, Argument(metavar="B")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write every changed answer to this file.")] = None,
+) -> None:
     """Score two runs, versions or folders on the same rows."""
     from deciderflow.flows.compare import compare
 
-    compare(current_workspace(), a, b)
+    compare(current_workspace(), a, b, out)
 
 
 @app.command()
@@ -133,6 +137,14 @@ def export(
     from deciderflow.flows.export import export
 
     export(current_workspace(), folder, version)
+
+
+@app.command()
+def promote(version: Annotated[str, Argument(metavar="VERSION")]) -> None:
+    """Roll back, or forward again: make a released version the champion."""
+    from deciderflow.flows.export import promote
+
+    promote(current_workspace(), version)
 
 
 @app.command()

@@ -1,11 +1,13 @@
 """The reasons to keep a candidate back."""
 
+import math
 from collections.abc import Iterator
 
 from deciderflow.core.comparison import Comparison
 from deciderflow.core.evidence import Evidence, Metrics
 from deciderflow.core.params.operation import GateParams
 
+SUSPECT_FALL = 0.2
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."
 
 
@@ -28,3 +30,14 @@ def losses(comparison: Comparison, champion: str) -> Iterator[str]:
         yield f"No test row can compare it with the champion, {champion}. {' '.join(comparison.notes)} {WAIVER}"
     for name, difference in comparison.losses():
         yield f"{name}: less accurate than the champion, {champion}: from {difference.describe()}."
+
+
+def doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Iterator[str]:
+    """Wrong test labels make a sound champion look as poor as the candidate, so no loss would show."""
+    for name, question in comparison.questions.items():
+        then, now = at_release.questions.get(name), question.shared or question.all
+        if then and then.accuracy - now.a > max(SUSPECT_FALL, 1.96 * math.sqrt(0.25 / then.n + 0.25 / now.decisions)):
+            yield (
+                f"Warning: {name}: {champion} was {then.accuracy:.1%} accurate at its release, and is {now.a:.1%} now. "
+                "Unless the traffic has changed, check the test labels. `gate.min_accuracy` guards against bad ones."
+            )

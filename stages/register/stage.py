@@ -2,13 +2,13 @@
 
 import json
 import logging
-from contextlib import suppress
 
-from deciderflow.core.errors import UserError
 from deciderflow.core.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, Evidence, Metrics
 from deciderflow.core.files import file_hash, text_hash
 from deciderflow.core.params import Params
-from deciderflow.core.release import Release, Trial, release_file
+from deciderflow.core.release import Release, Trial, last_release, release_file
+from deciderflow.core.tracking.registry import has_champion, mirror_versions
+from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.versions import Index, Version, model_hash
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.register import gate
@@ -18,37 +18,44 @@ log = logging.getLogger(__name__)
 
 
 def run(workspace: Workspace) -> None:
-    params, index = Params.read(workspace.resolved_params), Index.of(workspace)
+    params, last = Params.read(workspace.resolved_params), last_release(workspace)
+    index = Index.of(workspace).model_copy(update={"name": params.tracking.model})
     candidate = _as_next_version(workspace, index)
-    earlier = _released_before(index, candidate)
+    version = _released_before(index, candidate)
     metrics, evidence = Metrics.read(workspace.eval / METRICS_FILE), Evidence.read(workspace.eval / EVIDENCE_FILE)
     reasons, trial = list(gate.missed_limits(params.gate, metrics, evidence)), None
-    if params.gate.against_champion and index.versions:
-        champion = index.require("champion")
-        if fault := champion.fault(workspace):
-            reasons.append(f"The champion cannot be read: {fault} {gate.WAIVER}")
-        elif not earlier and champion.model_hash != candidate.model_hash:
-            trial = _trial(workspace, champion, candidate, params)
+    if params.gate.against_champion:
+        champion = index.require("champion") if index.versions else None
+        if absence := _absence(workspace, index, champion):
+            reasons.append(f"{absence} {gate.WAIVER}")
+        elif champion and not version and champion.model_hash != candidate.model_hash:
+            trial = _trial(workspace, champion, candidate, params.hardware.device, last)
             reasons += gate.losses(trial.comparison, champion.name)
 
-    version = earlier or (None if reasons else candidate)
-    if version is candidate:
-        index = _release(workspace, index, candidate, params)
-    track_versions(workspace, index.versions)
+    # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
+    if ".dvc" not in workspace.root.resolve().parts:
+        if not version and not reasons:
+            index, version = _release(workspace, index, candidate, params), candidate
+        if index.versions and index != Index.of(workspace):
+            index.save(workspace)
+        track_versions(workspace, index.versions)
+        mirror_versions(workspace, index)
     release = Release(
         accepted=not reasons,
         reasons=reasons,
+        model_hash=candidate.model_hash,
         version=version.number if version else None,
         champion=index.champion,
-        summary=_summary(None if reasons else version, index),
+        summary=_summary(not reasons, version, index),
         trial=trial,
     )
+    _tag_run(workspace, candidate, release, last)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))
 
 
 def _as_next_version(workspace: Workspace, index: Index) -> Version:
-    # Here and below, the modules that know these files are too slow to import for a run with nothing to do.
+    # The modules that know these files, like those imported further down, would slow a run that has nothing to do.
     return Version(
         number=max((each.number for each in index.versions), default=0) + 1,
         mlflow_run=json.loads((workspace.model / "lineage.json").read_bytes())["mlflow_run"],
@@ -61,19 +68,29 @@ def _released_before(index: Index, candidate: Version) -> Version | None:
     """New thresholds make a new version only of the champion's weights, or they could undo a rollback."""
     same = [each for each in index.versions if each.model_hash == candidate.model_hash]
     exact = [each for each in same if each.thresholds_hash == candidate.thresholds_hash]
-    if exact or index.get("champion") in same:
-        return exact[-1] if exact else None
-    return same[-1] if same else None
+    found = exact if exact or index.get("champion") in same else same
+    return found[-1] if found else None
 
 
-def _trial(workspace: Workspace, champion: Version, candidate: Version, params: Params) -> Trial:
+def _absence(workspace: Workspace, index: Index, champion: Version | None) -> str | None:
+    if champion:
+        fault = champion.fault(workspace)
+        return fault and f"The champion cannot be read: {fault}"
+    if has_champion(workspace, index.name):
+        return (
+            f"MLflow's registry has a champion of {index.name!r}, and releases/ has none. Restore releases/ from git, "
+            "or, if that is another workspace's model, set `tracking.model` to a name of your own."
+        )
+    return None
+
+
+def _trial(workspace: Workspace, champion: Version, candidate: Version, device: str, last: Release | None) -> Trial:
     key = text_hash(champion.key + candidate.model_hash + file_hash(workspace.eval / PREDICTIONS_FILE))
-    with suppress(UserError):  # there may be no last verdict
-        if (last := Release.read(release_file(workspace)).trial) and last.key == key:
-            return last
+    if last and last.trial and last.trial.key == key:
+        return last.trial
     from deciderflow.stages.register.candidate import meet_champion
 
-    comparison = meet_champion(workspace, champion, params.hardware.device)
+    comparison = meet_champion(workspace, champion, device)
     log.info("Accuracy, from the champion, %s, to this model:", champion.name)
     for line in [*(f"{name}: {each.describe()}" for name, each in comparison.differences()), *comparison.notes]:
         log.info("  %s", line)
@@ -85,16 +102,24 @@ def _release(workspace: Workspace, index: Index, version: Version, params: Param
 
     index.save(workspace)  # so that a kill cannot leave a first version with no index
     (workspace.root / f"{version.path}.dvc").unlink(missing_ok=True)
-    write_version(workspace, version, params)
-    index = Index(champion=version.number, versions=[*index.versions, version])
-    index.save(workspace)
-    return index
+    write_version(workspace, version, params.data)
+    return Index(name=index.name, champion=version.number, versions=[*index.versions, version])
 
 
-def _summary(accepted: Version | None, index: Index) -> str:
+def _summary(accepted: bool, version: Version | None, index: Index) -> str:
     stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
-    if accepted is None:
-        return f"This model is not released. {stays}"
-    if accepted.number == index.champion:
-        return f"This model is the champion, {accepted.name}, in {accepted.path}. `deciderflow export DIR` copies it."
-    return f"This model is {accepted.name} already. {stays} `deciderflow promote {accepted.name}` changes that."
+    if not accepted:
+        return f"This model fails the gate. {stays}"
+    if version is None:
+        return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
+    if version.number == index.champion:
+        return f"This model is the champion, {version.name}, in {version.path}. `deciderflow export DIR` copies it."
+    return f"This model is {version.name} already. {stays} `deciderflow promote {version.name}` changes that."
+
+
+def _tag_run(workspace: Workspace, candidate: Version, release: Release, last: Release | None) -> None:
+    verdict = {"model_hash", "reasons", "version"}
+    if last is None or last.model_dump(include=verdict) != release.model_dump(include=verdict):
+        version = f"v{release.version}" if release.version else "none"
+        with tracked_run(workspace, candidate.mlflow_run) as tracker:
+            tracker.set_tags({"gate": "passed" if release.accepted else "failed", "version": version})

@@ -1,10 +1,12 @@
 """The values of keys that the user left out: by base and method, and from the upstream recipe."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.training_record import Lineage
 from deciderflow.core.upstream import Library, Recipe
+
+if TYPE_CHECKING:
+    from deciderflow.core.training_record import Lineage
 
 RAW, RELEASED = "raw base", "released checkpoint"
 BY_BASE: dict[tuple[str, str], dict[str, Any]] = {
@@ -44,7 +46,7 @@ IMPLIED = {
 }
 
 
-def inherited_values(lineage: Lineage) -> dict[str, Any]:
+def inherited_values(lineage: "Lineage") -> dict[str, Any]:
     """A base that deciderflow trained answers well only as it was trained."""
     model = {f"model.{name}": getattr(lineage.model, name) for name in ("layout", "max_state_tokens", "label_rows")}
     return model | {"train.shuffle_options": lineage.train.shuffle_options}
