@@ -37,7 +37,7 @@ class Learner:
         self._params = params
         self._precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
-            network.language_model.gradient_checkpointing_enable({"use_reentrant": False})
+            network.language_model.activation_checkpointing_enable({"use_reentrant": False})
         self._module = team.prepare(network)
         if plan.fast_path:
             with self._autocast():
@@ -89,9 +89,9 @@ class Learner:
         self.network.eval()
         mine = self.team.share(rows) or [FILLER.row]
         with self._autocast():
-            logits, states = self._within_memory(lambda: score_rows(self.network, mine, self.budget), mine)
             for _ in range(self._lag(len(self.network.cut(mine, self.budget)))):
                 score_rows(self.network, [FILLER.row], self.budget)
+            logits, states = self._within_memory(lambda: score_rows(self.network, mine, self.budget), mine)
         count = len(self.team.share(rows))
         shares = self.team.gather((logits[:count].cpu(), states[:count].cpu()))
         padded = [each for part, _ in shares for each in part]
@@ -135,7 +135,7 @@ class Learner:
         return torch.autocast(self.team.device.type, self._precision, enabled=self._precision != torch.float32)
 
     def _lag(self, passes: int) -> int:
-        """Sharded weights are gathered in each pass, so every process must make as many."""
+        """Sharded weights are gathered in each pass, so every process must make as many. Ask before the first."""
         return self.team.most(passes)[0] - passes if self.team.sharded else 0
 
     def _backward(self, part: Sequence[Example], step_weight: float) -> Tensor:

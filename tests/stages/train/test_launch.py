@@ -1,0 +1,86 @@
+"""Several processes over gloo, against one."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+from safetensors.torch import load_file
+
+from deciderflow.core.training_record import TrainingRun, Validations
+from support.training import largest_difference
+from support.workspaces import change_params, run_stages, sample_workspace
+
+# 21 records in steps of 5: the last step has fewer records than there are processes.
+TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.02}
+STAGE = [sys.executable, "-c", "from deciderflow.flows.cli import main; main()", "stage", "train"]
+
+
+def prepare(root, base, **hardware):
+    workspace = sample_workspace(root, base, train=TRAIN, hardware={"micro_batch_tokens": 150, **hardware})
+    run_stages(workspace, last="prepare_data")
+    return workspace
+
+
+def outcome(workspace):
+    losses = [each.loss for each in Validations.read(workspace.train / "validations.json").validations]
+    return load_file(workspace.train / "last" / "weights.safetensors"), losses
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory, tiny_base):
+    workspace = prepare(tmp_path_factory.mktemp("alone"), tiny_base)
+    run_stages(workspace, "train", "train")
+    return outcome(workspace)
+
+
+def assert_matches(workspace, alone):
+    weights, losses = outcome(workspace)
+    assert losses == pytest.approx(alone[1], abs=1e-4)
+    assert largest_difference(alone[0], weights) < 1e-4
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_two_processes_match_one(strategy, alone, tmp_path, tiny_base):
+    workspace = prepare(tmp_path, tiny_base, processes=2, strategy=strategy)
+    run_stages(workspace, "train", "train")
+    assert_matches(workspace, alone)
+    assert len(list((workspace.local / "runs").iterdir())) == 1
+
+
+def test_two_machines_that_share_no_disk_match_one(alone, tmp_path, tiny_base):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    first, second = (
+        prepare(tmp_path / str(rank), tiny_base, machines=2, machine_rank=rank, address=address) for rank in (0, 1)
+    )
+    with subprocess.Popen(STAGE, cwd=second.root) as other:
+        run_stages(first, "train", "train")
+    assert other.returncode == 0
+    assert_matches(first, alone)
+    assert not second.train.exists()
+    assert not (second.root / "mlflow.db").exists()
+
+
+def test_sigterm_stops_every_process_and_one_process_resumes(tmp_path, tiny_base):
+    workspace = prepare(tmp_path, tiny_base, processes=2, strategy="fsdp")
+    change_params(workspace, train={"epochs": 8})
+    run_stages(workspace, last="prepare_data")
+    with subprocess.Popen(STAGE, cwd=workspace.root) as stage:
+        while not list(workspace.local.glob("unfinished/*/checkpoints/step-*")):
+            assert stage.poll() is None
+            time.sleep(0.05)
+        workers = psutil.Process(stage.pid).children(recursive=True)
+        os.kill(stage.pid, signal.SIGTERM)
+    assert stage.returncode != 0
+    assert len(workers) >= 3
+    assert not any(worker.is_running() for worker in workers)
+    change_params(workspace, hardware={"processes": 1, "strategy": "ddp"})
+    run_stages(workspace, last="train")
+    log = workspace.local / "runs" / TrainingRun.of(workspace.train).mlflow_run / "train.log"
+    assert "Stopped and saved" in log.read_text()
+    assert "Resuming after step" in log.read_text()

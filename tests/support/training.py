@@ -1,0 +1,87 @@
+"""Trainings put together by hand, with neither MLflow nor a workspace, so that they also run on a bare GPU machine."""
+
+import csv
+
+import torch
+
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Conventions, Encoder
+from deciderflow.core.questions import Question
+from deciderflow.core.records import Decision, Record
+from deciderflow.stages.train.checkpoints import Checkpoints, Progress
+from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.loop import Training
+from deciderflow.stages.train.order import StepOrder
+from deciderflow.stages.train.start import make_learner, start, weights_dtype
+from deciderflow.stages.train.team import Team
+from support import SAMPLE
+from support.models import tiny_model, tiny_tokenizer
+
+TEAM = Question(type="choice", instructions="Which team?", criteria=["account", "billing", "shipping", "technical"])
+REFUND = Question(type="noul", instructions="Is it a refund?")
+URGENCY = Question(type="score", instructions="How urgent?", criteria=["low", "medium", "high"])
+
+
+def sample_records():
+    """With one, two or three questions each."""
+    with SAMPLE.open(newline="", encoding="utf-8") as stream:
+        rows = list(csv.DictReader(stream))
+    records = []
+    for index, row in enumerate(rows):
+        decisions = [
+            Decision("team", TEAM, row["team"]),
+            Decision("refund", REFUND, "true" if row["refund"] == "yes" else "false"),
+            Decision("urgency", URGENCY, str(URGENCY.criteria.index(row["urgency"]))),
+        ]
+        records.append(Record(row["text"], decisions[: 1 + index % 3], source="tickets.csv", line=index + 2))
+    return records
+
+
+RECORDS = sample_records()
+TRAIN, VALIDATION = RECORDS[:21], RECORDS[300:]
+
+
+def make_training(folder, family="llama", *, model=None, plan=None, layout="state_first", team=None, **train):
+    params = TrainParams(**{"batch_size": 8, "epochs": 2, "lr": 2e-3, **train})
+    model = ModelParams(**{"lora_rank": 4, "lora_alpha": 8, **(model or {})})
+    defaults = {"device": "cpu", "precision": "float32", "gradient_checkpointing": False, "fast_path": True}
+    plan = Plan(**{"device_name": "test", "micro_batch_tokens": 4096, **defaults, **(plan or {})})
+    encoder = Encoder(tiny_tokenizer(), Conventions(layout=layout))
+    language_model = tiny_model(family).to(weights_dtype(model, plan))
+    learner = make_learner(language_model, encoder, model, params, plan, team or Team(torch.device(plan.device)))
+    return Training(
+        params=params,
+        learner=learner,
+        writer=ExampleWriter(encoder, TRAIN, params),
+        order=StepOrder(TRAIN, encoder, params),
+        validation=VALIDATION,
+        test=[],
+        checkpoints=Checkpoints(folder, keep=2),
+        save_every=600,
+        progress=Progress(base_revision="tiny", optimizer=params.optimizer),
+    )
+
+
+def run_training(training, root=None):
+    return [*start(training, TRAIN, root), *training.run()]
+
+
+def gradients(training, examples):
+    """The step's loss and gradients, with the adapters moved off zero so that every weight has some."""
+    learner = training.learner
+    noise = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for name, parameter in learner.network.named_parameters():
+            if "lora_B" in name:
+                parameter.copy_(0.05 * torch.randn(parameter.shape, generator=noise))
+    loss = learner.accumulate(examples)[0]
+    named = learner.network.named_parameters()
+    return float(loss), {name: each.grad.cpu() for name, each in named if each.grad is not None}
+
+
+def largest_difference(first, second):
+    assert first.keys() == second.keys()
+    assert any(tensor.abs().max() > 1e-3 for tensor in first.values())
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
