@@ -1,0 +1,208 @@
+"""deciderflow's training step and scoring against decider-ai's own, on the same rows.
+
+python benchmarks/speed.py DATA --device cpu --upstream-share 0.1
+python benchmarks/speed.py DATA --device cuda --shape qwen3.5-0.8b
+"""
+
+import argparse
+import gc
+import random
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+
+import torch
+from decider.infer import Decider
+from decider.model import DecisionModel, collate
+from decider.train import batches_by_tokens, loss_fn
+from shapes import SHAPES, save_random_model
+from works import WORKS, Work
+
+from deciderflow.core.model.loading import load_language_model, load_tokenizer
+from deciderflow.core.model.scoring import Scorer
+from deciderflow.core.model.tree import build_tree
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Conventions, Encoder
+from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.start import make_learner, weights_dtype
+from deciderflow.stages.train.team import Team
+
+# Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
+FLOPS_FOR_A_WEIGHT = {"full": 6, "lora": 4, "scoring": 2}
+MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+
+
+@dataclass(frozen=True)
+class Trial:
+    work: Work
+    folder: Path
+    device: str
+    steps: int
+    upstream_share: float
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.device == "cuda" else torch.float32
+
+    def writer(self) -> ExampleWriter:
+        encoder = Encoder(load_tokenizer(self.folder), Conventions(layout=self.work.layout))
+        return ExampleWriter(encoder, [], TrainParams())
+
+    def batches(self) -> list:
+        size = self.work.batch_size
+        return [self.work.records[step * size : (step + 1) * size] for step in range(self.steps)]
+
+    def seconds(self, action, batches) -> float:
+        """On a GPU a first round compiles the kernels for these shapes. On a CPU one batch warms the allocator."""
+        for batch in batches if self.device == "cuda" else batches[:1]:
+            action(batch)
+        started = self.now()
+        for batch in batches:
+            action(batch)
+        return self.now() - started
+
+    def now(self) -> float:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+
+def our_training(trial: Trial, method: str) -> float:
+    writer, model = trial.writer(), ModelParams(method=method)
+    plan = Plan(
+        device=trial.device,
+        device_name=trial.device,
+        precision=str(trial.dtype).removeprefix("torch."),
+        micro_batch_tokens=MICRO_BATCH_TOKENS[trial.device],
+        gradient_checkpointing=False,
+        fast_path=True,
+    )
+    language_model = load_language_model(trial.folder, weights_dtype(model, plan))
+    team = Team(torch.device(trial.device))
+    learner = make_learner(language_model, writer.encoder, model, TrainParams(lr=1e-6), plan, team)
+    assert learner.network.on_tree
+    return trial.seconds(lambda records: learner.step(writer.examples(records, ""), 1.0), trial.batches())
+
+
+def upstream_training(trial: Trial) -> float:
+    """Its own model, batching, collation and loss, without gradient checkpointing, on rows tokenized beforehand."""
+    model = DecisionModel(trial.folder, dtype=trial.dtype, grad_ckpt=False).to(trial.device).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, betas=(0.9, 0.95))
+    writer = trial.writer()
+
+    def items_of(records):
+        examples = writer.examples(records[: max(1, round(len(records) * trial.upstream_share))], "")
+        rows = [(list(each.row.tokens), each.row.options, each.target.index(1)) for each in examples]
+        return [{"ids": ids, "slots": [len(ids) - 1], "nopts": [count], "golds": [gold]} for ids, count, gold in rows]
+
+    def backward(items):
+        for part in batches_by_tokens(items, MICRO_BATCH_TOKENS[trial.device], random.Random(0)):
+            batch = collate([items[index] for index in part], 0)
+            batch = {name: each.to(trial.device) if torch.is_tensor(each) else each for name, each in batch.items()}
+            loss, cross_entropy = loss_fn(model(batch), batch["golds"], batch["nopts"])
+            loss.backward()
+            cross_entropy.item()
+
+    def update(_):
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    batches = [items_of(records) for records in trial.batches()]
+    all_tokens = sum(len(each.row.tokens) for records in trial.batches() for each in writer.examples(records, ""))
+    timed_share = sum(len(item["ids"]) for items in batches for item in items) / all_tokens
+    return trial.seconds(backward, batches) / timed_share + trial.seconds(update, batches)
+
+
+def our_scoring(trial: Trial) -> float:
+    scorer = Scorer.open(trial.folder, trial.device, Conventions(layout=trial.work.layout))
+    requests = [(each.state, asked.question) for batch in trial.batches() for each in batch for asked in each.decisions]
+    return trial.seconds(lambda batch: list(scorer.probabilities(batch)), [requests])
+
+
+def upstream_scoring(trial: Trial) -> float:
+    """Without CUDA graphs, since their schema cache raises on this transformers."""
+    decider = Decider(str(trial.folder), device=trial.device, use_graphs=False)
+    decider.m.tok.pad_token = decider.m.tok.eos_token
+    records = [record for batch in trial.batches() for record in batch]
+    timed = records[: max(1, round(len(records) * trial.upstream_share))]
+
+    def answer(record):
+        questions = {each.id: each.question.request() for each in record.decisions}
+        decider.system_one(record.state, questions, layout=trial.work.layout)
+
+    return trial.seconds(answer, timed) * len(records) / len(timed)
+
+
+def with_peak(side, trial: Trial, *arguments) -> tuple[float, float]:
+    if trial.device == "cpu":
+        return side(trial, *arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return side(trial, *arguments), torch.cuda.max_memory_allocated() / 1e9
+
+
+def measure(side, trial: Trial, *arguments) -> tuple[float, float]:
+    """Seconds and gigabytes. A process's peak never falls, so on the CPU each side gets its own."""
+    if trial.device == "cuda":
+        return with_peak(side, trial, *arguments)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(with_peak, side, trial, *arguments).result()
+
+
+def product_rate(trial: Trial) -> float:
+    size = 8192 if trial.device == "cuda" else 2048
+    matrix = torch.randn(size, size, dtype=trial.dtype, device=trial.device)
+    return max(2 * size**3 * 4 / trial.seconds(lambda _: matrix @ matrix, range(4)) for _ in range(3))
+
+
+def report(name: str, trial: Trial, weights: int, rate: float) -> None:
+    writer = trial.writer()
+    steps = [[each.row.tokens for each in writer.examples(records, "")] for records in trial.batches()]
+    if trial.work.scoring:
+        steps = [[row for rows in steps for row in rows]]
+        baseline, sides = measure(upstream_scoring, trial), {"scoring": measure(our_scoring, trial)}
+    else:
+        baseline = measure(upstream_training, trial)
+        sides = {method: measure(our_training, trial, method) for method in ("full", "lora")}
+    count, distinct = sum(map(len, trial.batches())), sum(len(build_tree(rows).tokens) for rows in steps)
+    print(f"| {name} | upstream | {count / baseline[0]:.2f} | {baseline[1]:.1f} | | |")
+    for side, (seconds, peak) in sides.items():
+        share = FLOPS_FOR_A_WEIGHT[side] * weights * distinct / rate / seconds
+        print(
+            f"| | {side} | {count / seconds:.2f} | {peak:.1f} | {baseline[0] / seconds:.1f} | {share:.0%} |", flush=True
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of the public data sets")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--shape", choices=SHAPES, default="smollm2-135m", help="a model with random weights")
+    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub name or a folder")
+    parser.add_argument("--work", choices=WORKS, nargs="+", default=list(WORKS))
+    parser.add_argument("--steps", type=int, default=3)
+    parser.add_argument("--batch-size", type=int, help="records for each step, in place of each work's own")
+    parser.add_argument("--upstream-share", type=float, default=1, help="time upstream on this share, and scale up")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        weights = save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))
+        works = {name: WORKS[name](arguments.data).resized(arguments.batch_size) for name in arguments.work}
+        settings = (Path(scratch), arguments.device, arguments.steps, arguments.upstream_share)
+        trials = {name: Trial(work, *settings) for name, work in works.items()}
+        rate = product_rate(next(iter(trials.values())))
+        device = torch.cuda.get_device_name() if arguments.device == "cuda" else f"{torch.get_num_threads()} cores"
+        print(f"{arguments.shape} on {device}, torch {torch.__version__}; a large product: {rate / 1e9:,.0f} GFLOP/s")
+        print("| Work | Side | Records/s | Peak GB | Times upstream | Share of the limit |\n|---|---|---|---|---|---|")
+        for name, trial in trials.items():
+            report(name, trial, weights, rate)
+
+
+if __name__ == "__main__":
+    main()
