@@ -127,4 +127,4 @@ def print_result(workspace: Workspace, names: list[str]) -> None:
     if "evaluate" in names:
         log.info("\n%s", (workspace.eval / "summary.txt").read_text(encoding="utf-8").rstrip())
     if "register" in names:
-        check_release(workspace)
+        log.info("\n%s", check_release(workspace))

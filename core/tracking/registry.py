@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from deciderflow.core.files import text_hash, write_text
 from deciderflow.core.tracking.outbox import find_run
-from deciderflow.core.tracking.store import brief, connect, database, own_uri, tracking_uri
+from deciderflow.core.tracking.store import brief, connect, database, is_own, tracking_uri
 from deciderflow.core.versions import Index, Version, link_or_copy
 from deciderflow.core.workspace import Workspace
 
@@ -70,33 +70,33 @@ def _mirror(client: "MlflowClient", workspace: Workspace, index: Index, present:
         client.create_registered_model(name)
     registered = {each.tags.get(KEY_TAG): each for each in client.search_model_versions(f"name = '{name}'")}
     for version in index.versions:  # also those not pulled, so that a new registry numbers them as releases/ does
-        place = f"{version.name}-{version.key}"
         if version.key not in registered:
             run = find_run(client, workspace, version.mlflow_run).info
             tags = {KEY_TAG: version.key, VERSION_TAG: version.name}
-            registered[version.key] = client.create_model_version(name, f"{run.artifact_uri}/{place}", run.run_id, tags)
-        run_id = str(registered[version.key].run_id)
-        if version in present and f"{place}/MLmodel" not in [
-            each.path for each in client.list_artifacts(run_id, place)
-        ]:
-            _store(client, workspace, version, run_id, place)
+            address = f"{run.artifact_uri}/{version.name}-{version.key}"
+            registered[version.key] = client.create_model_version(name, address, run.run_id, tags)
+        if version in present:
+            _store(workspace, version, str(registered[version.key].source))
     client.set_registered_model_alias(name, ALIAS, registered[index.require(ALIAS).key].version)
 
 
-def _store(client: "MlflowClient", workspace: Workspace, version: Version, run_id: str, place: str) -> None:
-    """The version's files, and last the MLmodel file that makes them a pyfunc."""
+def _store(workspace: Workspace, version: Version, address: str) -> None:
+    """The version's files, and after them the MLmodel file that makes them a pyfunc."""
     from mlflow import pyfunc
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
     from mlflow.utils.file_utils import local_file_uri_to_path
 
-    folder, artifacts = workspace.root / version.path, client.get_run(run_id).info.artifact_uri
-    if tracking_uri(workspace) == own_uri(workspace) and artifacts.startswith("file:"):
-        linked = Path(local_file_uri_to_path(artifacts)) / place
+    folder, artifacts = workspace.root / version.path, get_artifact_repository(address, tracking_uri(workspace))
+    if any(Path(each.path).name == "MLmodel" for each in artifacts.list_artifacts()):
+        return
+    if is_own(workspace) and address.startswith("file:"):
+        linked = local_file_uri_to_path(address)
         shutil.rmtree(linked, ignore_errors=True)
         shutil.copytree(folder, linked, copy_function=link_or_copy)
     else:
-        client.log_artifacts(run_id, str(folder), place)
+        artifacts.log_artifacts(str(folder))
     with tempfile.TemporaryDirectory() as scratch:
         # Given requirements, MLflow does not load the model to infer them.
         requirements = [f"{each}=={metadata.version(each)}" for each in ("deciderflow", "decider-ai")]
         pyfunc.save_model(scratch, loader_module=LOADER, pip_requirements=requirements)
-        client.log_artifacts(run_id, scratch, place)
+        artifacts.log_artifacts(scratch)
