@@ -1,10 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.workspace import Workspace
 from support import CHECKOUT
 
 switch_off_telemetry()
@@ -39,3 +41,21 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent: set DECIDERFLOW_PUBLIC_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def two_weeks(tmp_path_factory, tiny_base):
+    from support.weeks import first_week, second_week
+    from support.workspaces import run_stages
+
+    workspace = first_week(tmp_path_factory.mktemp("two-weeks"), tiny_base)
+    run_stages(workspace)
+    second_week(workspace)
+    run_stages(workspace)
+    return workspace
+
+
+@pytest.fixture
+def released(two_weeks, tmp_path):
+    """A workspace of the test's own with v1, and with v2 as the champion and the candidate."""
+    return Workspace(shutil.copytree(two_weeks.root, tmp_path / "released"))
