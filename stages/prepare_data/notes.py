@@ -65,8 +65,8 @@ def _about(id: str, question: QuestionSummary, summary: DataSummary) -> Iterator
         if names and summary.rows[split]:
             yield f"{id}: no {split} row has {shown(names)}."
     if question.unknown:
-        rows = counted(sum(question.unknown.values()), "test row")
-        yield f"{id}: kept {rows} as unknown cases, since no option is {shown(list(question.unknown))}."
+        rows = counted(sum(question.unknown.values()), "unknown case")
+        yield f"{id}: no option is {shown(list(question.unknown))}, so the test set keeps {rows}."
 
 
 def _shown(question: QuestionSummary, name: str) -> str:
