@@ -17,6 +17,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from shapes import SHAPES
 
 from deciderflow.core.model.devices import tune_runtime
 from deciderflow.core.params.hardware import HardwareParams
@@ -38,31 +39,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import tiny_tokenizer
 from support.training import RECORDS
 
-SHAPES = {
-    "SmolLM2-135M": {
-        "model_type": "llama",
-        "vocab_size": 49152,
-        "hidden_size": 576,
-        "intermediate_size": 1536,
-        "num_hidden_layers": 30,
-        "num_attention_heads": 9,
-        "num_key_value_heads": 3,
-    },
-    "Qwen3.5-0.8B": {
-        "model_type": "qwen3_5_text",
-        "vocab_size": 248320,
-        "hidden_size": 1024,
-        "intermediate_size": 3584,
-        "num_hidden_layers": 24,
-        "num_attention_heads": 8,
-        "num_key_value_heads": 2,
-        "head_dim": 256,
-        "linear_num_key_heads": 16,
-        "linear_num_value_heads": 16,
-        "linear_key_head_dim": 128,
-        "linear_value_head_dim": 128,
-    },
-}
+DEFAULT_SHAPES = {"cpu": ["smollm2-135m"], "cuda": ["smollm2-135m", "qwen3.5-0.8b"]}
 STATE_TOKENS = 1536
 BATCH = {"cpu": {"short": 16, "long": 1}, "cuda": {"short": 64, "long": 8}}
 STEPS = 2  # the second is the first to hold the optimizer's state beside the activations
@@ -124,14 +101,14 @@ def on_cuda(*case):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=list(BATCH), default="cpu")
-    parser.add_argument("--shape", nargs="+", choices=list(SHAPES), help="default: the first on a CPU, all on CUDA")
+    parser.add_argument("--shape", nargs="+", choices=list(SHAPES), help=f"default: {DEFAULT_SHAPES}")
     parser.add_argument("--method", nargs="+", choices=["lora", "full"], default=["lora", "full"])
     parser.add_argument("--texts", nargs="+", choices=["short", "long"], default=["short", "long"])
     parser.add_argument("--checkpointing", nargs="+", choices=["no", "yes"], help="default: no on a CPU, both on CUDA")
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has, to save time")
     asked = parser.parse_args()
     cuda = asked.device == "cuda"
-    shapes = asked.shape or list(SHAPES)[: None if cuda else 1]
+    shapes = asked.shape or DEFAULT_SHAPES[asked.device]
     checkpointings = asked.checkpointing or ["no", "yes"][: None if cuda else 1]
 
     print(f"{detect_machine(asked.device).devices[0].name}, torch {torch.__version__}\n")

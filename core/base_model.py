@@ -1,5 +1,6 @@
 """A base model, pinned to one revision."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -29,9 +30,11 @@ class Base(Frozen):
             return root / Path(self.name).expanduser()
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
         patterns = TEXT_FILES + WEIGHT_FILES if weights else TEXT_FILES
         try:
-            return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
+            with nullcontext() if weights else disable_progress_bars():
+                return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
         except (HfHubHTTPError, LocalEntryNotFoundError) as error:
             raise TransientError(f"model.base: could not download {self.name} ({error}). Check the network.") from None

@@ -46,7 +46,7 @@ class Source:
         model = next((option for option in self.options() if option.name == "model"), None)
         return {
             "optimizer": self._first_call(TRAINER, lambda name: "optim." in name),
-            "default_model": model and Fact(value=model.default, file=model.file, line=model.line),
+            "default_model": Fact(value=model.default, file=model.file, line=model.line) if model else None,
             "constructor": self._constructor(),
             "gradient_checkpointing": self._first_call(MODEL, lambda name: "gradient_checkpointing_enable" in name),
             "demands_cuda": self._first_call(TRAINER, lambda name: name.endswith(".cuda")),

@@ -46,11 +46,11 @@ def detect_machine(asked: str) -> Machine:
         raise UserError(f"hardware.device is `cuda`, but {why_no_cuda()}. Or set it to `auto`.")
     if asked == "mps":
         raise UserError("hardware.device is `mps`, which needs macOS on Apple silicon. Set it to `auto`.")
-    threads, memory = torch.get_num_threads(), psutil.virtual_memory()
-    total = min(memory.total, _container_limit() or memory.total)
+    threads, host = torch.get_num_threads(), psutil.virtual_memory()
+    total = min(host.total, _container_limit() or host.total)
     name = f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
     cpu = Device(name=name, memory=total, flops=threads * CPU_CORE_FLOPS)
-    return Machine(kind="cpu", devices=[cpu], free_memory=min(memory.available, total))
+    return Machine(kind="cpu", devices=[cpu], free_memory=min(host.available, total))
 
 
 def rented_machine(gpu_memory: int, gpus: int) -> Machine:

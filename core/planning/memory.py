@@ -14,15 +14,16 @@ GIB = 2**30
 class Overhead:
     fixed: float  # bytes: the libraries on a CPU, the context and the kernels' workspaces on a GPU
     slack: float  # what the allocator holds for each byte of activations
+    stranded: float  # the share of what checkpointing frees that fragmentation keeps from being used again
 
 
 OVERHEAD = {
-    "cpu": Overhead(0.5 * GIB, 1.1),
-    "mps": Overhead(0.5 * GIB, 1.1),
-    "cuda": Overhead(0.8 * GIB, 1.1),
+    "cpu": Overhead(0.5 * GIB, 1.1, 0.25),
+    "mps": Overhead(0.5 * GIB, 1.1, 0),
+    "cuda": Overhead(0.8 * GIB, 1.1, 0),
 }
 # Bytes that a recurrent layer keeps for each token and each channel of its values, with and without fast kernels.
-RECURRENT_BYTES = {True: 24, False: 120}
+RECURRENT_BYTES = {True: 24, False: 96}
 
 
 def gib(size: float) -> str:
@@ -39,7 +40,8 @@ def peak_memory(job: Job, plan: Plan, fast_kernels: bool = False) -> int:
     overhead = OVERHEAD[plan.device]
     layers = [_layer_bytes(layer, job, plan, fast_kernels) for layer in job.shape.layers]
     # Checkpointing keeps each layer's input. Either way the backward pass works in one more layer's room.
-    kept = len(layers) * 4 * job.shape.hidden + max(layers) if plan.gradient_checkpointing else sum(layers)
+    checkpointed = len(layers) * 4 * job.shape.hidden + max(layers) + overhead.stranded * sum(layers)
+    kept = checkpointed if plan.gradient_checkpointing else sum(layers)
     activations = pass_tokens(job, plan) * (kept + max(layers))
     return round(overhead.fixed + _weight_bytes(job, plan) + overhead.slack * activations)
 

@@ -2,10 +2,12 @@
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from deciderflow.core.files import text_hash
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import StoredFile, file_hash, text_hash
 
 PACKAGE = Path(__file__).parents[2]
 STAGES = ("prepare_data", "check_gpu", "train", "calibrate", "evaluate")
@@ -23,6 +25,25 @@ PLUMBING = (
 PLANNING = ("core.plan", "core.planning")
 # This section's model also says how labels are read.
 OWN_PARAMS = {"prepare_data": "deciderflow.core.params.data"}
+
+
+class Remembered(StoredFile):
+    sources: str  # a hash of all that the fingerprints were made from
+    code: dict[str, str]
+
+
+def remembered_fingerprints(library_version: str, memory: Path, package: Path = PACKAGE) -> dict[str, str]:
+    """Parsing the project takes half a second, and hashing its bytes next to nothing."""
+    files = sorted(
+        path for pattern in ("core/**/*.py", "stages/**/*.py", "stages/**/*.jinja") for path in package.glob(pattern)
+    )
+    sources = text_hash(library_version + "".join(f"{path} {file_hash(path)}" for path in files))
+    with suppress(UserError):
+        if (known := Remembered.read(memory)).sources == sources:
+            return known.code
+    code = fingerprints(library_version, package)
+    Remembered(sources=sources, code=code).write(memory)
+    return code
 
 
 def fingerprints(library_version: str, package: Path = PACKAGE) -> dict[str, str]:

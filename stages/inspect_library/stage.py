@@ -8,7 +8,7 @@ from deciderflow.core.findings import announce, warning
 from deciderflow.core.library_source import REMEDY, Source
 from deciderflow.core.upstream import Library
 from deciderflow.core.workspace import Workspace
-from deciderflow.stages.inspect_library.fingerprints import fingerprints
+from deciderflow.stages.inspect_library.fingerprints import remembered_fingerprints
 from deciderflow.stages.inspect_library.readme import models_table, training_section
 from deciderflow.stages.inspect_library.reliance import missing_names
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def run(workspace: Workspace) -> None:
     source = Source.installed()
-    library = inspect(metadata.distribution("decider-ai"), source)
+    library = inspect(metadata.distribution("decider-ai"), source, workspace)
     library.write(workspace.out / "library.json")
     log.info("decider-ai %s, torch %s", library.version, library.torch or "not found")
     parts = {"options": library.options, **library.facts, "models": library.models, "training": library.training}
@@ -27,7 +27,7 @@ def run(workspace: Workspace) -> None:
         raise UserError(f"decider-ai {library.version} lacks what deciderflow uses: {', '.join(missing)}. {REMEDY}")
 
 
-def inspect(distribution: metadata.Distribution, source: Source) -> Library:
+def inspect(distribution: metadata.Distribution, source: Source, workspace: Workspace) -> Library:
     readme = distribution.read_text("METADATA") or ""
     torch = next(iter(metadata.distributions(name="torch")), None)
     return Library(
@@ -37,5 +37,5 @@ def inspect(distribution: metadata.Distribution, source: Source) -> Library:
         facts=source.facts(),
         models=models_table(readme),
         training=training_section(readme),
-        code=fingerprints(distribution.version),
+        code=remembered_fingerprints(distribution.version, workspace.local / "code.json"),
     )

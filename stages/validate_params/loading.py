@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.findings import Finding, Refusal, refuse_errors

@@ -35,7 +35,7 @@ def _key(detail: ErrorDetails, node: Any) -> Key:
     for part in detail["loc"]:
         if (isinstance(node, dict) and part in node) or (isinstance(node, list) and isinstance(part, int)):
             key.append(str(part))
-            node = node[part]
+            node = node[part] if isinstance(node, dict) else node[int(part)]
     return (*key, str(detail["loc"][-1])) if detail["type"] == "missing" else tuple(key)
 
 

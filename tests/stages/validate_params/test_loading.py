@@ -26,7 +26,8 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
         "params.yaml, line 5: train.batch_size: should be greater than or equal to 1, not 0.",
         "params.yaml, line 6: train.patience: should be a number, not true or false.",
         "params.yaml, line 9: hardwar: unknown key. Did you mean `hardware`?",
-        "params.yaml, line 8: model.base: ./gone is no folder with a config.json. Check the path.",
+        "params.yaml, line 8: model.base: ./gone is no folder with a config.json. Check the path. "
+        "If DVC holds it, run `dvc pull`.",
     ]
 
 
