@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from deciderflow.core.model.devices import to_device
 from deciderflow.core.model.tree import Indices, PrefixTree
 
 IMPLEMENTATION = "prefix_tree"
@@ -81,8 +82,7 @@ def _plan_blocks(tree: PrefixTree, kind: LayerKind, like: Tensor) -> Blocks:
     block_keys = [_visible_keys(tree, start, stop, kind.window) for start, stop, _ in spans]
     key_counts = [len(keys) for keys in block_keys]
     all_keys, reach, positions = (
-        torch.from_numpy(array).to(like.device, non_blocking=like.is_cuda)
-        for array in (np.concatenate(block_keys), tree.reach, tree.positions)
+        to_device(array, like.device) for array in (np.concatenate(block_keys), tree.reach, tree.positions)
     )
 
     def mask(start: int, stop: int, keys: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from deciderflow.core.model.attention import TreeAttention
+from deciderflow.core.model.devices import to_device
 from deciderflow.core.model.recurrence import LEAST_SHARED, plan_recurrence
 from deciderflow.core.model.tree import Indices, build_tree
 from deciderflow.core.prompts import Row
@@ -21,11 +22,6 @@ class Batch:
     options: Tensor  # how many each row offers
     width: int  # the most that any row offers
     tree_arguments: dict[str, Any] = field(default_factory=dict)
-
-
-def to_device(values: Indices | Sequence[Any] | Tensor, device: torch.device) -> Tensor:
-    # A blocking copy waits for the GPU's queue to drain. On MPS the other kind reads freed memory.
-    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
 
 
 def _batch(tokens: Indices, slots: Indices, rows: Sequence[Row], device: torch.device, **tree: Any) -> Batch:

@@ -6,12 +6,15 @@ from deciderflow.core.model.tree import Tokens, shared_length
 
 
 def cut_for_tree(rows: Sequence[Tokens], budget: int) -> list[list[int]]:
-    """Indices of rows, with those that share a prefix together. A row over the budget stands alone."""
+    """Indices of rows, with those that share a prefix together.
+
+    A quarter of the budget is always left beside the first row, or a very long prefix would never be shared.
+    """
     parts: list[list[int]] = []
     used = 0
     for index in sorted(range(len(rows)), key=rows.__getitem__):
         added = len(rows[index]) - (shared_length(rows[parts[-1][-1]], rows[index]) if parts else 0)
-        if parts and used + added <= budget:
+        if parts and used + added <= max(budget, len(rows[parts[-1][0]]) + budget // 4):
             parts[-1].append(index)
             used += added
         else:

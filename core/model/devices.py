@@ -4,6 +4,8 @@ import ctypes
 import platform
 
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 
 def best_device(asked: str = "auto") -> torch.device:
@@ -15,6 +17,12 @@ def best_device(asked: str = "auto") -> torch.device:
 def serving_dtype(device: torch.device) -> torch.dtype:
     """The type that decider-ai serves in there."""
     return {"cuda": torch.bfloat16, "mps": torch.float16}.get(device.type, torch.float32)
+
+
+def to_device(values: ArrayLike | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(values)
+    # A plain copy to a GPU waits for its queue to drain.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def tune_runtime() -> None:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deciderflow.core.model.devices import to_device
 from deciderflow.core.model.tree import Indices, PrefixTree
 
 # Each level of the tree is one more pass of the recurrence, which a short shared run does not repay.
@@ -40,9 +41,7 @@ class TreeRecurrence:
 
 
 def plan_recurrence(tree: PrefixTree, kernel_size: int, device: torch.device) -> TreeRecurrence:
-    def on_device(indices: Indices) -> Tensor:
-        return torch.from_numpy(indices).to(device, non_blocking=device.type == "cuda")
-
+    on_device = partial(to_device, device=device)
     blank = len(tree.tokens)
     parents = {segment.parent for segment in tree.segments}
     waves: list[Wave] = []

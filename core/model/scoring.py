@@ -14,8 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.model.batches import to_device
-from deciderflow.core.model.devices import best_device, serving_dtype
+from deciderflow.core.model.devices import best_device, serving_dtype, to_device
 from deciderflow.core.model.loading import load_language_model, load_tokenizer
 from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.model.path_check import choose_path

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.model.batches import to_device
+from deciderflow.core.model.devices import to_device
 from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.model.path_check import choose_path
 from deciderflow.core.model.scoring import score_rows

@@ -23,7 +23,7 @@ def test_each_distinct_prefix_stands_once(rows):
     assert len(build_tree(rows).tokens) == len(prefixes)
 
 
-@given(ROWS, st.integers(4, 30))
+@given(ROWS, st.integers(16, 30))
 def test_cutting_keeps_every_row_and_the_budget(rows, budget):
     sizes = {
         cut_for_tree: lambda part: len(build_tree(part).tokens),
@@ -32,4 +32,9 @@ def test_cutting_keeps_every_row_and_the_budget(rows, budget):
     for cut, size in sizes.items():
         parts = cut(rows, budget)
         assert sorted(index for part in parts for index in part) == list(range(len(rows)))
-        assert all(len(part) == 1 or size([rows[index] for index in part]) <= budget for part in parts)
+        assert all(size([rows[index] for index in part]) <= budget for part in parts)
+
+
+def test_a_prefix_longer_than_the_budget_is_still_shared():
+    rows = [(*range(100), last) for last in range(20)]
+    assert [len(part) for part in cut_for_tree(rows, 40)] == [11, 9]

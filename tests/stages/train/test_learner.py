@@ -94,3 +94,21 @@ def test_a_loss_that_is_not_finite_names_the_step_the_records_and_the_cause(tmp_
     line = training.order[1].records[0].line
     with pytest.raises(UserError, match=rf"step 2, on tickets.csv:{line},.*lower train.lr"):
         next(steps)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize(("method", "precision"), [("lora", "bfloat16"), ("full", "bfloat16"), ("lora", "float16")])
+def test_mixed_precision_follows_float32(family, method, precision):
+    exact, mixed = (
+        make_training(None, family, model={"method": method}, plan={"precision": each, "gradient_checkpointing": True})
+        for each in ("float32", precision)
+    )
+    examples = exact.writer.examples(TRAIN[:3], "seed")
+    assert mixed.learner.network.on_tree
+    assert mixed.learner.step(examples, 1.0)[0].item() == pytest.approx(
+        exact.learner.step(examples, 1.0)[0].item(), rel=0.05
+    )
+    weights, state = mixed.learner.snapshot()
+    mixed.learner.restore(weights, state)
+    assert {each.dtype for each in weights.values()} == {torch.float32}
+    assert ("scaler/scale" in state) == (precision == "float16")
