@@ -56,6 +56,7 @@ def workspaces(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(probe, "PENALTY", 1e4)  # or the probe alone would be the best checkpoint
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{root / 'mlflow.db'}")
+        patch.chdir(root)  # where a store that is not the workspace's own puts its artifacts
         for name, (family, config, model) in CASES.items():
             base = save_tiny_model(root / name / "base", family, config)
             if config:
@@ -116,7 +117,7 @@ def test_the_saved_folder_is_the_model_that_was_validated(name, workspaces):
     logits = Scorer.open(workspace.model, "cpu").logits((state, each.question) for state, each in asked)
     losses = [-log_probabilities(found)[each.answer] for found, (_, each) in zip(logits, asked, strict=True)]
     *_, best = (each for each in Validations.read(workspace.train / "validations.json").validations if each.best)
-    assert sum(losses) / len(losses) == pytest.approx(best.loss, abs=1e-3)
+    assert sum(losses) / len(losses) == pytest.approx(best.loss, abs=1e-4)
 
 
 def test_a_released_checkpoint_keeps_its_conventions_and_loses_its_temperatures(workspaces):

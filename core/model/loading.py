@@ -20,4 +20,8 @@ def load_tokenizer(folder: Path) -> Any:
 def load_language_model(folder: Path, dtype: torch.dtype) -> Any:
     tune_runtime()
     logging.disable_progress_bar()
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, trust_remote_code=False, use_safetensors=True)
+    # Hub kernels are code fetched at run time. They also reset each layer's `forward` whenever the model goes
+    # between training and evaluation, which would take the recurrent layers off the prefix tree in silence.
+    return AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, trust_remote_code=False, use_safetensors=True, use_kernels=False
+    )

@@ -28,9 +28,9 @@ def choose_path(network: DecisionNetwork, precision: torch.dtype) -> bool:
         log.warning("The shared-prefix path is not proven on %s models: using plain padded rows.", family)
         return False
     rows, states = _trial_rows(network), []
-    network.eval()
     for on_tree in (False, True):
         network.use_tree(on_tree)
+        network.train().eval()  # the path must outlast a change of mode
         states.append(network(network.pack(rows))[1])
     padded, tree = states
     error = float((tree - padded).norm() / (padded - padded.mean(0)).norm())
