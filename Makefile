@@ -29,4 +29,5 @@ lint: $(READY)
 
 gpu: $(READY)
 	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/speed.py --device cuda
+	$(BIN)/python benchmarks/memory.py --device cuda
+	$(BIN)/python benchmarks/speed.py $(or $(DATA),$(error Name the public data sets' folder: make gpu DATA=DIR)) --device cuda --shape qwen3.5-0.8b
