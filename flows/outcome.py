@@ -17,7 +17,7 @@ def training_run_id(workspace: Workspace) -> str:
     return str(json.loads((workspace.train / "run.json").read_bytes())["mlflow_run"])
 
 
-def check_release(workspace: Workspace) -> str:
+def check_release(workspace: Workspace) -> None:
     """The register stage exits 0 whatever its verdict, so that DVC records it."""
     from deciderflow.core.release import Release
 
@@ -25,4 +25,3 @@ def check_release(workspace: Workspace) -> str:
     if not release.accepted:
         reasons = "".join(f"\n  {reason}" for reason in release.reasons)
         raise RejectionError(f"The release gate rejected this model, which stays in out/model for study:{reasons}")
-    return release.summary

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pydantic import JsonValue
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import Workspace

@@ -122,9 +122,10 @@ def wait_for_tasks(flow_run: UUID | None, count: int) -> None:
 
 
 def print_result(workspace: Workspace, names: list[str]) -> None:
+    """Below the verdict, which the last stage has just printed."""
     if "train" in names:
         log.info("\nTrained in MLflow run %s. `deciderflow up` shows it.", training_run_id(workspace))
     if "evaluate" in names:
         log.info("\n%s", (workspace.eval / "summary.txt").read_text(encoding="utf-8").rstrip())
     if "register" in names:
-        log.info("\n%s", check_release(workspace))
+        check_release(workspace)

@@ -87,7 +87,7 @@ def address(host: str, port: int) -> str:
 
 def prefect_settings(workspace: Workspace, url: str) -> dict[str, str]:
     """For the workspace's own server at `url`, and for its clients."""
-    direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), httpx.URL(url).host]  # noqa: SIM112
+    direct = [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), httpx.URL(url).host]
     return {
         "PREFECT_HOME": str(workspace.local / "prefect"),
         "PREFECT_API_URL": f"{url}/api",

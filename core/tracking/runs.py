@@ -44,7 +44,7 @@ def public_text(value: object) -> str:
 
 
 def flat_texts(mapping: Mapping[str, object], prefix: str = "") -> dict[str, str]:
-    texts = {}
+    texts: dict[str, str] = {}
     for key, value in mapping.items():
         if isinstance(value, Mapping):
             texts |= flat_texts(value, f"{prefix}{key}.")

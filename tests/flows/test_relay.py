@@ -1,0 +1,38 @@
+import io
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from deciderflow.flows.relay import Relay
+
+BAR = "\x1b[?25l\r\x1b[2K1/2\r\x1b[2KValidation: 50%\n1/2\r\x1b[2K2/2\n\x1b[?25hTrained.\n"
+DVC = (
+    "Running stage 'train':\n> deciderflow stage train\n{}Updating lock file 'dvc.lock'\n\n"
+    "To track the changes with git, run:\n\n\tgit add dvc.lock\n\nUse `dvc push` to send your updates.\n"
+)
+
+
+@given(st.integers(1, 40))
+def test_a_bar_reaches_the_console_whole_and_the_log_as_lines_however_it_arrives(size):
+    console, log, text = io.StringIO(), [], DVC.format(BAR)
+    relay = Relay(console, log.append)
+    for start in range(0, len(text), size):
+        relay.feed(text[start : start + size])
+    assert console.getvalue() == BAR
+    assert log == ["Validation: 50%", "2/2", "Trained."]
+
+
+def test_a_bar_is_shown_before_its_line_ends():
+    relay = Relay(io.StringIO())
+    relay.feed("\r1/2")
+    assert relay.console.getvalue() == "\r1/2"
+
+
+def test_a_closed_console_loses_nothing_of_the_log():
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    log = []
+    Relay(Closed(), log.append).feed("step 1\nstep 2\n")
+    assert log == ["step 1", "step 2"]

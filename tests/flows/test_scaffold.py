@@ -1,0 +1,38 @@
+import pytest
+from dvc.repo import Repo
+
+from deciderflow.core.errors import UserError
+from deciderflow.flows.scaffold import create_workspace, track_data
+from support.commands import command
+
+
+@pytest.mark.parametrize(
+    ("git_root", "folder", "uses_git"),
+    [(None, "a b", False), ("a b", "a b", True), (".", "a b", True), (".", "ignored", False)],
+)
+def test_dvc_starts_wherever_the_folder_is(tmp_path, git_root, folder, uses_git):
+    if git_root:
+        command(tmp_path, f"git init '{git_root}'")
+        (tmp_path / git_root / ".gitignore").write_text("ignored/")
+    create_workspace(tmp_path / folder)
+    with Repo(str(tmp_path / folder)) as repo:
+        assert repo.root_dir == str(tmp_path / folder)
+        assert repo.config["core"].get("no_scm", False) != uses_git
+        assert repo.config["core"]["analytics"] is False
+
+
+def test_the_users_files_stay_theirs(tmp_path):
+    (tmp_path / ".gitignore").write_text("secrets")
+    create_workspace(tmp_path)
+    assert (tmp_path / ".gitignore").read_text().startswith("secrets\n/out/\n")
+    data = tmp_path / "data" / "-my rows.csv"
+    data.write_text("text,label\n")
+    track_data(tmp_path, [data])
+    assert data.with_name("-my rows.csv.dvc").exists() and data.read_text() == "text,label\n"
+
+
+def test_another_pipeline_is_not_overwritten(tmp_path):
+    (tmp_path / "dvc.yaml").write_text("stages: {}\n")
+    with pytest.raises(UserError, match=r"dvc\.yaml exists"):
+        create_workspace(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["dvc.yaml"]
