@@ -50,10 +50,10 @@ def hold_contest(workspace: Workspace, a: Contestant, b: Contestant, device: str
 def _fair_cases(workspace: Workspace, a: Contestant, b: Contestant) -> tuple[list[Case], list[str]]:
     fixed, records = fixed_questions(workspace).questions, list(open_split(workspace, "test"))
     hashes = np.array([row_hashes(record) for record in records], np.uint64)
-    seen = np.isin(hashes, np.concatenate([a.seen, b.seen])).any(axis=1)
-    notes = [f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two trained on."] * bool(
-        seen.any()
-    )
+    seen = np.isin(hashes, np.concatenate([a.seen, b.seen])).max(axis=1)
+    notes = []
+    if seen.any():
+        notes.append(f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two trained on.")
     learnt = [own_questions(each.folder) for each in (a, b)]
     decisions = ((index, each) for index, record in enumerate(records) for each in record.decisions)
     cases, unlike = [], set()

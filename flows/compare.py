@@ -92,7 +92,8 @@ def _changes(contest: Contest) -> Iterator[dict[str, JsonValue]]:
     changed = [(case, pair) for case, pair in zip(contest.cases, contest.pairs, strict=True) if pair.a != pair.b]
     for case, pair in sorted(changed, key=lambda each: (each[1].a != each[1].label, each[1].b == each[1].label)):
         labels = (label_of(case.decision.question, name) for name in (pair.label, pair.a, pair.b))
-        values = case.record.source, case.record.line, pair.question, *labels, render_state(case.record.state)
+        record = case.record
+        values: list[JsonValue] = [record.source, record.line, pair.question, *labels, render_state(record.state)]
         yield dict(zip(CHANGE_COLUMNS, values, strict=True))
 
 

@@ -125,7 +125,7 @@ def _answered(
     for row, answers in zip(behind, answer_all(open_scorer(folder, "auto"), thresholds, map(ask, ahead)), strict=True):
         added: dict[str, JsonValue] = {}
         for name, each in answers.items():
-            values = each.answer, round(each.probability, SERVED_DECIMALS), each.clears
+            values: list[JsonValue] = [each.answer, round(each.probability, SERVED_DECIMALS), each.clears]
             added |= {f"{name}_{field}": value for field, value in zip(FIELDS, values, strict=True)}
             counts.update(answers=1, cleared=each.clears)
         _refuse_taken(table, list(added))

@@ -35,7 +35,11 @@ def run(workspace: Workspace) -> None:
     # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
     if ".dvc" not in workspace.root.resolve().parts:
         if not version and not reasons:
-            index, version = _release(workspace, index, candidate, params), candidate
+            _write(workspace, index, candidate, params)
+            index = Index(name=index.name, champion=candidate.number, versions=[*index.versions, candidate])
+            version = candidate
+        elif version and not reasons and _can_restore(workspace, index, version, candidate):
+            _write(workspace, index, version, params)
         if index.versions and index != Index.of(workspace):
             index.save(workspace)
         track_versions(workspace, index.versions)
@@ -97,13 +101,18 @@ def _trial(workspace: Workspace, champion: Version, candidate: Version, device: 
     return Trial(key=key, comparison=comparison)
 
 
-def _release(workspace: Workspace, index: Index, version: Version, params: Params) -> Index:
+def _can_restore(workspace: Workspace, index: Index, version: Version, candidate: Version) -> bool:
+    """A lost champion, whose absence was waived, is the very candidate."""
+    same = version.number == index.champion and version.thresholds_hash == candidate.thresholds_hash
+    return same and version.fault(workspace) is not None
+
+
+def _write(workspace: Workspace, index: Index, version: Version, params: Params) -> None:
     from deciderflow.stages.register.candidate import write_version
 
     index.save(workspace)  # so that a kill cannot leave a first version with no index
     (workspace.root / f"{version.path}.dvc").unlink(missing_ok=True)
     write_version(workspace, version, params.data)
-    return Index(name=index.name, champion=version.number, versions=[*index.versions, version])
 
 
 def _summary(accepted: bool, version: Version | None, index: Index) -> str:

@@ -76,15 +76,10 @@ def test_predict_the_server_and_stock_decider_agree(released, server, tmp_path):
     assert "Send `state`" in refused.text
 
 
-def test_the_alias_follows_a_rollback_and_options_keep_their_letters(released):
+def test_the_alias_follows_a_rollback_and_options_keep_their_letters(released, monkeypatch):
     promote(released, "1")
-    mlflow.set_registry_uri(tracking_uri(released))
-    mlflow.set_tracking_uri(tracking_uri(released))
-    try:
-        model = mlflow.pyfunc.load_model("models:/deciderflow@champion")
-    finally:
-        mlflow.set_registry_uri(None)
-        mlflow.set_tracking_uri(None)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(released))
+    model = mlflow.pyfunc.load_model("models:/deciderflow@champion")
     (plain,) = model.predict(pd.DataFrame({"text": [TEXTS[3]]}))
     assert (plain["version"], plain["answers"]["team"]["clears"]) == ("v1", True)
 

@@ -106,6 +106,8 @@ def test_a_missing_champion_fails_the_gate(released, lost):
     release = register(released)
     assert not release.accepted
     assert "champion" in release.reasons[0]
+    assert register(released, gate={"against_champion": False}).accepted
+    assert Index.of(released).require("champion").fault(released) is None
 
 
 def test_a_missing_index_is_not_a_fresh_start(released):
@@ -120,6 +122,23 @@ def test_a_lost_database_is_rebuilt(released):
     (moved.root / "mlflow.db").unlink()
     register(moved)
     assert registry(moved) == (2, 2)
+
+
+def test_a_store_that_was_down_catches_up_with_copies(released, tmp_path, monkeypatch, caplog):
+    def down(workspace):
+        raise ConnectionError("refused")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
+    with monkeypatch.context() as outage:
+        outage.setattr("deciderflow.core.tracking.registry.connect", down)
+        assert register(released).accepted
+    assert "registry is behind" in caplog.text
+    register(released)
+    assert registry(released) == (2, 2)
+    (weights,) = tmp_path.glob("mlruns/*/*/artifacts/v2-*/model.safetensors")
+    assert weights.read_bytes() == (released.model / "model.safetensors").read_bytes()
+    assert weights.with_name("MLmodel").exists()
 
 
 def test_a_queued_experiment_releases_nothing(released):
