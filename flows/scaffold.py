@@ -1,6 +1,7 @@
 """What makes a folder a workspace, apart from its params.yaml and data."""
 
 import logging
+import re
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +10,8 @@ from deciderflow.core.errors import UserError
 from deciderflow.flows.repro import DVC
 
 IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"]
+# Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
+IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
 
 
 def template(name: str) -> Path:
@@ -25,14 +28,16 @@ def create_workspace(folder: Path) -> None:
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for path, content in pipeline.items():
         path.write_bytes(content)
-    ignore_in_git(folder / ".gitignore")
+    ignore_in_git(folder, IGNORED)
     if not (folder / ".dvc").is_dir():
         start_dvc(folder.resolve())
+    ignore_in_git(folder / ".dvc", IGNORED_BY_DVC)
 
 
-def ignore_in_git(gitignore: Path) -> None:
+def ignore_in_git(folder: Path, patterns: list[str]) -> None:
+    gitignore = folder / ".gitignore"
     present = gitignore.read_bytes().splitlines() if gitignore.exists() else []
-    lines = present + [line.encode() for line in IGNORED if line.encode() not in present]
+    lines = present + [line.encode() for line in patterns if line.encode() not in present]
     gitignore.write_bytes(b"\n".join(lines) + b"\n")
 
 
@@ -62,3 +67,5 @@ def track_data(folder: Path, files: Iterable[Path]) -> None:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         raise UserError(f"DVC could not track {', '.join(names)}:\n{done.stderr.strip()}")
+    for path in (folder / name for name in names):
+        ignore_in_git(path.parent, ["/" + re.sub(r"[][!*#?\\]", r"\\\g<0>", path.name)])

@@ -84,8 +84,7 @@ def follow_move(workspace: Workspace) -> None:
 def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
-        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on traces, not on runs
-        return client.create_experiment(name, artifact_root(workspace) if is_own(workspace) else None, kind)
+        return client.create_experiment(name, artifact_root(workspace) if is_own(workspace) else None)
     if experiment.lifecycle_stage == "deleted":  # its name stays taken
         log.warning("The MLflow experiment %r was deleted, and is restored to take this run.", name)
         client.restore_experiment(experiment.experiment_id)

@@ -31,6 +31,15 @@ def test_the_users_files_stay_theirs(tmp_path):
     assert data.with_name("-my rows.csv.dvc").exists() and data.read_text() == "text,label\n"
 
 
+def test_a_later_git_init_takes_neither_the_data_nor_the_cache(tmp_path):
+    create_workspace(tmp_path)
+    (tmp_path / "data" / "rows [2].csv").write_text("text,label\n")
+    track_data(tmp_path, [tmp_path / "data" / "rows [2].csv"])
+    command(tmp_path, "git init")
+    seen = command(tmp_path, "git ls-files --others --exclude-standard data .dvc").splitlines()
+    assert seen == [".dvc/.gitignore", ".dvc/config", "data/.gitignore", "data/rows [2].csv.dvc"]
+
+
 def test_another_pipeline_is_not_overwritten(tmp_path):
     (tmp_path / "dvc.yaml").write_text("stages: {}\n")
     with pytest.raises(UserError, match=r"dvc\.yaml exists"):
