@@ -90,7 +90,7 @@ def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, 
         gain = proposal.schema_first_gain(records, fixed.questions, train["batch_size"]) if fixed.complete else 0
     lines = [
         "# `deciderflow params` lists every key with its meaning, range and default.",
-        *_data_lines(dict[str, Any](names.items()) | section, fixed.questions),
+        *_data_lines(dict[str, Any](names.items()) | section | proposal.split_values(rows), fixed.questions),
         *_model_lines(base, gain if raw else 0),
         "train:",
         *(f"  {key}: {value}" for key, value in train.items()),

@@ -28,8 +28,13 @@ RANKED = re.compile(r"rating|score|stars|level|grade|priority|severity|urgency|s
 
 
 def training_values(rows: int, raw: bool) -> dict[str, float]:
-    epochs, batch_size, lr = (3, 8, 5e-4) if rows < 1000 else (2, 16, 5e-4) if rows < 5000 else (2, 32, 6e-4)
+    epochs, batch_size, lr = (3, 8, 5e-4) if rows < 1000 else (2, 16, 5e-4) if rows < 5000 else (2, 32, 7e-4)
     return {"epochs": epochs, "batch_size": batch_size} | ({"lr": lr} if raw else {})
+
+
+def split_values(rows: int) -> dict[str, float]:
+    """A few hundred rows are enough to pick a checkpoint and a temperature, and the rest are better trained on."""
+    return {"validation_share": 0.05} if rows >= 8000 else {}
 
 
 def gpu_memory() -> int:

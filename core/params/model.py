@@ -20,5 +20,5 @@ class ModelParams(Frozen):
         "`keep` leaves them a part of the base model.",
     )
     lora_rank: int = Field(16, ge=1, le=512, description="The rank of the adapters, on every linear layer.")
-    lora_alpha: float = Field(32, gt=0, description="The adapters are scaled by `lora_alpha / lora_rank`.")
+    lora_alpha: int = Field(32, ge=1, description="The adapters are scaled by `lora_alpha / lora_rank`.")
     lora_dropout: float = Field(0, ge=0, lt=1, description="Dropout on the adapters' input.")

@@ -17,6 +17,7 @@ from deciderflow.stages.train.loss import row_losses, target_matrix
 PROBE_ROWS = 2048
 FLATTENED_DIRECTIONS = 64
 PENALTY = 100.0
+LEAST_SCALE = 0.2
 
 
 def even_basis(states: Tensor) -> Tensor:
@@ -53,11 +54,17 @@ def fit_probe(features: Tensor, base_logits: Tensor, targets: Tensor, weights: T
     return rows.detach(), trust.detach()
 
 
-def start_label_rows(learner: Learner, examples: Sequence[Example]) -> None:
+def start_label_rows(learner: Learner, examples: Sequence[Example], share: float) -> None:
+    """`share` is how much of the training set the examples are, and scales the head.
+
+    A probe at full size keeps the network close to the base, which suits a few hundred rows. With many more, small
+    label rows make the network learn features of its own.
+    """
     head = learner.network.head
     assert head is not None
     logits, states = learner.score([example.row for example in examples])
     start = basis = None
+    scale = max(share, LEAST_SCALE)
     if learner.team.leads:
         basis = even_basis(states)
         base_logits = pad_sequence(logits, batch_first=True, padding_value=-torch.inf)
@@ -65,6 +72,6 @@ def start_label_rows(learner: Learner, examples: Sequence[Example]) -> None:
         rows, trust = fit_probe(states @ basis.T, base_logits, target_matrix(examples), weights)
         # Letters that the data never shows start neutral, ready for a class that is added later.
         fitted = trust * head.start[: len(rows)].cpu() + rows @ basis
-        start = functional.pad(fitted, (0, 0, 0, len(head.start) - len(rows)))
+        start, basis = scale * functional.pad(fitted, (0, 0, 0, len(head.start) - len(rows))), scale * basis
     head.start.copy_(learner.team.from_leader(start))
     head.basis.copy_(learner.team.from_leader(basis))

@@ -45,24 +45,27 @@ def start(training: Training, records: Sequence[Record], root: Path) -> Iterator
         log.info("Resuming after step %d of %d.", newest.step, training.order.total_steps)
         training.progress = newest
         training.restore(newest.step)
-        yield from sorted((*newest.steps, *newest.validations), key=lambda record: record.step)
+        history: list[StepRecord | ValidationRecord] = [*newest.steps, *newest.validations]
+        yield from sorted(history, key=lambda record: record.step)
         return
     if training.params.resume_from:
         _continue_from(training, root / Path(training.params.resume_from).expanduser())
     elif training.learner.network.head and training.order.total_steps:
-        examples = _probe_examples(training, records)
+        examples, share = _probe_examples(training, records)
         log.info("Fitting the label rows to %d training rows.", len(examples))
-        start_label_rows(training.learner, examples)
+        start_label_rows(training.learner, examples, share)
     yield from training.begin()
 
 
-def _probe_examples(training: Training, records: Sequence[Record]) -> list[Example]:
+def _probe_examples(training: Training, records: Sequence[Record]) -> tuple[list[Example], float]:
+    """And their share of the records. They are drawn apart from the epochs' order, or the first steps would be theirs."""
     examples: list[Example] = []
-    for index in np.random.default_rng(training.params.seed).permutation(training.order.chosen):
-        if len(examples) >= PROBE_ROWS:
-            break
+    order = np.random.default_rng(training.params.seed).spawn(1)[0].permutation(training.order.chosen)
+    for taken, index in enumerate(order, start=1):
         examples += training.writer.examples([records[index]], f"probe {index}")
-    return examples
+        if len(examples) >= PROBE_ROWS:
+            return examples, taken / len(order)
+    return examples, 1.0
 
 
 def _continue_from(training: Training, folder: Path) -> None:
