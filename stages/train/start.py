@@ -58,7 +58,7 @@ def start(training: Training, records: Sequence[Record], root: Path) -> Iterator
 
 
 def _probe_examples(training: Training, records: Sequence[Record]) -> tuple[list[Example], float]:
-    """And their share of the records. They are drawn apart from the epochs' order, or the first steps would be theirs."""
+    """And their share of the records. Drawn apart from the epochs' order, or the first steps would be theirs."""
     examples: list[Example] = []
     order = np.random.default_rng(training.params.seed).spawn(1)[0].permutation(training.order.chosen)
     for taken, index in enumerate(order, start=1):
