@@ -1,6 +1,5 @@
 """A base model, pinned to one revision."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -30,11 +29,18 @@ class Base(Frozen):
             return root / Path(self.name).expanduser()
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
-        from huggingface_hub.utils.tqdm import disable_progress_bars
+        from huggingface_hub.utils.tqdm import tqdm
+
+        class LateBar(tqdm):
+            """Shows nothing where the cache has the files."""
+
+            def __init__(self, *arguments: object, **options: object) -> None:
+                super().__init__(*arguments, **options | {"delay": 2})  # type: ignore[no-untyped-call]
 
         patterns = TEXT_FILES + WEIGHT_FILES if weights else TEXT_FILES
         try:
-            with nullcontext() if weights else disable_progress_bars():
-                return Path(snapshot_download(self.name, revision=self.revision, allow_patterns=patterns))
+            return Path(
+                snapshot_download(self.name, revision=self.revision, allow_patterns=patterns, tqdm_class=LateBar)
+            )
         except (HfHubHTTPError, LocalEntryNotFoundError) as error:
             raise TransientError(f"model.base: could not download {self.name} ({error}). Check the network.") from None

@@ -30,6 +30,11 @@ def conflicts(settings: Settings) -> Iterator[Finding]:
         yield refuse("hardware.precision", f"`{hardware.device}` trains in float32 only. Use `auto`.")
     if hardware.device == "mps" and hardware.processes * hardware.machines > 1:
         yield refuse("hardware.processes", "`mps` is one device. Use one process on one machine.")
+    for name in settings.params.evaluate.questions if data.questions else ():
+        # A multilabel's questions are named `id/label`.
+        if not any(name == asked or name.startswith(f"{asked}/") for asked in data.questions):
+            message = f"there is no such question. Use one of: {', '.join(data.questions)}."
+            yield error(settings.given.about(("evaluate", "questions", name), message))
     if hardware.machine_rank >= hardware.machines:
         yield refuse("hardware.machine_rank", f"ranks count from 0, so it must be below {hardware.machines}.")
 

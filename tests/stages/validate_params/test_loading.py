@@ -53,6 +53,10 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
         (DATA + "hardware: {machines: 2, machine_rank: 2}", "must be below 2"),
         ("data: {train: data/tickets.csv, validation_share: 0}\ntrain: {schedule: newbob}", "needs a validation set"),
         ("data: {train: data/tickets.csv, validation_share: 0.5, test_share: 0.5}", "nothing to train on"),
+        (
+            "data: {train: data/*, questions: {team: {type: choice}}}\nevaluate: {questions: {taem: {}}}",
+            "evaluate.questions.taem: there is no such question",
+        ),
         ("data: {train: data}", "It is a folder"),
         ("data: {train: []}", "the list is empty"),
         ("data:\n  state: text\n", "line 1: data.train: this key is required"),
