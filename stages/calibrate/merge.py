@@ -22,5 +22,8 @@ def write_weights(workspace: Workspace, folder: Path) -> None:
     network = trainable_network(load_language_model(base, dtype), encoder.label_tokens, run.model)
     merged_model(network, load_file(workspace.train / "best" / WEIGHTS_FILE)).to(dtype).save_pretrained(folder)
     encoder.tokenizer.save_pretrained(folder)
+    # safetensors leaves its files to their owner alone, and a server may run as another user.
+    for weights in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", weights)
     if (base / "vision").is_dir():
         shutil.copytree(base / "vision", folder / "vision", copy_function=shutil.copyfile)

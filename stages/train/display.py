@@ -1,4 +1,4 @@
-"""Progress for people: a bar on a terminal, and plain lines elsewhere and in the run's log."""
+"""Progress for people: a bar on a terminal, and plain lines elsewhere."""
 
 import logging
 import time

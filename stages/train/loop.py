@@ -36,6 +36,7 @@ class Training:
     save_every: float  # seconds
     progress: Progress
     must_stop: Callable[[], bool] = lambda: False
+    resumed_after: int = -1
 
     @property
     def finished(self) -> bool:

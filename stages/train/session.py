@@ -114,7 +114,8 @@ def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: 
     try:
         with progress_display(order.total_steps, len(order.chosen) / order.steps_per_epoch) as display:
             for record in events:
-                display.show(record)
+                if record.step > training.resumed_after:
+                    display.show(record)
                 tracker.log_metrics(_metrics(record, body), record.step)
     finally:
         run = job.describe(tracker.run_id, plan, training.progress)

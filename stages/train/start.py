@@ -43,7 +43,7 @@ def start(training: Training, records: Sequence[Record], root: Path) -> Iterator
     team = training.learner.team
     if newest := team.from_leader(training.checkpoints.newest() if team.leads else None):
         log.info("Resuming after step %d of %d.", newest.step, training.order.total_steps)
-        training.progress = newest
+        training.progress, training.resumed_after = newest, newest.step
         training.restore(newest.step)
         history: list[StepRecord | ValidationRecord] = [*newest.steps, *newest.validations]
         yield from sorted(history, key=lambda record: record.step)
