@@ -54,7 +54,8 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
         ("data: {train: data/tickets.csv, validation_share: 0}\ntrain: {schedule: newbob}", "needs a validation set"),
         ("data: {train: data/tickets.csv, validation_share: 0.5, test_share: 0.5}", "nothing to train on"),
         (
-            "data: {train: data/*, questions: {team: {type: choice}}}\nevaluate: {questions: {taem: {}}}",
+            "data: {train: data/*, state: text, questions: {team: {type: choice, instructions: Who}}}\n"
+            "evaluate: {questions: {taem: {}}}",
             "evaluate.questions.taem: there is no such question",
         ),
         ("data: {train: data}", "It is a folder"),
