@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from deciderflow.core.files import Frozen
 
@@ -30,7 +30,7 @@ class TrainParams(Frozen):
     clip_norm: float | None = Field(1, gt=0, description="The largest gradient norm. Null: no clipping.")
     brier_weight: float = Field(0, ge=0, description="The weight of a Brier term beside the cross-entropy.")
     label_smoothing: float = Field(0, ge=0, lt=1, description="The share of each label spread over its options.")
-    class_weights: Literal["balanced"] | dict[str, dict[str, float]] | None = Field(
+    class_weights: Literal["balanced"] | dict[str, dict[str, PositiveFloat]] | None = Field(
         None, description="`balanced`, or weights by question id and option name."
     )
 

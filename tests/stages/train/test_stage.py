@@ -7,9 +7,12 @@ from safetensors.torch import load_file
 
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.training_record import TrainingRun, Validations
+from deciderflow.core.upstream import Recipe, Script
+from deciderflow.stages.fetch_script.shell import modes
 from support.killing import train_until_signal
 from support.training import largest_difference
-from support.workspaces import run_stages, sample_workspace
+from support.upstream import SCRIPT
+from support.workspaces import change_params, run_stages, sample_workspace
 
 SMALL = {"max_records": 20, "batch_size": 5, "validation_limit": 8, "epochs": 3, "lr": 0.01}
 STEPS = 12
@@ -107,3 +110,19 @@ def test_the_logged_rates_fall_after_each_bad_epoch(prepared, schedule, caplog):
     assert [rate for _, rate in logged(workspace, "lr/adapters")] == [0.5] * 4 + [0.25] * 4 + [0.125] * 4
     assert "from 0.5 to 0.25" in caplog.text
     assert TrainingRun.of(workspace.train).best_step == 0
+
+
+@pytest.mark.parametrize(("mode", "rate"), [("full", 1e-5), ("delta", 8e-6)])
+def test_the_upstream_recipe_trains(prepared, mode, rate):
+    workspace = prepared()
+    text = workspace.params_file.read_text()
+    workspace.params_file.write_text(text[: text.index("\ntrain:")] + "\n")
+    change_params(workspace, recipe={"mode": mode}, hardware={"device": "cpu"})
+    script = Script(path="train.sh", sha256="ab", header="", modes=modes(SCRIPT))
+    Recipe(script=script).write(workspace.out / "recipe.json")
+    run_stages(workspace, "validate_params", "prepare_data")
+    weights = train(workspace)["last"]
+    run = TrainingRun.of(workspace.train)
+    assert "language_model.model.embed_tokens.weight" in weights
+    assert (run.train.none_prob, run.train.schema_first_prob, run.hashes["recipe"]) == (0.1, 0.5, "ab")
+    assert logged(workspace, "lr/weights")[0] == (1, pytest.approx(rate / 150))
