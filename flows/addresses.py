@@ -3,9 +3,9 @@
 import os
 
 from deciderflow.core.files import StoredFile
+from deciderflow.core.processes import living
 from deciderflow.core.tracking.runs import public_text
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.lease import living
 
 
 class Addresses(StoredFile):

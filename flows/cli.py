@@ -1,14 +1,13 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
-import logging
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from deciderflow.core.console import print_bare_messages
 from deciderflow.core.errors import UserError
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import Workspace
@@ -153,20 +152,6 @@ def stage(name: Annotated[str, Argument(metavar="NAME")]) -> None:
     from deciderflow.flows.stage import run_stage
 
     run_stage(current_workspace(), name)
-
-
-class BareMessages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # sys.stdout as it is now, since a progress bar replaces it to keep lines above itself.
-        with suppress(OSError):  # a closed console must not stop a training
-            print(self.format(record), flush=True)
-
-
-def print_bare_messages() -> None:
-    logger = logging.getLogger("deciderflow")
-    logger.addHandler(BareMessages())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
 
 
 def main() -> None:

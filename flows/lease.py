@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -14,29 +14,10 @@ from filelock import FileLock, Timeout
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
+from deciderflow.core.processes import identity, is_alive, living
 from deciderflow.core.workspace import Workspace
 
 log = logging.getLogger(__name__)
-
-
-def identity(process: psutil.Process) -> str:
-    """The start tells a process from a later one with its id. Since boot, it stays put when the clock is set."""
-    return f"{process.pid} {process.create_time() - (psutil.boot_time() if psutil.LINUX else 0):.1f}"
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def living(recorded: str) -> psutil.Process | None:
-    with suppress(psutil.NoSuchProcess, ValueError):
-        process = psutil.Process(int(recorded.partition(" ")[0]))
-        if identity(process) == recorded and is_alive(process):
-            return process
-    return None
 
 
 def lease_file(workspace: Workspace) -> Path:

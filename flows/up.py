@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 import psutil
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.processes import identity
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.tracking.store import artifact_root, connect, tracking_uri
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.addresses import Addresses
-from deciderflow.flows.lease import identity
 from deciderflow.flows.services import Service, address, free_port, prefect_server, prefect_settings, serving
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Progress for people: a bar on a terminal, and plain lines elsewhere."""
+"""Progress for people: a bar on a terminal, and plain lines, which are all that a log keeps."""
 
 import logging
 import time
@@ -16,6 +16,7 @@ from deciderflow.core.training_record import StepRecord, ValidationRecord
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_LINES_ABOVE_A_BAR = 60
 
 
 class Display:
@@ -40,7 +41,8 @@ class Display:
             f"lr {record.lr:.1e}  {speed:.1f} records/s  {left} left"
         )
         self._bar.update(self._task, completed=record.step, description=figures, visible=True)
-        if self._bar.disable and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+        pause = SECONDS_BETWEEN_LINES if self._bar.disable else SECONDS_BETWEEN_LINES_ABOVE_A_BAR
+        if time.monotonic() - self._last_line >= pause:
             self._last_line = time.monotonic()
             log.info("step %d/%d  %s", record.step, self._total_steps, figures)
 
@@ -56,7 +58,7 @@ def _validation_line(record: ValidationRecord) -> str:
 
 @contextmanager
 def progress_display(total_steps: int, records_per_step: float) -> Iterator[Display]:
-    console = Console()
+    console = Console(soft_wrap=True)  # or a line above the bar would reach the log in pieces
     columns = (BarColumn(bar_width=12), MofNCompleteColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
         yield Display(bar, total_steps, records_per_step)

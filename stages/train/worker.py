@@ -7,8 +7,10 @@ from pathlib import Path
 import psutil
 from torch import distributed
 
+from deciderflow.core.console import print_bare_messages
 from deciderflow.core.errors import UserError
 from deciderflow.core.plan import Plan
+from deciderflow.core.processes import is_alive
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.train.job import Job
 from deciderflow.stages.train.session import train
@@ -20,9 +22,9 @@ def main(root: str, plan_json: str, mailbox: str, stage_pid: str) -> None:
     job, plan = Job(Workspace(Path(root))), Plan.model_validate_json(plan_json)
     stage, stop = psutil.Process(int(stage_pid)), Path(mailbox) / "stop"
     team = Team.join(plan.device, sharded=job.params.hardware.strategy == "fsdp")
-    logging.getLogger("deciderflow").addHandler(logging.StreamHandler(sys.stdout))
+    print_bare_messages(logging.INFO if team.leads else logging.WARNING)
     try:
-        train(job, plan, team, lambda: stop.exists() or not stage.is_running() or stage.status() == "zombie")
+        train(job, plan, team, lambda: stop.exists() or not is_alive(stage))
     except UserError as error:
         (Path(mailbox) / f"{team.rank}.txt").write_text(str(error), encoding="utf-8")
     except KeyboardInterrupt:

@@ -6,8 +6,9 @@ import pytest
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
+from deciderflow.core.processes import identity
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.lease import holding_lease, identity, lease_file
+from deciderflow.flows.lease import holding_lease, lease_file
 from support.commands import all_end, command, eventually, started, toy_process, toy_workspace
 
 

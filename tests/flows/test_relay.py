@@ -1,9 +1,13 @@
 import io
+import logging
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from deciderflow.core.console import BareMessages
+from deciderflow.core.training_record import StepRecord
 from deciderflow.flows.relay import Relay
+from deciderflow.stages.train import display
 
 BAR = "\x1b[?25l\r\x1b[2K1/2\r\x1b[2KValidation: 50%\n1/2\r\x1b[2K2/2\n\x1b[?25hTrained.\n"
 DVC = (
@@ -36,3 +40,19 @@ def test_a_closed_console_loses_nothing_of_the_log():
     log = []
     Relay(Closed(), log.append).feed("step 1\nstep 2\n")
     assert log == ["step 1", "step 2"]
+
+
+def test_training_steps_reach_the_log_in_whole_lines_while_the_bar_is_drawn(monkeypatch, capsys, caplog):
+    for name, value in {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "75"}.items():
+        monkeypatch.setenv(name, value)
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr(display.log, "handlers", [BareMessages()])
+    figures = {"epoch": 0, "loss": 2, "accuracy": 0.5, "gradient_norm": 1, "lr": 1e-4, "head_lr": None}
+    with display.progress_display(total_steps=3, records_per_step=8) as shown:
+        for step in (1, 2):
+            shown.show(StepRecord(step=step, records_per_second=4, **figures))
+    log = []
+    Relay(io.StringIO(), log.append).feed(capsys.readouterr().out)
+    line, bar = log
+    assert line == "step 1/3  loss 2.000  accuracy 50.0%  lr 1.0e-04  4.0 records/s  0:00:04 left"
+    assert bar.endswith("0:00:02 left")

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from ruamel.yaml import YAML
 
-from deciderflow.flows.lease import is_alive
+from deciderflow.core.processes import is_alive
 from deciderflow.flows.scaffold import create_workspace
 from support.workspaces import sample_workspace
 
