@@ -24,7 +24,7 @@ from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.planning.fitting import fit
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import detect_machine
 from deciderflow.core.planning.memory import GIB, pass_tokens, peak_memory
 from deciderflow.core.planning.shape import read_shape
@@ -63,7 +63,7 @@ def measure(device, shape, method, texts, checkpointing, layers):
     records = records_of(texts, STEPS * train.batch_size)
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)
-        job = Job(read_shape(Path(folder)), measure_workload(encoder, records, train), model, train, hardware)
+        job = PlannedJob(read_shape(Path(folder)), measure_workload(encoder, records, train), model, train, hardware)
     machine = detect_machine(device)
     plan = fit(job, machine)
 

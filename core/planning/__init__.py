@@ -8,7 +8,7 @@ from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.plan import Plan
 from deciderflow.core.planning.fitting import fit
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import detect_machine
 from deciderflow.core.planning.shape import read_shape
 from deciderflow.core.planning.workload import measure_workload
@@ -26,4 +26,6 @@ def make_plan(
 ) -> Plan:
     """Raises UserError where this machine cannot do the training."""
     machine = detect_machine(hardware.device)
-    return fit(Job(read_shape(base_folder), measure_workload(encoder, records, train), model, train, hardware), machine)
+    return fit(
+        PlannedJob(read_shape(base_folder), measure_workload(encoder, records, train), model, train, hardware), machine
+    )

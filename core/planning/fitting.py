@@ -7,7 +7,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.findings import Finding, error, refuse_errors
 from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.plan import Plan, Precision
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import Machine
 from deciderflow.core.planning.memory import gib, peak_memory
 
@@ -18,7 +18,7 @@ MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 FEWEST_TOKENS = {"cpu": 256, "mps": 512, "cuda": 2048}
 
 
-def fit(job: Job, machine: Machine) -> Plan:
+def fit(job: PlannedJob, machine: Machine) -> Plan:
     """The fastest plan for the memory that is free, or else for all of it."""
     refuse_errors(_mismatches(job.hardware, machine))
     whole = room(job, machine)
@@ -32,13 +32,13 @@ def fit(job: Job, machine: Machine) -> Plan:
     )
 
 
-def room(job: Job, machine: Machine) -> float:
+def room(job: PlannedJob, machine: Machine) -> float:
     """The memory that one process may plan for."""
     used = machine.devices[: job.hardware.processes]
     return USABLE * min(device.memory for device in used) / _sharers(job, machine)
 
 
-def _sharers(job: Job, machine: Machine) -> int:
+def _sharers(job: PlannedJob, machine: Machine) -> int:
     return 1 if machine.kind == "cuda" else job.hardware.processes
 
 
@@ -62,7 +62,7 @@ def _precision(hardware: HardwareParams, machine: Machine) -> Precision:
     return "float32" if machine.kind != "cuda" else "bfloat16" if _has_bfloat16(hardware, machine) else "float16"
 
 
-def _plans(job: Job, machine: Machine) -> Iterator[Plan]:
+def _plans(job: PlannedJob, machine: Machine) -> Iterator[Plan]:
     """From the fastest to the smallest."""
     hardware = job.hardware
     # A record's rows share their state only while they are in one pass.
@@ -85,17 +85,17 @@ def _plans(job: Job, machine: Machine) -> Iterator[Plan]:
                     )
 
 
-def _least(job: Job, machine: Machine) -> int:
+def _least(job: PlannedJob, machine: Machine) -> int:
     return min(peak_memory(job, plan, machine.fast_kernels) for plan in _plans(job, machine))
 
 
-def _remedies(job: Job, machine: Machine) -> Iterator[str]:
+def _remedies(job: PlannedJob, machine: Machine) -> Iterator[str]:
     """Only changes that are enough by themselves."""
 
-    def fits(changed: Job) -> bool:
+    def fits(changed: PlannedJob) -> bool:
         return _least(changed, machine) <= room(changed, machine)
 
-    def with_hardware(**changes: object) -> Job:
+    def with_hardware(**changes: object) -> PlannedJob:
         return replace(job, hardware=job.hardware.model_copy(update=changes))
 
     if fits(with_hardware(micro_batch_tokens=None, gradient_checkpointing=None)):
@@ -114,6 +114,6 @@ def _remedies(job: Job, machine: Machine) -> Iterator[str]:
     yield f"a device with {gib(need * _sharers(job, machine) / USABLE)}"
 
 
-def _with_states_cut(job: Job, limit: int) -> Job:
+def _with_states_cut(job: PlannedJob, limit: int) -> PlannedJob:
     saved = max(job.workload.longest_state - limit, 0)
     return replace(job, workload=replace(job.workload, longest_row=job.workload.longest_row - saved))

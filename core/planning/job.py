@@ -11,7 +11,7 @@ from deciderflow.core.planning.workload import Tokens, Workload
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedJob:
     shape: Shape
     workload: Workload
     model: ModelParams

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from deciderflow.core.model.attention import BLOCK_QUERIES
 from deciderflow.core.plan import Plan
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.shape import Layer
 
 GIB = 2**30
@@ -30,13 +30,13 @@ def gib(size: float) -> str:
     return f"{size / GIB:,.1f} GiB" if size >= GIB else f"{size / 2**20:,.0f} MiB"
 
 
-def pass_tokens(job: Job, plan: Plan) -> int:
+def pass_tokens(job: PlannedJob, plan: Plan) -> int:
     """The most that one pass holds. A row is never cut, and a pass never outgrows a process's share of a step."""
     share = max(job.tokens.largest_step // job.processes, job.tokens.largest_record)
     return max(min(plan.micro_batch_tokens, share), job.workload.longest_row)
 
 
-def peak_memory(job: Job, plan: Plan, fast_kernels: bool = False) -> int:
+def peak_memory(job: PlannedJob, plan: Plan, fast_kernels: bool = False) -> int:
     overhead = OVERHEAD[plan.device]
     layers = [_layer_bytes(layer, job, plan, fast_kernels) for layer in job.shape.layers]
     # Checkpointing keeps each layer's input. Either way the backward pass works in one more layer's room.
@@ -46,7 +46,7 @@ def peak_memory(job: Job, plan: Plan, fast_kernels: bool = False) -> int:
     return round(overhead.fixed + _weight_bytes(job, plan) + overhead.slack * activations)
 
 
-def _weight_bytes(job: Job, plan: Plan) -> float:
+def _weight_bytes(job: PlannedJob, plan: Plan) -> float:
     """The weights, their gradients and the optimizer's state."""
     shape, lora = job.shape, job.model.method == "lora"
     frozen = shape.weights * (2 if plan.precision == "bfloat16" else 4) if lora else 0
@@ -63,7 +63,7 @@ def _weight_bytes(job: Job, plan: Plan) -> float:
     return held if lora else held + 4 * shape.embedding
 
 
-def _layer_bytes(layer: Layer, job: Job, plan: Plan, fast_kernels: bool) -> float:
+def _layer_bytes(layer: Layer, job: PlannedJob, plan: Plan, fast_kernels: bool) -> float:
     """What one token leaves in one layer for the backward pass."""
     size = 4 if plan.precision == "float32" else 2
     # Each output of a linear map is kept about twice: as it is, and after what follows it.

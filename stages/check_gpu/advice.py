@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from deciderflow.core.findings import Finding, error, recommendation, warning
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import why_no_cuda
 from deciderflow.core.planning.memory import gib
 from deciderflow.stages.check_gpu.costs import duration
@@ -14,7 +14,7 @@ LONG_ON_A_CPU = 4 * 3600
 WORTHWHILE_SAVING = 4
 
 
-def about_hardware(job: Job, forecast: Forecast) -> Iterator[Finding]:
+def about_hardware(job: PlannedJob, forecast: Forecast) -> Iterator[Finding]:
     machine, hardware, seconds = forecast.machine, job.hardware, forecast.layouts[forecast.layout].seconds
     if hardware.device == "auto" and machine.kind == "cpu":
         yield warning(f"Training on the CPU, since {why_no_cuda()}. `hardware.device: cpu` makes that your choice.")
@@ -37,7 +37,7 @@ def about_hardware(job: Job, forecast: Forecast) -> Iterator[Finding]:
         yield warning(f"The fast path is not proven on {job.shape.family} models, so training uses plain padded rows.")
 
 
-def about_disk(job: Job, forecast: Forecast, need_with_lora: int) -> Iterator[Finding]:
+def about_disk(job: PlannedJob, forecast: Forecast, need_with_lora: int) -> Iterator[Finding]:
     need, free = sum(forecast.disk.values()), forecast.free_disk
     if need > free:
         lora = "`model.method: lora`; or " if need_with_lora <= free else ""
@@ -47,7 +47,7 @@ def about_disk(job: Job, forecast: Forecast, need_with_lora: int) -> Iterator[Fi
         )
 
 
-def about_work(job: Job, forecast: Forecast, raw_base: bool) -> Iterator[Finding]:
+def about_work(job: PlannedJob, forecast: Forecast, raw_base: bool) -> Iterator[Finding]:
     train, steps = job.train, forecast.steps
     if steps and train.warmup_steps and train.warmup_steps >= steps:
         yield warning(

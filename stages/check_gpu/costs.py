@@ -3,7 +3,7 @@
 import math
 
 from deciderflow.core.plan import Plan
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import Machine
 
 PROBE_ROWS = 2048
@@ -12,7 +12,7 @@ FLOAT32_SLOWDOWN = 8  # on CUDA
 MODEL_COPIES = 3  # out/model with DVC's cache, the champion, and MLflow's artifact
 
 
-def training_seconds(job: Job, plan: Plan, machine: Machine) -> float:
+def training_seconds(job: PlannedJob, plan: Plan, machine: Machine) -> float:
     """Steps and the probe, without validation."""
     workload, layers = job.workload, job.shape.layers
     # Forward, back through the activations, back to the weights, and forward again.
@@ -29,7 +29,7 @@ def training_seconds(job: Job, plan: Plan, machine: Machine) -> float:
     return workload.full_steps * step + probe
 
 
-def disk_bytes(job: Job, plan: Plan, keep: int, downloaded: bool) -> dict[str, int]:
+def disk_bytes(job: PlannedJob, plan: Plan, keep: int, downloaded: bool) -> dict[str, int]:
     shape = job.shape
     # Trained label rows untie the output layer.
     untied = shape.embedding if shape.tied and job.model.label_rows == "probe" else 0

@@ -13,7 +13,7 @@ from deciderflow.core.inputs import CheckGpuInput
 from deciderflow.core.model.loading import load_tokenizer
 from deciderflow.core.params import Params
 from deciderflow.core.planning.fitting import fit
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import Machine, detect_machine
 from deciderflow.core.planning.memory import peak_memory
 from deciderflow.core.planning.shape import REMEDY, read_shape
@@ -72,14 +72,14 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
     write_text(workspace.out / "hardware_checked", "The plan is in plan.json.\n")
 
 
-def _job_by_layout(workspace: Workspace, inputs: CheckGpuInput, folder: Path) -> dict[Layout, Job]:
+def _job_by_layout(workspace: Workspace, inputs: CheckGpuInput, folder: Path) -> dict[Layout, PlannedJob]:
     shape, records = read_shape(folder), open_split(workspace, "train")
     encoder = _encoder(folder, inputs.conventions)
     jobs = {}
     for layout in get_args(Layout):
         laid_out = Encoder(encoder.tokenizer, inputs.conventions.model_copy(update={"layout": layout}))
         workload = measure_workload(laid_out, records, inputs.train)
-        jobs[layout] = Job(shape, workload, inputs.model, inputs.train, inputs.hardware)
+        jobs[layout] = PlannedJob(shape, workload, inputs.model, inputs.train, inputs.hardware)
     return jobs
 
 

@@ -12,7 +12,7 @@ from deciderflow.core.params.train import TrainParams
 from deciderflow.core.planning import machine as machines
 from deciderflow.core.planning import make_plan
 from deciderflow.core.planning.fitting import fit
-from deciderflow.core.planning.job import Job
+from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import rented_machine, why_no_cuda
 from deciderflow.core.planning.memory import GIB, peak_memory
 from deciderflow.core.planning.shape import read_shape
@@ -37,7 +37,7 @@ def job(tmp_path_factory):
 
     def build(method="lora", workload="short", **hardware):
         model = ModelParams(method=method, max_state_tokens=8192)
-        return Job(shape, long if workload == "long" else short, model, train, HardwareParams(**hardware))
+        return PlannedJob(shape, long if workload == "long" else short, model, train, HardwareParams(**hardware))
 
     return build
 
@@ -51,7 +51,7 @@ def test_weights_are_counted_as_the_real_model_has_them(tmp_path, family):
     model = ModelParams(label_rows="keep")
     trained = sum(each.numel() for each in trainable_network(real, [1], model).parameters() if each.requires_grad)
     # A few families have a linear map outside their layers.
-    assert Job(shape, None, model, None, None).trained_weights == pytest.approx(trained, rel=0.05)
+    assert PlannedJob(shape, None, model, None, None).trained_weights == pytest.approx(trained, rel=0.05)
 
 
 @pytest.mark.parametrize(
