@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import TransientError
 from deciderflow.core.files import Frozen
+from deciderflow.core.workspace import user_path
 
 # No pickled weights and no code: loading a model runs nothing from its repository.
 TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model"]
@@ -26,7 +27,7 @@ class Base(Frozen):
     def folder(self, root: Path, *, weights: bool = True) -> Path:
         """Where its files are, after downloading any that the cache lacks. `root` is the workspace."""
         if self.is_folder:
-            return root / Path(self.name).expanduser()
+            return user_path(root, self.name)
         from huggingface_hub import snapshot_download
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
         from huggingface_hub.utils.tqdm import tqdm

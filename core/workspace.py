@@ -1,11 +1,17 @@
 """Where things stand in a workspace."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+
+
+def user_path(root: Path, name: str) -> Path:
+    """A path as the user wrote it: from the workspace, from `~`, or absolute."""
+    return root / os.path.expanduser(name)  # noqa: PTH111  (pathlib's raises for `~typo`)
 
 
 @dataclass(frozen=True)

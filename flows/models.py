@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash
 from deciderflow.core.versions import Index
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, user_path
 
 RUN_ID = re.compile(r"[0-9a-f]{6,32}")
 
@@ -23,7 +23,7 @@ def find_model(workspace: Workspace, name: str) -> Iterator[Path]:
     """A version's name wins over a folder's, which `./` in front then reaches."""
     if re.fullmatch(r"champion|[vV]?\d{1,5}", name):
         yield Index.of(workspace).require(name).folder(workspace)
-    elif (folder := workspace.root / Path(name).expanduser()).exists() or not RUN_ID.fullmatch(name):
+    elif (folder := user_path(workspace.root, name)).exists() or not RUN_ID.fullmatch(name):
         if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
             raise UserError(
                 f"{name} is no model. Name a version such as v1 or champion, a model's folder or a run's id."

@@ -3,6 +3,8 @@
 import copy
 import json
 import os
+import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +20,9 @@ Key = tuple[str, ...]
 COMMAND_LINE, FILE = "command line", "params.yaml"
 LARGEST_FILE = 2**20
 MOST_VALUES = 100_000
+# Text pasted from a page or a chat brings spaces that YAML takes for letters.
+ODD_SPACE = re.compile(r"[^\S\t\n\r ]|\u200b")
+KEY_AND_SPACES = re.compile(r"(?:^|[{,])[\s\u200b-]*\w[\w.-]*[\s\u200b]*:[\s\u200b]*")
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Given:
     values: dict[str, Any]
     lines: dict[Key, int]
     overridden: list[Key]
+    odd_spaces: list[str]  # messages, to be told only beside a mistake: in a quoted text such a space is none
 
     def source(self, key: Key) -> str | None:
         if any(key[: len(other)] == other[: len(key)] for other in self.overridden):
@@ -55,7 +61,8 @@ def overrides_from_environment() -> Overrides:
 
 def read_given(workspace: Workspace, overrides: Overrides | None = None) -> Given:
     """`overrides` default to those in the environment."""
-    values, lines = _read_file(workspace)
+    text = _read_text(workspace)
+    values, lines = _parse(text)
     overridden = []
     for key, value in _by_key(overrides_from_environment() if overrides is None else overrides):
         node = values
@@ -66,7 +73,7 @@ def read_given(workspace: Workspace, overrides: Overrides | None = None) -> Give
             node = node[part]
         node[key[-1]] = copy.deepcopy(value)
         overridden.append(key)
-    return Given(values, lines, overridden)
+    return Given(values, lines, overridden, list(_odd_spaces(text)))
 
 
 def _by_key(overrides: Overrides) -> Iterator[tuple[Key, Any]]:
@@ -78,30 +85,47 @@ def _by_key(overrides: Overrides) -> Iterator[tuple[Key, Any]]:
             yield tuple(name.split(".")), value
 
 
-def _read_file(workspace: Workspace) -> tuple[dict[str, Any], dict[Key, int]]:
+def _read_text(workspace: Workspace) -> str:
     try:
         if workspace.params_file.stat().st_size > LARGEST_FILE:
             raise UserError(f"{FILE} is larger than 1 MiB. Keep records in the files that `data.train` names.")
-        text = workspace.params_file.read_text(encoding="utf-8-sig")
-        lines: dict[Key, int] = {}
-        _note_lines(YAML(typ="safe", pure=True).compose(text), (), lines)
-        values = YAML(typ="safe", pure=True).load(text) or {}
+        return workspace.params_file.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise UserError(f"{workspace.root} has no {FILE}. Enter a workspace, or run `deciderflow init DIR`.") from None
     except UnicodeDecodeError:
         raise UserError(f"{FILE} is not UTF-8. Save it with that encoding.") from None
+    except OSError as problem:
+        raise UserError(f"{FILE} cannot be read: {problem}") from None
+
+
+def _parse(text: str) -> tuple[dict[str, Any], dict[Key, int]]:
+    lines: dict[Key, int] = {}
+
+    def refusal(message: str) -> UserError:
+        return UserError("\n".join([*_odd_spaces(text), message]))
+
+    try:
+        _note_lines(YAML(typ="safe", pure=True).compose(text), (), lines)
+        values = YAML(typ="safe", pure=True).load(text) or {}
     except MarkedYAMLError as problem:
         opened = f" ({problem.context} from line {problem.context_mark.line + 1})" if problem.context_mark else ""
-        raise UserError(
+        raise refusal(
             f"{FILE}, line {problem.problem_mark.line + 1}: {problem.problem}{opened}. "
             "Write each key once, indent with spaces, and quote text that holds a colon or a bracket."
         ) from None
-    except (YAMLError, OSError, ValueError, RecursionError) as problem:
+    except (YAMLError, ValueError, RecursionError) as problem:
         raise UserError(f"{FILE} cannot be read: {problem}") from None
     if not isinstance(values, dict):
-        raise UserError(f"{FILE} must hold sections, such as `data:`. `deciderflow params` lists them.")
+        raise refusal(f"{FILE} must hold sections, such as `data:`. `deciderflow params` lists them.")
     # A section whose keys are all commented out reads as null.
     return {name: {} if section is None else section for name, section in values.items()}, lines
+
+
+def _odd_spaces(text: str) -> Iterator[str]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if odd := ODD_SPACE.search("".join(KEY_AND_SPACES.findall(line))):
+            name = unicodedata.name(odd[0], "control character").lower()
+            yield f"{FILE}, line {number}: U+{ord(odd[0]):04X} ({name}) stands beside a key. Type a plain space."
 
 
 def _note_lines(node: Any, key: Key, lines: dict[Key, int]) -> None:

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.findings import Finding, Refusal, refuse_errors
+from deciderflow.core.findings import Finding, Refusal, error
 from deciderflow.core.library_source import Source
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Overrides, read_given
@@ -47,6 +47,7 @@ def check_params(workspace: Workspace, overrides: Overrides | None = None) -> Pa
 
 def checked_settings(workspace: Workspace, overrides: Overrides | None, facts: Mapping[str, Fact | None]) -> Settings:
     given = read_given(workspace, overrides)
+    causes = [error(message) for message in given.odd_spaces]
 
     def further_errors(settings: Settings) -> list[Finding]:
         return [*missing_files(workspace, settings), *conflicts(settings), *past_limits(settings, facts)]
@@ -55,6 +56,7 @@ def checked_settings(workspace: Workspace, overrides: Overrides | None, facts: M
         settings = resolve(given, {})
     except Refusal as refusal:
         rest = without_mistakes(given)
-        raise Refusal(refusal.findings + (further_errors(rest) if rest else [])) from None
-    refuse_errors(further_errors(settings))
+        raise Refusal([*causes, *refusal.findings, *(further_errors(rest) if rest else [])]) from None
+    if errors := further_errors(settings):
+        raise Refusal(causes + errors)
     return settings

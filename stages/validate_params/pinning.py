@@ -10,7 +10,7 @@ from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.prompts import CONFIG_FILE
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.stages.validate_params.sources import Hashes, is_folder
 
 HUB_SECONDS = 10
@@ -24,7 +24,7 @@ class Pins(StoredFile):
 
 def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
     if is_folder(workspace.root, model.base):
-        folder = workspace.root / Path(model.base).expanduser()
+        folder = user_path(workspace.root, model.base)
         _require_weights(model.base, [path.name for path in folder.iterdir()])
         revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
         return Base(name=model.base, is_folder=True, revision=revision, decider_config=_decider_config(folder))

@@ -30,11 +30,7 @@ def conflicts(settings: Settings) -> Iterator[Finding]:
         yield refuse("hardware.precision", f"`{hardware.device}` trains in float32 only. Use `auto`.")
     if hardware.device == "mps" and hardware.processes * hardware.machines > 1:
         yield refuse("hardware.processes", "`mps` is one device. Use one process on one machine.")
-    for name in settings.params.evaluate.questions if data.questions else ():
-        # A multilabel's questions are named `id/label`.
-        if not any(name == asked or name.startswith(f"{asked}/") for asked in data.questions):
-            message = f"there is no such question. Use one of: {', '.join(data.questions)}."
-            yield error(settings.given.about(("evaluate", "questions", name), message))
+    yield from _unknown_targets(settings)
     if hardware.machine_rank >= hardware.machines:
         yield refuse("hardware.machine_rank", f"ranks count from 0, so it must be below {hardware.machines}.")
 
@@ -64,6 +60,18 @@ def past_limits(settings: Settings, facts: Mapping[str, Fact | None]) -> Iterato
         if limit and isinstance(limit.value, int) and count > limit.value:
             message = f"it has {count}, and decider-ai serves at most {limit.value}. Merge some, or split the question."
             yield error(settings.given.about(("data", "questions", name, "criteria"), message))
+
+
+def _unknown_targets(settings: Settings) -> Iterator[Finding]:
+    """Where records carry their own questions, only evaluate can tell."""
+    questions = settings.params.data.questions
+    single = [id for id, question in questions.items() if question.type != "multilabel"]
+    prefixes = tuple(f"{id}/" for id in questions if id not in single)  # a multilabel is a question for each label
+    for name in settings.params.evaluate.questions if questions else ():
+        if name not in single and not name.startswith(prefixes):
+            known = ", ".join([*single, *(f"{prefix}LABEL" for prefix in prefixes)])
+            message = f"there is no such question. Use one of: {known}."
+            yield error(settings.given.about(("evaluate", "questions", name), message))
 
 
 def _learning_rate(settings: Settings, kind: str) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.findings import Finding, error
-from deciderflow.core.workspace import SPLITS, Workspace
+from deciderflow.core.workspace import SPLITS, Workspace, user_path
 from deciderflow.stages.validate_params.settings import Settings
 
 
@@ -18,7 +18,7 @@ def patterns(files: str | list[str] | None) -> list[str]:
 
 def matches(root: Path, pattern: str) -> list[str]:
     """A file that has the very name wins, so brackets in a name are no pattern."""
-    path = Path(pattern).expanduser()
+    path = user_path(Path(), pattern)
     found = [str(path)] if (root / path).is_file() else glob.glob(str(path), root_dir=root, recursive=True)  # noqa: PTH207
     return sorted(Path(name).as_posix() for name in found if (root / name).is_file() and not name.endswith(".dvc"))
 
@@ -38,20 +38,20 @@ def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]
         for pattern in patterns(getattr(params.data, split)):
             if not matches(root, pattern):
                 remedy = "Paths start at the workspace. If DVC holds the file, run `dvc pull`."
-                if (root / pattern).is_dir():
+                if user_path(root, pattern).is_dir():
                     remedy = f"It is a folder: name its files, as in {Path(pattern) / '*.csv'}."
                 yield error(settings.about(f"data.{split}", f"no file matches {pattern}. {remedy}"))
     if is_folder(root, base := params.model.base):
-        folder = root / Path(base).expanduser()
+        folder = user_path(root, base)
         if not (folder / "config.json").is_file():
             remedy = "Check the path. If DVC holds it, run `dvc pull`."
             yield error(settings.about("model.base", f"{base} is no folder with a config.json. {remedy}"))
         if params.model.revision:
             yield error(settings.about("model.revision", "only a Hub name has revisions. Set it to null."))
-    if (resume := params.train.resume_from) and not (root / Path(resume).expanduser()).is_dir():
+    if (resume := params.train.resume_from) and not user_path(root, resume).is_dir():
         yield error(settings.about("train.resume_from", f"{resume} is no folder. Check the path."))
     for key, name in (("model.base", base), ("train.resume_from", resume)):
-        if name and (root / Path(name).expanduser()).resolve().is_relative_to((root / "out").resolve()):
+        if name and user_path(root, name).resolve().is_relative_to((root / "out").resolve()):
             yield error(settings.about(key, f"a run replaces {name}. Copy it elsewhere and name the copy."))
 
 

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from pathlib import Path
 from typing import Any
 
 from deciderflow.core import inputs
@@ -15,7 +14,7 @@ from deciderflow.core.params.given import Overrides
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.training_record import Lineage
 from deciderflow.core.upstream import Library, Recipe
-from deciderflow.core.workspace import SPLITS, Split, Workspace
+from deciderflow.core.workspace import SPLITS, Split, Workspace, user_path
 from deciderflow.stages.validate_params import rules
 from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, inherited_values, recipe_values
 from deciderflow.stages.validate_params.loading import checked_settings
@@ -94,7 +93,7 @@ def _stage_inputs(
     files = {split: _data_files(workspace, params, split, hashes) for split in SPLITS}
     # A test set that is split from the training files changes only when the other splits do.
     test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
-    resumed = workspace.root / Path(train.resume_from).expanduser() if train.resume_from else None
+    resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None
     return {
         "prepare_data": inputs.PrepareDataInput(
             code=code["prepare_data"], data=params.data, files=files, base=base, conventions=conventions

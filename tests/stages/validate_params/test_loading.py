@@ -58,6 +58,19 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
             "evaluate: {questions: {taem: {}}}",
             "evaluate.questions.taem: there is no such question",
         ),
+        (
+            "data: {train: data/*, state: text, questions: {tags: {type: multilabel}}}\n"
+            "evaluate: {questions: {tags: {}, tags/refund: {}}}",
+            "evaluate.questions.tags: there is no such question. Use one of: tags/LABEL.",
+        ),
+        (
+            "data: {train: data/*, state: text, questions: {team: {type: choice}}}\n"
+            "evaluate: {questions: {team: {}, team/billing: {}}}",
+            "evaluate.questions.team/billing: there is no such question",
+        ),
+        ("data: {train: ~no-such-user/rows.csv}", "no file matches"),
+        (DATA + "model: {base: ~no-such-user/base}", "is no folder with a config.json"),
+        (DATA + "train: {resume_from: ~no-such-user/last}", "is no folder"),
         ("data: {train: data}", "It is a folder"),
         ("data: {train: []}", "the list is empty"),
         ("data:\n  state: text\n", "line 1: data.train: this key is required"),
@@ -76,6 +89,28 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
 def test_a_mistake_is_one_line_that_names_its_cause(workspace, text, told):
     (line,) = refusal(workspace, text).splitlines()
     assert told in line
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "train:\n  epochs:\xa02\n  lr: 1e-4",
+        "train:\n  epochs:\xa02",
+        "train:\n  epochs\xa0: 2",
+        "train:\n\xa0\xa0epochs: 2",
+        "\ntrain: {lr: 1e-4, epochs:\xa02}",
+        "model:\n  base: \xa0./raw/",
+    ],
+)
+def test_a_no_break_space_beside_a_key_is_named_first(workspace, text):
+    told = "params.yaml, line 3: U+00A0 (no-break space) stands beside a key. Type a plain space."
+    assert refusal(workspace, DATA + text).splitlines()[0] == told
+
+
+def test_a_no_break_space_in_a_text_is_kept(workspace):
+    asked = "questions:\n    team:\n      type: choice\n      instructions: |\n        Consigne\xa0: choisir"
+    workspace.params_file.write_text(f"data:\n  train: data/*\n  state: text\n  {asked}", encoding="utf-8")
+    assert check_params(workspace, {}).data.questions["team"].instructions == "Consigne\xa0: choisir"
 
 
 def test_the_librarys_limit_on_levels(workspace):
