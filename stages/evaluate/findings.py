@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from deciderflow.core.calibration_record import Calibration
 from deciderflow.core.evidence import BaselineName, Fragility, Result
-from deciderflow.core.questions import Layout
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
 
 MOST_CHANGED = 0.1
 MOST_LAYOUT_LOSS = 0.05
@@ -41,11 +42,14 @@ def losses(results: Mapping[str, Result]) -> list[str]:
     return sentences
 
 
-def warnings(fragility: Fragility, calibration: Calibration, layout: Layout, untested: Sequence[str]) -> Iterator[str]:
+def warnings(
+    fragility: Fragility, calibration: Calibration, model: ModelParams, train: TrainParams, untested: Sequence[str]
+) -> Iterator[str]:
+    layout = model.layout
     if (reordering := fragility.reordering) and reordering.changed.value > MOST_CHANGED:
         yield (
             f"Reordering the options changed {reordering.changed.value:.0%} of {reordering.decisions:,} answers. Keep "
-            "the options in their trained order, or train with train.shuffle_options=true."
+            f"the options in their trained order{_for_any_order(model, train)}."
         )
     if (other := fragility.other_layout) and other.own_accuracy - other.accuracy.value > MOST_LAYOUT_LOSS:
         yield (
@@ -63,6 +67,13 @@ def warnings(fragility: Fragility, calibration: Calibration, layout: Layout, unt
             yield f"The temperature of {kind} questions is {temperature.describe()}. Add validation rows."
     if untested:
         yield f"The test set never asks {_some(untested)}, so there is no result and no threshold for that."
+
+
+def _for_any_order(model: ModelParams, train: TrainParams) -> str:
+    """A probe ties each letter to one option, so shuffling helps only without it."""
+    changes = ["model.label_rows=keep"] if model.label_rows == "probe" else []
+    changes += [] if train.shuffle_options else ["train.shuffle_options=true"]
+    return f", or train with {' and '.join(changes)}" if changes else ""
 
 
 def _some(items: Sequence[str]) -> str:

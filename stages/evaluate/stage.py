@@ -58,7 +58,7 @@ def run(workspace: Workspace) -> None:
         fragility=fragility,
         tfidf_records=assessment.tfidf_records,
         losses=findings.losses(results),
-        warnings=list(findings.warnings(fragility, calibration, training.conventions.layout, untested)),
+        warnings=list(findings.warnings(fragility, calibration, training.model, training.train, untested)),
     )
     report = Report(
         test=test,

@@ -8,6 +8,8 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.model.scoring import Scorer
 from deciderflow.core.model.tree import build_tree
 from deciderflow.core.params.evidence import EvaluateParams
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.records import Decision, Record
 from deciderflow.stages.evaluate.findings import warnings
@@ -52,7 +54,15 @@ def test_a_model_that_always_says_one_letter_is_found_fragile(scorer, monkeypatc
     found = measure_fragility(scorer, cases, outcomes, np.arange(40) < 39, EvaluateParams())
     assert (found.reordering.changed.value, found.unknown.cleared.value) == (1, 0.75)
     assert (found.other_layout.own_accuracy, found.other_layout.accuracy.value) == (0.9, 0)
-    order, layout, unknown = warnings(found, Calibration(pooled=1, by_type={}), "schema_first", [])
+
+    def warned(label_rows, shuffled):
+        model, train = ModelParams(layout="schema_first", label_rows=label_rows), TrainParams(shuffle_options=shuffled)
+        return list(warnings(found, Calibration(pooled=1, by_type={}), model, train, []))
+
+    order, layout, unknown = warned("probe", shuffled=False)
+    assert order.endswith("order, or train with model.label_rows=keep and train.shuffle_options=true.")
+    assert warned("keep", shuffled=False)[0].endswith("order, or train with train.shuffle_options=true.")
+    assert warned("keep", shuffled=True)[0].endswith("in their trained order.")
     assert "100% of 40" in order and "75%" in unknown
     assert 'layout="schema_first"' in layout and "use_graphs=False" in layout
     few = measure_fragility(scorer, cases, outcomes, np.zeros(40, dtype=bool), EvaluateParams(fragility_decisions=5))
