@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from tokenizers import Tokenizer
 
 from deciderflow.core.data_summary import CutStates
+from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Conventions, limited_text
 
 
@@ -39,12 +40,15 @@ class CutCounter:
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         folder = self._base_folder()
-        if (folder / "tokenizer.json").exists():
-            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        else:
-            from transformers import AutoTokenizer  # slow to import, and able to convert the older formats
+        try:
+            if (folder / "tokenizer.json").exists():
+                tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            else:
+                from transformers import AutoTokenizer  # slow to import, and able to convert the older formats
 
-            tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+                tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+        except Exception as problem:  # the tokenizers library raises no narrower kind
+            raise UserError(f"model.base: its tokenizer cannot be used ({problem}). Choose another base.") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
         return tokenizer

@@ -1,6 +1,10 @@
+import json
+
 import pytest
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Conventions, Encoder
+from deciderflow.stages.prepare_data.cuts import CutCounter
 from support.data import asking, prepare, write_csv
 from support.models import tiny_tokenizer
 
@@ -22,3 +26,16 @@ def test_the_count_is_what_decider_cuts_and_the_slot_stays(tmp_path, layout):
     assert (summary.records, summary.tokens_lost, summary.longest) == (len(lost), sum(lost), 24 + max(lost))
     assert all(tiny_tokenizer().decode(tokens).endswith("Answer: (") for tokens in cut)
     assert [record.state for record in prepared.records] == [text for text, _ in rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("tokenizer.json", {}), ("tokenizer_config.json", {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}})],
+)
+def test_a_tokenizer_that_is_damaged_or_brings_code_is_refused_without_asking(tmp_path, monkeypatch, name, content):
+    (tmp_path / name).write_text(json.dumps(content))
+    asked = []
+    monkeypatch.setattr("builtins.input", lambda question: asked.append(question) or "no")
+    with pytest.raises(UserError, match="its tokenizer cannot be used"):
+        CutCounter(lambda: tmp_path, Conventions(max_state_tokens=8)).add("a state that is cut")
+    assert asked == []
