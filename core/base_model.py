@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from deciderflow.core.errors import TransientError
+from deciderflow.core.errors import DISK_REMEDIES, TransientError, UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.workspace import user_path
 
@@ -29,7 +29,7 @@ class Base(Frozen):
         if self.is_folder:
             return user_path(root, self.name)
         from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+        from huggingface_hub.errors import HfHubHTTPError
         from huggingface_hub.utils.tqdm import tqdm
 
         class LateBar(tqdm):
@@ -43,5 +43,13 @@ class Base(Frozen):
             return Path(
                 snapshot_download(self.name, revision=self.revision, allow_patterns=patterns, tqdm_class=LateBar)
             )
-        except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        except Exception as error:  # the Hub's client lets its HTTP library's errors through, and that library varies
+            if isinstance(error, OSError) and error.errno in DISK_REMEDIES:
+                raise
+            if isinstance(error, HfHubHTTPError) and (status := error.response.status_code) in (401, 403, 404):
+                raise UserError(
+                    f"model.base: the Hub refuses {self.name} at {self.revision[:12]} (HTTP {status}). For a gated or "
+                    "private model, accept its terms and run `hf auth login`. If that revision is gone, delete its "
+                    "entry from bases.lock.json."
+                ) from None
             raise TransientError(f"model.base: could not download {self.name} ({error}). Check the network.") from None

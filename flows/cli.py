@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from deciderflow.core.console import print_bare_messages
-from deciderflow.core.errors import UserError
+from deciderflow.core.errors import DISK_REMEDIES, UserError
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import Workspace
 
@@ -162,3 +162,8 @@ def main() -> None:
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:
+        if error.errno not in DISK_REMEDIES:
+            raise
+        print(f"{error.filename or 'Cannot write'}: {error.strerror}. {DISK_REMEDIES[error.errno]}", file=sys.stderr)
+        sys.exit(UserError.exit_code)

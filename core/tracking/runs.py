@@ -1,5 +1,6 @@
 """One MLflow run for each training. Logging never waits for MLflow, and never fails because MLflow does."""
 
+import glob
 import json
 import logging
 import math
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from deciderflow.core.errors import TransientError
+from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.tracking.outbox import Batch, Outbox, Status, create_run, outboxes
 from deciderflow.core.tracking.store import brief, connect
 from deciderflow.core.workspace import Workspace
@@ -40,7 +41,12 @@ def public_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return json.dumps([public_text(item) if isinstance(item, str) else item for item in value], ensure_ascii=False)
     text = re.sub(r"^(\w+://)(?:[^/]*@)?([^?\s]*)\S*$", r"\1\2", str(value))
-    return (Path(text).name if os.path.isabs(text) and os.path.exists(text) else text)[:6000]  # noqa: PTH110, PTH117
+    return (Path(text).name if _names_files(text) else text)[:6000]
+
+
+def _names_files(text: str) -> bool:
+    """As an absolute path or glob. pathlib raises for a text that is too long to be one."""
+    return os.path.isabs(text) and (os.path.exists(text) or any(glob.iglob(text, recursive=True)))  # noqa: PTH110, PTH117, PTH207
 
 
 def flat_texts(mapping: Mapping[str, object], prefix: str = "") -> dict[str, str]:
@@ -114,7 +120,10 @@ def start_run(workspace: Workspace) -> str:
     try:
         return str(create_run(connect(workspace), workspace, tags).info.run_id)
     except MlflowException as error:
-        raise TransientError(f"MLflow cannot start a run ({brief(error)}). Check MLFLOW_TRACKING_URI.") from None
+        failure = f"MLflow cannot start a run ({brief(error)})."
+        if error.get_http_status_code() in (401, 403):
+            raise UserError(f"{failure} Check MLFLOW_TRACKING_TOKEN, or the user's name and password.") from None
+        raise TransientError(f"{failure} Check MLFLOW_TRACKING_URI.") from None
 
 
 @contextmanager

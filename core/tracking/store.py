@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
-from deciderflow.core.errors import UserError
+from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -60,11 +60,18 @@ def connect(workspace: Workspace) -> "MlflowClient":
     for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
 
     logging.getLogger("mlflow").setLevel(logging.WARNING)
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     uri = tracking_uri(workspace)
-    client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+    try:
+        client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+    except Exception as error:  # each kind of store fails in its own way
+        lasting = isinstance(error, MlflowException | ImportError)  # an address it refuses, or a missing driver
+        remedy = f"Check {database(workspace)}." if is_own(workspace) else "Check MLFLOW_TRACKING_URI, or unset it."
+        message = f"MLflow cannot open its store ({brief(error)}). {remedy}"
+        raise (UserError if lasting else TransientError)(message) from None
     if is_own(workspace):
         follow_move(workspace)
     return client

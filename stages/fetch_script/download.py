@@ -15,6 +15,10 @@ class Unreadable(Exception):
     """The script cannot be had. The message says why."""
 
 
+class Unavailable(Unreadable):
+    """It may be had later."""
+
+
 def download(url: str) -> bytes:
     # In a thread that can be left behind: httpx's timeouts cover neither a name lookup nor a server that drips.
     outcome: Future[bytes] = Future()
@@ -29,11 +33,16 @@ def download(url: str) -> bytes:
     try:
         return outcome.result(SECONDS)
     except TimeoutError:
-        raise Unreadable(f"no whole answer in {SECONDS:g} s") from None
-    except httpx.HTTPStatusError as problem:
-        raise Unreadable(f"HTTP {problem.response.status_code}") from None
+        raise Unavailable(f"no whole answer in {SECONDS:g} s") from None
     except (httpx.HTTPError, httpx.InvalidURL) as problem:
-        raise Unreadable(str(problem) or type(problem).__name__) from None
+        reason = f"HTTP {problem.response.status_code}" if isinstance(problem, httpx.HTTPStatusError) else str(problem)
+        raise (Unavailable if _may_pass(problem) else Unreadable)(reason or type(problem).__name__) from None
+
+
+def _may_pass(problem: Exception) -> bool:
+    if isinstance(problem, httpx.HTTPStatusError):
+        return problem.response.is_server_error or problem.response.status_code == httpx.codes.TOO_MANY_REQUESTS
+    return isinstance(problem, httpx.TransportError)
 
 
 def _with_retries(url: str) -> bytes:
@@ -41,8 +50,8 @@ def _with_retries(url: str) -> bytes:
         for attempt in range(1, ATTEMPTS):
             try:
                 return _get(client, url)
-            except (httpx.TransportError, httpx.HTTPStatusError) as problem:
-                if isinstance(problem, httpx.HTTPStatusError) and not problem.response.is_server_error:
+            except httpx.HTTPError as problem:
+                if not _may_pass(problem):
                     raise
                 time.sleep(0.1 * attempt)
         return _get(client, url)

@@ -53,7 +53,7 @@ def _obtain(workspace: Workspace, params: RecipeParams, refresh: bool) -> Script
 
 
 def _fetch(params: RecipeParams, kept: Path, name: str) -> None:
-    from deciderflow.stages.fetch_script.download import Unreadable, download  # httpx is slow to import
+    from deciderflow.stages.fetch_script.download import Unavailable, Unreadable, download  # httpx is slow to import
 
     try:
         content = download(params.url)
@@ -62,7 +62,7 @@ def _fetch(params: RecipeParams, kept: Path, name: str) -> None:
         failure = f"recipe.url: could not read {params.url} ({problem})."
         if params.mode and not kept.exists():
             remedy = f"`recipe.mode` needs it: check the address, save the script as {name}, or set the mode to null."
-            raise TransientError(f"{failure} {remedy}") from None
+            raise (TransientError if isinstance(problem, Unavailable) else UserError)(f"{failure} {remedy}") from None
         log.warning("%s %s", failure, f"{name} stays in use." if kept.exists() else "Training does not need it.")
         return
     text = content.decode()

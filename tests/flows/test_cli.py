@@ -1,8 +1,13 @@
+import errno
+import os
 import socket
 import subprocess
 import sys
 
+import pytest
+
 from deciderflow.core.telemetry import SWITCHES
+from deciderflow.flows import cli
 from support.commands import command, environment
 
 
@@ -40,3 +45,16 @@ def test_a_busy_port_names_its_option(tmp_path):
         port = busy.getsockname()[1]
         output = command(tmp_path, f"deciderflow up --prefect-port {port}", status=2)
     assert f"127.0.0.1:{port}. Address already in use. Choose another --prefect-port" in output
+
+
+@pytest.mark.parametrize(("number", "raised"), [(errno.ENOSPC, SystemExit), (errno.EBADF, OSError)])
+def test_a_full_disk_is_no_bug(monkeypatch, capsys, number, raised):
+    def fail(prog_name):
+        raise OSError(number, os.strerror(number), "out/model")
+
+    monkeypatch.setattr(cli, "app", fail)
+    monkeypatch.setattr(cli, "print_bare_messages", lambda: None)  # it would take the log from later tests
+    with pytest.raises(raised):
+        cli.main()
+    told = "out/model: No space left on device. Make room, and run the command again.\n"
+    assert capsys.readouterr().err == (told if raised is SystemExit else "")

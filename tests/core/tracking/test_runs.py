@@ -11,6 +11,7 @@ from deciderflow.core.tracking.runs import public_text, settle_runs, tracked_run
 from deciderflow.core.tracking.store import connect, database
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.services import LOOPBACK, address, free_port, serving
+from support import upstream
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,8 @@ def test_any_question_id_makes_a_metric_and_no_infinity_is_logged(workspace):
 
 def test_paths_and_credentials_stay_on_this_machine(tmp_path):
     assert public_text(str(tmp_path)) == tmp_path.name
+    (tmp_path / "rows.csv").touch()
+    assert public_text(f"{tmp_path}/*.csv") == "*.csv"
     assert public_text([str(tmp_path), 1]) == f'["{tmp_path.name}", 1]'
     assert public_text("https://me:secret@example.org/train.sh?token=secret") == "https://example.org/train.sh"
     assert public_text("/refund or /cancel?") == "/refund or /cancel?"
@@ -119,6 +122,15 @@ def test_a_moved_workspace_keeps_its_artifacts(workspace, tmp_path):
 def test_a_folder_whose_name_would_send_the_store_elsewhere_is_refused(tmp_path):
     with pytest.raises(UserError, match="Rename"):
         connect(Workspace(tmp_path / "which?"))
+
+
+@pytest.mark.parametrize("uri", ["localhost:{}", "mssql+pyodbc://me:secret@127.0.0.1:{}/runs", "http://127.0.0.1:{}"])
+def test_a_wrong_address_or_login_is_a_mistake_and_so_is_never_retried(workspace, monkeypatch, uri):
+    with upstream.serving(lambda request: request.reply("Sign in", 401)) as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri.format(server.server_port))
+        with pytest.raises(UserError, match="MLFLOW_TRACKING_") as raised, tracked_run(workspace):
+            pass
+    assert raised.type is UserError and "secret" not in str(raised.value)
 
 
 def test_a_queued_dvc_experiment_logs_to_its_workspace(workspace):

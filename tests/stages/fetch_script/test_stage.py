@@ -69,8 +69,9 @@ def test_an_unreadable_script_stops_only_a_run_that_needs_it(
         monkeypatch.setattr(download, "SECONDS", 1.5)
     assert fetch(tmp_path) is None
     assert reason in caplog.text and len(server.requests) == requests
-    with pytest.raises(TransientError, match=reason):
+    with pytest.raises(UserError, match=reason) as raised:
         fetch(tmp_path, mode="full")
+    assert (raised.type is TransientError) == (reason in ("HTTP 500", "disconnected", "no whole answer"))
     assert not (tmp_path / "recipes").exists()
 
 

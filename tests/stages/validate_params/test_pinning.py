@@ -32,7 +32,11 @@ for asked in sys.argv[1:]:
 
 def answer(request):
     path, tags = request.path.partition("?")[0], request.server.tags
-    if "team/base" not in path:
+    if "team/gated/resolve/" in path:
+        request.reply("", 403, X_Error_Code="GatedRepo")
+    elif "team/garbled/tree/" in path:
+        request.reply("no gzip", Content_Encoding="gzip")
+    elif not re.search("team/(base|gated|garbled)", path):
         request.reply("", 404, X_Error_Code="RepoNotFound")
     elif found := re.search(r"/resolve/(\w+)/(.+)", path):
         request.reply(FILES[found[2]], ETag=hashlib.sha1(FILES[found[2]]).hexdigest(), X_Repo_Commit=found[1])
@@ -70,8 +74,11 @@ def test_a_name_stays_at_its_first_commit_and_then_needs_no_network(hub, tmp_pat
     assert [line[:40] for line in pin(tmp_path, hub, "team/base@v2", "team/base")] == [NEW, OLD]
 
 
-def test_what_does_not_exist_is_refused_and_never_pinned(hub, tmp_path):
-    model, revision, name = pin(tmp_path, hub, "team/typo", "team/base@v9", "not a name")
+def test_what_cannot_be_had_is_never_pinned_and_only_a_broken_download_is_transient(hub, tmp_path):
+    names = "team/typo", "team/base@v9", "not a name", "team/gated", "team/garbled"
+    model, revision, name, gated, garbled = pin(tmp_path, hub, *names)
+    assert gated.startswith("UserError model.base: the Hub refuses team/gated") and "hf auth login" in gated
+    assert garbled.startswith("TransientError model.base: could not download team/garbled")
     assert model.startswith("UserError model.base: team/typo is neither a folder")
     assert revision.startswith("UserError model.revision: team/base has no revision v9")
     assert name.startswith("UserError model.base")
