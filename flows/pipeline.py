@@ -16,6 +16,7 @@ from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.abandoned import closing_abandoned_run
 from deciderflow.flows.addresses import Addresses
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.outcome import RejectionError, check_release, training_run_id
@@ -78,7 +79,7 @@ def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | Non
         "DECIDERFLOW_PREFECT_RUN": flow_run.id,
         "DECIDERFLOW_PREFECT_URL": public_text(f"{get_current_settings().ui_url}/runs/flow-run/{flow_run.id}"),
     }
-    with holding_lease(workspace):
+    with holding_lease(workspace), closing_abandoned_run(workspace):
         try:
             for name in names:
                 # The environment goes as a function: Prefect may record a task's arguments, and it may hold secrets.

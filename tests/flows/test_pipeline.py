@@ -10,19 +10,52 @@ import pytest
 from deciderflow.core.errors import UserError
 from deciderflow.flows.relay import Relay
 from deciderflow.flows.repro import reproduce, stage_environment
-from support.commands import BIN, all_end, command, started, toy_process, toy_workspace
+from support.commands import BIN, all_end, command, eventually, started, toy_process, toy_workspace
 
 
-def test_run_retries_what_is_transient_and_shows_a_mistake_as_it_is(tmp_path):
-    toy_workspace(tmp_path, "flaky", "mistaken", "broken")
-    output = command(tmp_path, f"'{BIN}/deciderflow' run", status=2, PATH="/usr/bin:/bin")
-    assert output.endswith("mistaken failed: tickets.csv, line 3: no label.\n")
-    assert "Traceback" not in output and "== broken" not in output
-    assert [(tmp_path / f"{name}.attempts").read_text() for name in ("flaky", "mistaken")] == ["..", "."]
+def history(root, query):
+    with closing(sqlite3.connect(root / ".deciderflow/prefect/prefect.db", timeout=60)) as database:
+        return database.execute(query).fetchall()
 
-    with closing(sqlite3.connect(tmp_path / ".deciderflow/prefect/prefect.db")) as history:
-        tasks = history.execute("SELECT name, state_type, run_count FROM task_run ORDER BY name").fetchall()
-        logs = [message for (message,) in history.execute("SELECT message FROM log")]
+
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """A workspace whose `deciderflow run` was killed during a stage, once all its processes have ended."""
+    root = tmp_path_factory.mktemp("killed")
+    workspace = toy_workspace(root, "endless")
+    with started(root, "deciderflow run", root / "log") as run:
+        toy_process(workspace)
+        eventually(lambda: history(root, "SELECT state_type FROM task_run") == [("RUNNING",)])
+        processes = psutil.Process(run.pid).children(recursive=True)
+        assert any("server" in process.cmdline() for process in processes)
+        run.kill()
+        all_end(processes)
+    return root
+
+
+@pytest.fixture(scope="module")
+def next_output(killed):
+    """Of the next run there, which meets an outage and then a mistake."""
+    (killed / "dvc.yaml").unlink()
+    toy_workspace(killed, "flaky", "mistaken", "broken")
+    return command(killed, f"'{BIN}/deciderflow' run", status=2, PATH="/usr/bin:/bin")
+
+
+def test_killing_the_flow_lets_the_stage_save(killed):
+    assert (killed / "saved").exists()
+
+
+def test_the_next_run_closes_the_killed_one(killed, next_output):
+    assert history(killed, "SELECT state_type FROM flow_run ORDER BY created") == [("CRASHED",), ("FAILED",)]
+    assert history(killed, "SELECT state_type FROM task_run WHERE name = 'endless'") == [("CRASHED",)]
+
+
+def test_run_retries_what_is_transient_and_shows_a_mistake_as_it_is(killed, next_output):
+    assert next_output.endswith("mistaken failed: tickets.csv, line 3: no label.\n")
+    assert "Traceback" not in next_output and "== broken" not in next_output
+    assert [(killed / f"{name}.attempts").read_text() for name in ("flaky", "mistaken")] == ["..", "."]
+    tasks = history(killed, "SELECT name, state_type, run_count FROM task_run WHERE name != 'endless' ORDER BY name")
+    logs = [message for (message,) in history(killed, "SELECT message FROM log")]
     assert tasks == [("flaky", "COMPLETED", 2), ("mistaken", "FAILED", 1)]
     assert "The download broke off." in logs and not any("Traceback" in message for message in logs)
 
@@ -33,17 +66,6 @@ def test_a_bug_keeps_its_traceback(tmp_path):
     with pytest.raises(UserError, match="ZeroDivisionError: a bug"):
         reproduce(workspace, ["broken"], stage_environment({}), Relay(console))
     assert "Traceback" in console.getvalue()
-
-
-def test_killing_the_flow_lets_the_stage_save_and_ends_every_process(tmp_path):
-    workspace = toy_workspace(tmp_path, "endless")
-    with started(tmp_path, "deciderflow run", tmp_path / "log") as run:
-        toy_process(workspace)
-        processes = psutil.Process(run.pid).children(recursive=True)
-        assert any("server" in process.cmdline() for process in processes)
-        run.kill()
-        all_end(processes)
-    assert (tmp_path / "saved").exists()
 
 
 def test_a_bad_parameter_or_stage_fails_before_prefect_starts(tmp_path):
