@@ -67,6 +67,8 @@ def _data_names(sources: Mapping[Split, Path]) -> dict[Split, str]:
 def _describe(data: Path, state: Sequence[str], labels: Sequence[str], columns: Sequence[str] | None) -> dict[str, Any]:
     """The keys of `data` besides the files."""
     state, labels = ([" ".join(name.split()) for name in names] for names in (state, labels))
+    if "" in (*state, *labels):
+        raise UserError("--state and --label each take a column's name, and one is empty.")
     if labels and not state:
         raise UserError("--label needs --state, the column that the model reads.")
     section: dict[str, Any] = {"columns": [name.strip() for name in columns]} if columns else {}

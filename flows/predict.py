@@ -21,7 +21,7 @@ from deciderflow.core.served_model import Asked, answer_all, in_learnt_order, op
 from deciderflow.core.thresholds import SERVED_DECIMALS, THRESHOLDS_FILE, Thresholds
 from deciderflow.core.versions import MANIFEST_FILE, Manifest, model_hash
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.models import find_model
+from deciderflow.flows.models import find_model, run_of
 from deciderflow.flows.row_files import JSON_LINES, check_destination, stream_rows, write_rows
 from deciderflow.stages.prepare_data.dialects import question_reader, record_state_reader
 from deciderflow.stages.prepare_data.tables import GRIDS, Row, Table, open_table, state_columns
@@ -107,11 +107,12 @@ def _refuse_taken(table: Table, names: list[str]) -> None:
 
 
 def _thresholds(workspace: Workspace, folder: Path) -> Thresholds | None:
-    """The candidate's are in out/eval, once a run has gone to its end."""
+    """The candidate's are in out/eval, once a run has gone to its end and until the next has made another model."""
     if (folder / THRESHOLDS_FILE).exists():
         return Thresholds.read(folder / THRESHOLDS_FILE)
     last = last_release(workspace)
-    if last and (folder / "lineage.json").exists() and last.model_hash == model_hash(folder):
+    judged = last and all(run_of(each) and model_hash(each) == last.model_hash for each in (folder, workspace.model))
+    if judged and (workspace.eval / THRESHOLDS_FILE).exists():
         return Thresholds.read(workspace.eval / THRESHOLDS_FILE)
     return None
 

@@ -56,7 +56,7 @@ def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
         **os.environ,
         # dvc.yaml calls `deciderflow`, and the user may not have activated its environment.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
-        "DECIDERFLOW_OVERRIDES": json.dumps(overrides),
+        "DECIDERFLOW_OVERRIDES": json.dumps(overrides, default=str),  # YAML in --set may hold a date
         "PYTHONUNBUFFERED": "1",
         "PYTHONIOENCODING": "utf-8",
     }

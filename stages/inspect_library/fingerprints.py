@@ -34,9 +34,8 @@ class Remembered(StoredFile):
 
 def remembered_fingerprints(library_version: str, memory: Path, package: Path = PACKAGE) -> dict[str, str]:
     """Parsing the project takes half a second, and hashing its bytes next to nothing."""
-    files = sorted(
-        path for pattern in ("core/**/*.py", "stages/**/*.py", "stages/**/*.jinja") for path in package.glob(pattern)
-    )
+    found = (path for folder in ("core", "stages") for path in (package / folder).rglob("*"))
+    files = sorted(path for path in found if path.suffix in (".py", ".jinja"))
     sources = text_hash(library_version + "".join(f"{path} {file_hash(path)}" for path in files))
     with suppress(UserError):
         if (known := Remembered.read(memory)).sources == sources:
@@ -57,6 +56,7 @@ def _fingerprint(stage: str, library_version: str, package: Path, read: dict[Pat
     # All of the stage's own modules, since one may be started as a process and never imported.
     folder = package / "stages" / stage
     pending = [f"deciderflow.stages.{stage}.{path.stem}" for path in folder.glob("*.py")]
+    templates = set(folder.rglob("*.jinja"))
     while pending:
         name = pending.pop()
         if name.partition(".")[0] == "decider":  # its release defines the prompts
@@ -69,7 +69,8 @@ def _fingerprint(stage: str, library_version: str, package: Path, read: dict[Pat
             read[path] = text_hash(repr(_meaning(tree))), set(_imports(tree))
         digests[name], imported = read[path]
         pending += imported
-    for template in folder.rglob("*.jinja"):
+        templates.update(path.parent.glob(f"{path.stem}.*.jinja"))
+    for template in templates:
         digests[template.relative_to(package).as_posix()] = text_hash(template.read_text(encoding="utf-8"))
     return text_hash(repr(sorted(digests.items())))
 

@@ -126,6 +126,7 @@ def test_it_overwrites_nothing(tmp_path, name):
         ((SAMPLE, ["body"], ["team"]), "no column 'body'. Its columns are 'text', 'team'"),
         ((SAMPLE, ["text", "team"], ["team"]), "the answer to .team."),
         ((SAMPLE, [], ["team"]), "--label needs --state"),
+        ((SAMPLE, [""], ["team"]), "one is empty"),
         ((SAMPLE, ["text"]), "--state and --label"),
         ((SAMPLE.with_name("absent.csv"), ["text"], ["team"]), "is no file"),
         ((None, ["text"]), "Name it with --data"),

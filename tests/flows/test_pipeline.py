@@ -1,6 +1,7 @@
 """How the flow fails and stops. The stages are toys; DVC, Prefect and MLflow are real."""
 
 import io
+import json
 import sqlite3
 from contextlib import closing
 
@@ -10,6 +11,7 @@ import pytest
 from deciderflow.core.errors import UserError
 from deciderflow.flows.relay import Relay
 from deciderflow.flows.repro import reproduce, stage_environment
+from deciderflow.stages.validate_params.loading import parse_assignments
 from support.commands import BIN, all_end, command, eventually, started, toy_process, toy_workspace
 
 
@@ -66,6 +68,12 @@ def test_a_bug_keeps_its_traceback(tmp_path):
     with pytest.raises(UserError, match="ZeroDivisionError: a bug"):
         reproduce(workspace, ["broken"], stage_environment({}), Relay(console))
     assert "Traceback" in console.getvalue()
+
+
+def test_a_date_among_the_overrides_reaches_the_stages():
+    overrides = parse_assignments(["data={time: opened, test_from: 2025-03-01}"])
+    passed = json.loads(stage_environment(overrides)["DECIDERFLOW_OVERRIDES"])
+    assert passed == {"data": {"time": "opened", "test_from": "2025-03-01"}}
 
 
 def test_a_bad_parameter_or_stage_fails_before_prefect_starts(tmp_path):

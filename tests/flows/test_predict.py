@@ -58,6 +58,12 @@ def test_text_stays_text_in_a_spreadsheet(released, tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in ("text", "=A1", "=1+1", "007")]
 
 
+def test_a_copy_of_the_last_candidate_does_not_take_the_thresholds_of_the_next(released, tmp_path):
+    file, copy = write_csv(tmp_path / "in.csv", ROWS), shutil.copytree(released.model, tmp_path / "copy")
+    shutil.copy(released.root / "releases/v1/lineage.json", released.model)  # as after `run --until evaluate`
+    assert [row["team_clears"] for row in answers(released, file, copy)] == [False] * len(ROWS)
+
+
 def test_the_champion_needs_neither_the_outputs_nor_the_parameters(released, tmp_path):
     file = write_csv(tmp_path / "in.csv", ROWS)
     candidate = answers(released, file, "out/model")

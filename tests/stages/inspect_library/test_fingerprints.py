@@ -25,6 +25,7 @@ def package(tmp_path):
         ("core/model/head.py", CODE, {"train", "calibrate", "evaluate"}),
         ("core/prompts.py", CODE, set(STAGES)),
         ("stages/evaluate/**/*.jinja", "<p>", {"evaluate"}),
+        ("core/model_card.md.jinja", "More.", {"calibrate"}),
         ("stages/evaluate/stage.py", CODE, {"evaluate"}),
         ("core/planning/memory.py", CODE, {"check_gpu"}),
         ("core/params/data.py", CODE, {"prepare_data"}),
