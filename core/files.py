@@ -39,15 +39,22 @@ class StoredFile(Frozen):
         write_text(path, self.model_dump_json(indent=2) + "\n")
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace rather than overwrite: an output may be a hard link into DVC's cache."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft file that takes the place of `path` once the block has ended well."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
-        draft.write_text(text, encoding="utf-8", newline="\n")
+        yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace rather than overwrite: an output may be a hard link into DVC's cache."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
 
 
 @contextmanager
@@ -73,7 +80,6 @@ def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def folder_hash(folder: Path) -> str:
-    """Of the names and contents of the folder's files, wherever it stands."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return text_hash("".join(f"{path.relative_to(folder).as_posix()} {file_hash(path)}\n" for path in files))
+def number_hash(text: str) -> int:
+    """64 bits. Splits and released versions' seen rows hang on it, so it must never change."""
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])

@@ -1,6 +1,5 @@
 """The rows that a model learnt from, as hashes, so that it is never tested on them."""
 
-import hashlib
 import json
 from itertools import chain
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from deciderflow.core.files import number_hash
 from deciderflow.core.records import Record, open_split
 from deciderflow.core.training_record import TrainingRun
 from deciderflow.core.workspace import Workspace
@@ -19,11 +19,7 @@ Hashes = NDArray[np.uint64]
 def row_hashes(record: Record) -> tuple[int, int]:
     """Of its group and of its state, since `data.group` may change from one version to the next."""
     state = " ".join(json.dumps(record.state, ensure_ascii=False, sort_keys=True).casefold().split())
-    return _hash(f"group {record.group or state}"), _hash(f"state {state}")
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+    return number_hash(f"group {record.group or state}"), number_hash(f"state {state}")
 
 
 def stored_rows(model: Path) -> Hashes:

@@ -19,9 +19,9 @@ def training_run_id(workspace: Workspace) -> str:
 
 def check_release(workspace: Workspace) -> None:
     """The register stage exits 0 whatever its verdict, so that DVC records it."""
-    from deciderflow.core.release import Release
+    from deciderflow.core.release import Release, release_file
 
-    release = Release.read(workspace.out / "release.json")
+    release = Release.read(release_file(workspace))
     if not release.accepted:
         reasons = "".join(f"\n  {reason}" for reason in release.reasons)
         raise RejectionError(f"The release gate rejected this model, which stays in out/model for study:{reasons}")

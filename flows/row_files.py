@@ -10,6 +10,7 @@ from typing import TextIO
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.files import replacing
 from deciderflow.core.params.data import as_text
 from deciderflow.core.spreadsheet import safe_cell
 
@@ -28,16 +29,13 @@ def check_destination(path: Path) -> None:
 
 def write_rows(path: Path, columns: Sequence[str], rows: Rows) -> None:
     """The file is replaced only once the last row is written."""
-    draft, suffix = path.with_name(f".{path.name}.{os.getpid()}.draft"), path.suffix.lower()
-    try:
+    suffix = path.suffix.lower()
+    with replacing(path) as draft:
         if suffix == ".xlsx":
             _write_workbook(draft, columns, rows)
         else:
             with draft.open("w", encoding="utf-8", newline="") as stream:
                 stream_rows(stream, suffix, columns, rows)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def stream_rows(stream: TextIO, suffix: str, columns: Sequence[str], rows: Rows) -> None:

@@ -1,6 +1,5 @@
 """Which split each entry joins. Apart from a split by time, an entry's own content decides."""
 
-import hashlib
 import json
 from array import array
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from deciderflow.core.files import number_hash
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.stages.prepare_data.entries import Aside, Entry
@@ -63,8 +63,8 @@ def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
         state = entry.state
         text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False, sort_keys=True)
         origins.append(SPLITS.index(entry.origin))
-        state_hashes.append(_hash(normalise(text)))
-        group_hashes.append(_hash(entry.group) if entry.group else state_hashes[-1])
+        state_hashes.append(number_hash(normalise(text)))
+        group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
     buckets = (groups >> np.uint64(32)) / 2**32
@@ -80,10 +80,6 @@ def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
     for reason, (held_out, keys) in enumerate(leaks, len(SPLITS)):
         places[(places < held_out) & np.isin(keys, keys[places == held_out])] = reason
     return Assignment(places, states, groups, test_from)
-
-
-def _hash(key: str) -> int:
-    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8])
 
 
 def _test_period(times: NDArray[np.float64], data: DataParams) -> datetime:

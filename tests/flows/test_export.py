@@ -5,10 +5,10 @@ import shutil
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import folder_hash
 from deciderflow.core.versions import Index
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.export import export, promote
+from support.folders import hashes_in
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
@@ -19,7 +19,7 @@ def test_an_export_replaces_the_last_one_with_copies(released, tmp_path, monkeyp
     export(released, folder, "v1")
     assert json.loads((folder / "decider_config.json").read_text())["version"] == "v1"
     export(released, folder)
-    assert folder_hash(folder) == folder_hash(released.root / "releases/v2")
+    assert hashes_in(folder) == hashes_in(released.root / "releases/v2")
     assert (folder / "model.safetensors").stat().st_nlink == 1
     assert list(folder.parent.iterdir()) == [folder]
 
@@ -36,18 +36,18 @@ def test_a_failed_export_leaves_the_last_one_whole(released, tmp_path, monkeypat
     monkeypatch.setattr(shutil, "copyfile", full_disk)
     with pytest.raises(UserError, match="No space left"):
         export(released, folder)
-    assert folder_hash(folder) == folder_hash(released.root / "releases/v1")
+    assert hashes_in(folder) == hashes_in(released.root / "releases/v1")
     assert list(folder.parent.iterdir()) == [folder]
 
 
 def test_an_export_deletes_nothing_of_the_user(released, tmp_path):
     export(released, tmp_path / "model")
     (tmp_path / "model/notes.txt").write_text("mine")
-    before = folder_hash(tmp_path)
+    before = hashes_in(tmp_path)
     for folder in (tmp_path / "model", tmp_path / "model/notes.txt", released.root, released.root / "releases/v1"):
         with pytest.raises(UserError):
             export(released, folder)
-    assert folder_hash(tmp_path) == before
+    assert hashes_in(tmp_path) == before
 
 
 def test_only_a_version_that_is_here_can_be_chosen(released, tmp_path):

@@ -12,11 +12,11 @@ from sklearn.metrics import accuracy_score, f1_score
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.evidence import Evidence, read_predictions
-from deciderflow.core.files import folder_hash
 from deciderflow.core.model_card import render_card
 from deciderflow.core.thresholds import Thresholds
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.training_record import TrainingRun
+from support.folders import hashes_in
 from support.models import save_tiny_model
 from support.workspaces import change_params, run_stages, sample_workspace
 
@@ -162,7 +162,7 @@ def test_mlflow_takes_awkward_names_and_no_text_of_a_record(workspace):
 def test_the_same_inputs_give_the_same_bytes(workspace, copy):
     run_stages(copy, first="calibrate", last="evaluate")
     for name in ("model", "calibration", "eval"):
-        assert folder_hash(copy.out / name) == folder_hash(workspace.out / name)
+        assert hashes_in(copy.out / name) == hashes_in(workspace.out / name)
 
 
 def test_evaluating_again_shows_the_newest_values_in_mlflow(copy):

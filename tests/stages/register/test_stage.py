@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import folder_hash
 from deciderflow.core.records import open_split
 from deciderflow.core.release import last_release
 from deciderflow.core.seen_rows import stored_rows
@@ -14,6 +13,7 @@ from deciderflow.core.tracking.store import connect
 from deciderflow.core.versions import Index
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.export import promote
+from support.folders import hashes_in
 from support.weeks import WORDS, messages, third_week, write_csv
 from support.workspaces import change_params, run_stages
 
@@ -41,10 +41,10 @@ def heavy_imports(workspace):
 
 def test_a_version_is_the_candidate_with_its_evidence_and_no_text(released):
     shutil.rmtree(released.root / "releases")
-    before = folder_hash(released.model)
+    before = hashes_in(released.model)
     assert register(released, gate={"against_champion": False}).version == 1
     folder = released.root / "releases/v1"
-    assert folder_hash(released.model) == before
+    assert hashes_in(released.model) == before
     assert (folder / "model.safetensors").samefile(released.model / "model.safetensors")
     assert (folder / "thresholds.json").read_bytes() == (released.eval / "thresholds.json").read_bytes()
     assert "Results on the test set" in (folder / "README.md").read_text()
