@@ -26,9 +26,8 @@ stages:
   check_gpu:
     cmd: deciderflow stage check_gpu
     deps: [out/inputs/check_gpu.json, out/data/train.arrow, out/data/questions.json]
-    outs:
-      - out/plan.json: {cache: false}
-      - out/hardware_checked: {cache: false}
+    # Cached, so that a clone that has pulled the model needs no hardware that could train it.
+    outs: [out/plan.json, out/hardware_checked]
   train:
     cmd: deciderflow stage train
     deps:

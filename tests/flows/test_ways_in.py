@@ -12,13 +12,13 @@ import httpx
 import psutil
 import pytest
 
-from deciderflow.core.files import folder_hash
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.outcome import training_run_id
 from deciderflow.flows.scaffold import create_workspace, track_data
 from deciderflow.flows.services import free_port
 from support.commands import all_end, command, eventually, started, toy_process, toy_workspace
+from support.folders import hashes_in
 from support.workspaces import STAGES, sample_workspace
 
 
@@ -38,7 +38,7 @@ def first(tmp_path_factory, tiny_base):
     for line in ("git add .", "git commit -m Train", "dvc push"):
         command(root, line)
     return SimpleNamespace(
-        workspace=workspace, root=root, params=params, run=training_run_id(workspace), eval=folder_hash(workspace.eval)
+        workspace=workspace, root=root, params=params, run=training_run_id(workspace), eval=hashes_in(workspace.eval)
     )
 
 
@@ -107,7 +107,7 @@ def test_going_back_restores_the_result_and_a_rejection_fails_the_run(first, up)
     for stage in ("train", "calibrate", "evaluate"):
         assert f"== {stage}\nRestored from the cache." in output
     assert f"MLflow run {first.run}" in output and "The release gate rejected" in output
-    assert folder_hash(first.workspace.eval) == first.eval
+    assert hashes_in(first.workspace.eval) == first.eval
     latest = up.http.post("/flow_runs/filter", json={"sort": "END_TIME_DESC", "limit": 1}).json()[0]
     assert (latest["state_type"], latest["state_name"]) == ("FAILED", "Rejected")
 
@@ -149,9 +149,12 @@ def test_a_colleague_pulls_the_result_and_can_make_it_again(first):
 
     # The clone has no MLflow store yet, and a setting of the evaluation must not retrain.
     output = command(clone.root, "dvc repro", DECIDERFLOW_OVERRIDES='{"evaluate.target_error": 0.2}')
-    assert "Stage 'train' didn't change" in output and "Running stage 'evaluate'" in output
+    assert all(f"Stage '{stage}' didn't change" in output for stage in ("prepare_data", "check_gpu", "train"))
+    assert "Running stage 'evaluate'" in output
     assert training_run_id(clone) == first.run
 
-    command(clone.root, "dvc repro --force --single-item train")
+    command(clone.root, "dvc exp run --name again -S ++checkpoints.keep=3 --force --single-item validate_params train")
+    assert json.loads(clone.resolved_params.read_bytes())["checkpoints"]["keep"] == 3
     assert training_run_id(clone) != first.run
+    assert connect(clone).get_run(training_run_id(clone)).data.tags["dvc.experiment"] == "again"
     assert {name: (clone.train / name / "weights.safetensors").read_bytes() for name in pulled} == pulled
