@@ -87,13 +87,14 @@ def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, 
         base, fixed = proposal.base_for(proposal.gpu_memory()), dataset.labels.fixed
         raw = base == proposal.RAW_BASE
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
-        train = proposal.training_values(rows, raw)
+        batch_size = proposal.training_values(rows, raw, schema_first=True)["batch_size"]
         records = (record for record, _, _ in dataset)
-        gain = proposal.schema_first_gain(records, fixed.questions, train["batch_size"]) if fixed.complete else 0
+        gain = proposal.schema_first_gain(records, fixed.questions, batch_size) if raw and fixed.complete else 0
+    train = proposal.training_values(rows, raw, schema_first=gain >= WORTHWHILE_GAIN)
     lines = [
         "# `deciderflow params` lists every key with its meaning, range and default.",
         *_data_lines(dict[str, Any](names.items()) | section | proposal.split_values(rows), fixed.questions),
-        *_model_lines(base, gain if raw else 0),
+        *_model_lines(base, gain),
         "train:",
         *(f"  {key}: {value}" for key, value in train.items()),
     ]

@@ -27,9 +27,10 @@ SCALES = [
 RANKED = re.compile(r"rating|score|stars|level|grade|priority|severity|urgency|satisfaction|csat")
 
 
-def training_values(rows: int, raw: bool) -> dict[str, float]:
-    epochs, batch_size, lr = (3, 8, 5e-4) if rows < 1000 else (2, 16, 5e-4) if rows < 5000 else (2, 32, 7e-4)
-    return {"epochs": epochs, "batch_size": batch_size} | ({"lr": lr} if raw else {})
+def training_values(rows: int, raw: bool, *, schema_first: bool) -> dict[str, float]:
+    """With the schema first, each step computes the schema once, so larger steps cost less."""
+    epochs, batch_size, lr = (2, 8, 2e-4) if rows < 1000 else (2, 16, 5e-4) if rows < 5000 else (3, 32, 9e-4)
+    return {"epochs": epochs, "batch_size": batch_size * (3 if schema_first else 1)} | ({"lr": lr} if raw else {})
 
 
 def split_values(rows: int) -> dict[str, float]:

@@ -60,7 +60,8 @@ def reference_page() -> str:
     parts += [
         "## Defaults by base and method",
         "A released checkpoint is a base that has a `decider_config.json`. A folder that deciderflow trained passes on "
-        "its own `layout`, `max_state_tokens`, `label_rows` and `shuffle_options`, and takes a raw base's rate if its "
+        "its own `layout`, `max_state_tokens`, `label_rows`, `pooling_depth` and `shuffle_options`, and takes a raw "
+        "base's rate if its "
         "label rows came from a probe.",
         _table(["Base", "Method", *(f"`{key}`" for key in BY_BASE_KEYS)], by_base),
         "## The upstream recipe",

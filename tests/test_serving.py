@@ -15,7 +15,7 @@ from deciderflow.core.model.scoring import Scorer
 from deciderflow.core.probabilities import log_probabilities
 from deciderflow.core.records import open_split
 from deciderflow.core.training_record import TrainingRun, Validations
-from deciderflow.stages.train import probe
+from deciderflow.stages.train import discriminant, probe
 from support import SAMPLE
 from support.models import save_tiny_model
 from support.workspaces import run_stages, sample_workspace
@@ -54,11 +54,13 @@ print(json.dumps(answers))
 def workspaces(tmp_path_factory):
     root, made = tmp_path_factory.mktemp("serving"), {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(probe, "PENALTY", 1e4)  # or the probe alone would be the best checkpoint
+        # Or the probe alone would be the best checkpoint.
+        patch.setattr(probe, "PENALTY", 1e4)
+        patch.setattr(discriminant, "LOG_SHARPNESS", (-4, -3))
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{root / 'mlflow.db'}")
         patch.chdir(root)  # where a store that is not the workspace's own puts its artifacts
         for name, (family, config, model) in CASES.items():
-            base = save_tiny_model(root / name / "base", family, config)
+            base = save_tiny_model(root / name / "base", family, config, steady=family == "llama" and not config)
             if config:
                 (base / "vision").mkdir()
                 (base / "vision" / "visual.safetensors").write_bytes(b"the tower")

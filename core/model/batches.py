@@ -1,7 +1,7 @@
 """Rows as the network takes them: one prefix tree, or plain padded rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,19 @@ class Batch:
     options: Tensor  # how many each row offers
     width: int  # the most that any row offers
     tree_arguments: dict[str, Any] = field(default_factory=dict)
+    distinct_slots: Tensor | None = None  # on a tree, where equal rows share one
+
+    def places(self, row: int) -> Tensor:
+        """Where a row's tokens stand among the flattened tokens."""
+        slot = int(self.slots[row])
+        if not self.tree_arguments:
+            return torch.arange(row * self.tokens.shape[1], slot + 1)
+        return torch.from_numpy(np.flatnonzero(self.tree_arguments["tree_attention"].tree.reach[: slot + 1] > slot))
 
 
-def _batch(tokens: Indices, slots: Indices, rows: Sequence[Row], device: torch.device, **tree: Any) -> Batch:
+def _batch(tokens: Indices, slots: Indices, rows: Sequence[Row], device: torch.device) -> Batch:
     options = [row.options for row in rows]
-    return Batch(to_device(tokens, device), to_device(slots, device), to_device(options, device), max(options), tree)
+    return Batch(to_device(tokens, device), to_device(slots, device), to_device(options, device), max(options))
 
 
 def padded_batch(rows: Sequence[Row], device: torch.device) -> Batch:
@@ -44,4 +52,5 @@ def tree_batch(rows: Sequence[Row], device: torch.device, kernel_size: int | Non
     arguments = {"position_ids": to_device(tree.positions[None], device), "tree_attention": TreeAttention(tree)}
     if kernel_size:
         arguments["tree_recurrence"] = plan_recurrence(tree, kernel_size, device)
-    return _batch(tree.tokens[None], tree.slots, rows, device, **arguments)
+    batch = _batch(tree.tokens[None], tree.slots, rows, device)
+    return replace(batch, tree_arguments=arguments, distinct_slots=to_device(np.unique(tree.slots), device))

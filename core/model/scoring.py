@@ -81,7 +81,7 @@ class Scorer:
             logits = score_rows(self.network, rows, SCORING_TOKENS[self.network.device.type])[0].cpu().double().numpy()
             if np.isnan(logits).any() or np.isposinf(logits).any():
                 raise UserError(
-                    f"The model's outputs overflow on {self.network.device.type}. Score it with hardware.device=cpu, "
+                    f"The model's outputs overflow on {self.network.device.type}. Score it on the CPU, "
                     "or train it again with a lower train.lr."
                 )
             parts = np.split(logits, np.cumsum([len(group) for group in groups[:-1]], dtype=int))

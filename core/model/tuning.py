@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from deciderflow.core.model.network import DecisionNetwork
+from deciderflow.core.model.pooling import add_pooling_layer
 from deciderflow.core.params.model import ModelParams
 
 
 def trainable_network(language_model: Any, label_tokens: Sequence[int], model: ModelParams) -> DecisionNetwork:
-    network = DecisionNetwork(language_model, label_tokens, own_head=model.label_rows == "probe")
+    probed = model.label_rows == "probe"
+    pools = probed and add_pooling_layer(language_model, model.pooling_depth)
+    network = DecisionNetwork(language_model, label_tokens, own_head=probed, pools=pools)
     if model.method == "lora":
         config = LoraConfig(
             r=model.lora_rank, lora_alpha=model.lora_alpha, lora_dropout=model.lora_dropout, target_modules="all-linear"
@@ -44,7 +47,8 @@ def _adapted_forward(layer: Any, states: Tensor) -> Tensor:
 
 def tuned_tensors(network: DecisionNetwork) -> dict[str, Tensor]:
     """All that sets the network apart from its base."""
-    weights = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+    added = set(network.last_layer.parameters() if network.pools else ())
+    weights = {name: each for name, each in network.named_parameters() if each.requires_grad or each in added}
     return {**weights, **dict(network.head.named_buffers("head") if network.head else ())}
 
 

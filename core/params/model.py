@@ -5,7 +5,11 @@ from typing import Literal
 from pydantic import Field
 
 from deciderflow.core.files import Frozen
+from deciderflow.core.params.train import TrainParams
 from deciderflow.core.questions import Layout
+
+# The probe is fitted on at least this much of the training set.
+PROBE_ROWS, PROBE_RECORDS = 2048, 512
 
 
 class ModelParams(Frozen):
@@ -19,6 +23,19 @@ class ModelParams(Frozen):
         description="`probe` starts the output rows of the option letters from a linear probe and trains them. "
         "`keep` leaves them a part of the base model.",
     )
+    pooling_depth: float | None = Field(
+        0.6,
+        gt=0,
+        le=1,
+        description="With a probe on a Llama or Qwen2 base, keep this share of its layers, and end them with one that "
+        "averages the state into the answer slot. Null: keep them all, and probe the slot.",
+    )
     lora_rank: int = Field(16, ge=1, le=512, description="The rank of the adapters, on every linear layer.")
     lora_alpha: int = Field(32, ge=1, description="The adapters are scaled by `lora_alpha / lora_rank`.")
     lora_dropout: float = Field(0, ge=0, lt=1, description="Dropout on the adapters' input.")
+
+    def as_trained(self, train: TrainParams, *, fixed_questions: bool) -> "ModelParams":
+        """A pooling layer scores each option of each question by its place, so those must be known and stay put."""
+        steady = fixed_questions and not (train.shuffle_options or train.none_prob or train.max_options < 255)
+        pools = steady and self.label_rows == "probe" and train.epochs
+        return self if pools else self.model_copy(update={"pooling_depth": None})

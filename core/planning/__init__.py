@@ -26,6 +26,5 @@ def make_plan(
 ) -> Plan:
     """Raises UserError where this machine cannot do the training."""
     machine = detect_machine(hardware.device)
-    return fit(
-        PlannedJob(read_shape(base_folder), measure_workload(encoder, records, train), model, train, hardware), machine
-    )
+    shape = read_shape(base_folder, model.pooling_depth)
+    return fit(PlannedJob(shape, measure_workload(encoder, records, train), model, train, hardware), machine)

@@ -67,7 +67,9 @@ def _plans(job: PlannedJob, machine: Machine) -> Iterator[Plan]:
     hardware = job.hardware
     # A record's rows share their state only while they are in one pass.
     shared = job.tokens.largest_record if job.fast_path else 0
-    most = max(MOST_TOKENS[machine.kind], shared)
+    # Each pass computes a shared schema again, so it should be a small part of one.
+    schema = job.workload.longest_row if job.fast_path and job.model.layout == "schema_first" else 0
+    most = max(MOST_TOKENS[machine.kind], shared, min(4 * schema, 4 * MOST_TOKENS[machine.kind]))
     fewest = max(FEWEST_TOKENS[machine.kind], shared)
     smallest = min(job.workload.longest_row, FEWEST_TOKENS[machine.kind])
     for top, bottom in ((most, fewest), (fewest, smallest)):

@@ -10,6 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.model.pooling import add_pooling_layer
 
 REMEDY = "Choose a Llama, Qwen or Gemma model, or a released decider model."
 
@@ -46,7 +47,7 @@ class Shape:
         return sum(layer.active_weights for layer in self.layers)
 
 
-def read_shape(folder: Path) -> Shape:
+def read_shape(folder: Path, pooling_depth: float | None = None) -> Shape:
     """Refuses a model that decider-ai could not serve, or that cannot be tuned."""
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -63,6 +64,8 @@ def read_shape(folder: Path) -> Shape:
         )
     if getattr(config, "quantization_config", None):
         raise UserError("model.base: its weights are quantized, and cannot be tuned. Choose its bfloat16 build.")
+    with torch.device("meta"):
+        add_pooling_layer(model, pooling_depth)
     text = model.config.get_text_config()
     stacks = [module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList)]
     return Shape(

@@ -2,11 +2,11 @@
 
 import math
 
+from deciderflow.core.params.model import PROBE_RECORDS, PROBE_ROWS
 from deciderflow.core.plan import Plan
 from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import Machine
 
-PROBE_ROWS = 2048
 LAYER_SECONDS = 0.002  # however small a pass is, each layer's kernels must be launched
 FLOAT32_SLOWDOWN = 8  # on CUDA
 MODEL_COPIES = 3  # out/model with DVC's cache, the champion, and MLflow's artifact
@@ -24,9 +24,9 @@ def training_seconds(job: PlannedJob, plan: Plan, machine: Machine) -> float:
     tokens = job.tokens.per_step / (job.processes if plan.device == "cuda" else job.hardware.machines)
     launches = math.ceil(tokens / plan.micro_batch_tokens) * len(layers) * LAYER_SECONDS
     step = max(tokens * (sweeps * forward + 1.5 * attention) / flops, launches)
-    probed = min(workload.records, PROBE_ROWS / workload.rows_per_record) / workload.records_per_step
-    probe = probed * step / sweeps if job.model.label_rows == "probe" and workload.steps else 0
-    return workload.full_steps * step + probe
+    probed = min(workload.records, max(PROBE_ROWS / workload.rows_per_record, PROBE_RECORDS))
+    probe = probed / workload.records_per_step / sweeps if job.model.label_rows == "probe" and workload.steps else 0
+    return (workload.full_steps + probe) * step
 
 
 def disk_bytes(job: PlannedJob, plan: Plan, keep: int, downloaded: bool) -> dict[str, int]:

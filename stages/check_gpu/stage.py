@@ -20,7 +20,7 @@ from deciderflow.core.planning.shape import REMEDY, read_shape
 from deciderflow.core.planning.workload import measure_workload
 from deciderflow.core.prompts import MAX_OPTIONS, Conventions, Encoder
 from deciderflow.core.questions import Layout
-from deciderflow.core.records import open_split
+from deciderflow.core.records import fixed_questions, open_split
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.check_gpu import advice
 from deciderflow.stages.check_gpu.costs import disk_bytes, training_seconds
@@ -73,13 +73,14 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
 
 
 def _job_by_layout(workspace: Workspace, inputs: CheckGpuInput, folder: Path) -> dict[Layout, PlannedJob]:
-    shape, records = read_shape(folder), open_split(workspace, "train")
+    model = inputs.model.as_trained(inputs.train, fixed_questions=fixed_questions(workspace).complete)
+    shape, records = read_shape(folder, model.pooling_depth), open_split(workspace, "train")
     encoder = _encoder(folder, inputs.conventions)
     jobs = {}
     for layout in get_args(Layout):
         laid_out = Encoder(encoder.tokenizer, inputs.conventions.model_copy(update={"layout": layout}))
         workload = measure_workload(laid_out, records, inputs.train)
-        jobs[layout] = PlannedJob(shape, workload, inputs.model, inputs.train, inputs.hardware)
+        jobs[layout] = PlannedJob(shape, workload, model, inputs.train, inputs.hardware)
     return jobs
 
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from deciderflow.core.files import building, file_hash, text_hash
 from deciderflow.core.inputs import TrainInput
+from deciderflow.core.model.loading import load_tokenizer
 from deciderflow.core.params import Params
 from deciderflow.core.plan import Plan
+from deciderflow.core.prompts import Encoder
+from deciderflow.core.records import fixed_questions
 from deciderflow.core.training_record import Steps, TrainingRun, Validations
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.train.checkpoints import Checkpoints, Progress
@@ -24,6 +27,8 @@ class Job:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.inputs = TrainInput.read(workspace.inputs("train"))
+        fixed = fixed_questions(workspace).complete
+        self.model = self.inputs.model.as_trained(self.inputs.train, fixed_questions=fixed)
         self.params = Params.read(workspace.resolved_params)
         self.hashes = {name: file_hash(workspace.split(name)) for name in ("train", "validation")}
         self.hashes["questions"] = file_hash(workspace.data / "questions.json")
@@ -35,6 +40,14 @@ class Job:
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints", self.params.checkpoints.keep)
+
+    @cached_property
+    def base(self) -> Path:
+        return self.inputs.base.folder(self.workspace.root)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(load_tokenizer(self.base), self.inputs.conventions)
 
     @property
     def log_file(self) -> Path:
@@ -49,7 +62,7 @@ class Job:
             mlflow_run=run_id,
             base=self.inputs.base,
             conventions=self.inputs.conventions,
-            model=self.inputs.model,
+            model=self.model,
             train=self.inputs.train,
             plan=plan,
             steps=progress.step,

@@ -1,7 +1,7 @@
 """The arithmetic of a step: micro-batches, precision, gradients and the update."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -97,6 +97,18 @@ class Learner:
         padded = [each for part, _ in shares for each in part]
         row_logits = [each[: row.options] for each, row in zip(padded, rows, strict=True)]
         return row_logits, torch.cat([part for _, part in shares])
+
+    def last_inputs(self, rows: Sequence[Row]) -> Iterator[tuple[int, Tensor]]:
+        """Each row's index and its tokens' states before the last layer. Every process computes all of them."""
+        self.network.eval()
+        taken: list[Tensor] = []
+        with self.network.last_layer.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
+            for part in self.network.cut(rows, self.budget):
+                batch = self.network.pack([rows[index] for index in part])
+                with torch.no_grad(), self._autocast():
+                    self.network(batch)
+                states = taken.pop().flatten(0, 1).float().cpu()
+                yield from ((index, states[batch.places(place)]) for place, index in enumerate(part))
 
     def snapshot(self) -> tuple[Tensors, Tensors]:
         """The tuned weights and the optimizer's state. Every process must ask, and the leader gets them."""

@@ -14,7 +14,6 @@ from deciderflow.stages.train.examples import Example
 from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.loss import row_losses, target_matrix
 
-PROBE_ROWS = 2048
 FLATTENED_DIRECTIONS = 64
 PENALTY = 100.0
 LEAST_SCALE = 0.2

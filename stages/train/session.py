@@ -9,9 +9,8 @@ from itertools import chain
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
-from deciderflow.core.model.loading import load_language_model, load_tokenizer
+from deciderflow.core.model.loading import load_language_model
 from deciderflow.core.plan import Plan
-from deciderflow.core.prompts import Encoder
 from deciderflow.core.records import open_split
 from deciderflow.core.tracking.runs import Tracker, tracked_run
 from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
@@ -49,15 +48,13 @@ def train(job: Job, plan: Plan, team: Team, told_to_stop: Callable[[], bool] = l
 
 
 def _assemble(job: Job, plan: Plan, team: Team) -> Training:
-    inputs, params = job.inputs, job.inputs.train
-    base = inputs.base.folder(job.workspace.root)
-    encoder = Encoder(load_tokenizer(base), inputs.conventions)
-    language_model = load_language_model(base, weights_dtype(inputs.model, plan))
+    inputs, params, encoder = job.inputs, job.inputs.train, job.encoder
+    language_model = load_language_model(job.base, weights_dtype(job.model, plan))
     records, validation = open_split(job.workspace, "train"), open_split(job.workspace, "validation")
     limited = random_subset(len(validation), params.validation_limit, params.seed)
     return Training(
         params=params,
-        learner=make_learner(language_model, encoder, inputs.model, params, plan, team),
+        learner=make_learner(language_model, encoder, job.model, params, plan, team),
         writer=ExampleWriter(encoder, records, params),
         order=StepOrder(records, encoder, params),
         validation=[validation[index] for index in limited] if params.validation_limit else validation,
@@ -110,7 +107,7 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
 
 def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> TrainingRun:
     order = training.order
-    body = "adapters" if job.inputs.model.method == "lora" else "weights"
+    body = "adapters" if job.model.method == "lora" else "weights"
     try:
         with progress_display(order.total_steps, len(order.chosen) / order.steps_per_epoch) as display:
             for record in events:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,19 @@ import torch
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.model.tuning import trainable_network, tuned_tensors
-from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.model import PROBE_RECORDS, PROBE_ROWS, ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.plan import Plan
 from deciderflow.core.prompts import Encoder
 from deciderflow.core.records import Record
 from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.core.workspace import user_path
 from deciderflow.stages.train.checkpoints import read_progress, read_snapshot
 from deciderflow.stages.train.examples import Example
 from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.loop import Training
-from deciderflow.stages.train.probe import PROBE_ROWS, start_label_rows
+from deciderflow.stages.train.pooled_probe import start_pooling_layer
+from deciderflow.stages.train.probe import start_label_rows
 from deciderflow.stages.train.team import Team
 
 log = logging.getLogger(__name__)
@@ -49,23 +52,27 @@ def start(training: Training, records: Sequence[Record], root: Path) -> Iterator
         yield from sorted(history, key=lambda record: record.step)
         return
     if training.params.resume_from:
-        _continue_from(training, root / Path(training.params.resume_from).expanduser())
+        _continue_from(training, user_path(root, training.params.resume_from))
     elif training.learner.network.head and training.order.total_steps:
-        examples, share = _probe_examples(training, records)
-        log.info("Fitting the label rows to %d training rows.", len(examples))
-        start_label_rows(training.learner, examples, share)
+        _fit_probe(training, records)
     yield from training.begin()
 
 
-def _probe_examples(training: Training, records: Sequence[Record]) -> tuple[list[Example], float]:
-    """And their share of the records. Drawn apart from the epochs' order, or the first steps would be theirs."""
+def _fit_probe(training: Training, records: Sequence[Record]) -> None:
+    """On records drawn apart from the epochs' order, or the first steps would be theirs."""
     examples: list[Example] = []
+    blanks: list[Example] = []
     order = np.random.default_rng(training.params.seed).spawn(1)[0].permutation(training.order.chosen)
-    for taken, index in enumerate(order, start=1):
-        examples += training.writer.examples([records[index]], f"probe {index}")
-        if len(examples) >= PROBE_ROWS:
-            return examples, taken / len(order)
-    return examples, 1.0
+    taken = 0
+    while taken < len(order) and (len(examples) < PROBE_ROWS or taken < PROBE_RECORDS):
+        record, seed = records[order[taken]], f"probe {order[taken]}"
+        examples += training.writer.examples([record], seed)
+        blanks += training.writer.examples([replace(record, state="")], seed)
+        taken += 1
+    log.info("Fitting the probe to %d training rows.", len(examples))
+    learner, share = training.learner, taken / len(order)
+    if not (learner.network.pools and start_pooling_layer(learner, examples, [each.row for each in blanks], share)):
+        start_label_rows(learner, examples, share)
 
 
 def _continue_from(training: Training, folder: Path) -> None:
@@ -75,8 +82,8 @@ def _continue_from(training: Training, folder: Path) -> None:
     shapes = {name: tensor.shape for name, tensor in tuned_tensors(training.learner.network).items()}
     if saved.base_revision != training.progress.base_revision or shapes != {n: t.shape for n, t in weights.items()}:
         raise UserError(
-            f"train.resume_from: {folder} was trained with another model.base, method, lora_rank or label_rows. "
-            "Set them as they were then."
+            f"train.resume_from: {folder} was trained with another model.base, method, lora_rank, label_rows or "
+            "pooling_depth. Set them as they were then."
         )
     step = round(saved.epoch * training.order.steps_per_epoch)
     if step >= training.order.total_steps:

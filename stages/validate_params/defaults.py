@@ -48,7 +48,8 @@ IMPLIED = {
 
 def inherited_values(lineage: "Lineage") -> dict[str, Any]:
     """A base that deciderflow trained answers well only as it was trained."""
-    model = {f"model.{name}": getattr(lineage.model, name) for name in ("layout", "max_state_tokens", "label_rows")}
+    kept = ("layout", "max_state_tokens", "label_rows", "pooling_depth")
+    model = {f"model.{name}": getattr(lineage.model, name) for name in kept}
     return model | {"train.shuffle_options": lineage.train.shuffle_options}
 
 

@@ -112,7 +112,7 @@ def _idle_keys(settings: Settings) -> Iterator[Finding]:
     if params.model.method == "full":
         idle |= {f"model.lora_{name}": "`model.method` is `full`" for name in ("rank", "alpha", "dropout")}
     if params.model.label_rows == "keep":
-        idle["train.head_lr"] = "`model.label_rows` is `keep`"
+        idle |= dict.fromkeys(("train.head_lr", "model.pooling_depth"), "`model.label_rows` is `keep`")
     if params.hardware.processes * params.hardware.machines == 1 and params.hardware.strategy == "fsdp":
         idle["hardware.strategy"] = "there is one process"
     for key, reason in idle.items():

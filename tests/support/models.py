@@ -77,10 +77,14 @@ def tiny_tokenizer():
     )
 
 
-def tiny_model(family="llama", seed=0, **changes):
+def tiny_model(family="llama", seed=0, steady=False, **changes):
+    """A `steady` model's states are a large constant and a small signal, as those of trained models are."""
     settings = {**SHAPE, "vocab_size": len(tiny_tokenizer()), **FAMILIES[family], **changes}
     torch.manual_seed(seed)
-    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    if steady:
+        model.get_input_embeddings().weight.data += 2 * torch.randn(settings["hidden_size"])
+    return model
 
 
 def save_tiny_model(folder, family="llama", decider_config=None, **changes):

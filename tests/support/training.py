@@ -48,20 +48,22 @@ TRAIN, VALIDATION = RECORDS[:21], RECORDS[300:]
 
 
 @cache
-def saved_model(family):
+def saved_model(family, steady=False):
     """A model that was loaded behaves in ways that one built from its configuration does not."""
     folder = TemporaryDirectory()
-    tiny_model(family).save_pretrained(folder.name)
+    tiny_model(family, steady=steady).save_pretrained(folder.name)
     return folder
 
 
-def make_training(folder, family="llama", *, model=None, plan=None, layout="state_first", team=None, **train):
+def make_training(
+    folder, family="llama", *, model=None, plan=None, layout="state_first", team=None, steady=False, **train
+):
     params = TrainParams(**{"batch_size": 8, "epochs": 2, "lr": 2e-3, **train})
     model = ModelParams(**{"lora_rank": 4, "lora_alpha": 8, **(model or {})})
     defaults = {"device": "cpu", "precision": "float32", "gradient_checkpointing": False, "fast_path": True}
     plan = Plan(**{"device_name": "test", "micro_batch_tokens": 4096, **defaults, **(plan or {})})
     encoder = Encoder(tiny_tokenizer(), Conventions(layout=layout))
-    language_model = load_language_model(Path(saved_model(family).name), weights_dtype(model, plan))
+    language_model = load_language_model(Path(saved_model(family, steady).name), weights_dtype(model, plan))
     learner = make_learner(language_model, encoder, model, params, plan, team or Team(torch.device(plan.device)))
     return Training(
         params=params,

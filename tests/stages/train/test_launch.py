@@ -12,12 +12,19 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.core.training_record import TrainingRun, Validations
+from support.models import save_tiny_model
 from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
 
 # 21 records in steps of 5: the last step has fewer records than there are processes.
 TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.02}
 STAGE = [sys.executable, "-c", "from deciderflow.flows.cli import main; main()", "stage", "train"]
+
+
+@pytest.fixture(scope="module")
+def tiny_base(tmp_path_factory):
+    """One that takes a pooling layer, whose weights are written while they are sharded."""
+    return save_tiny_model(tmp_path_factory.mktemp("base"), steady=True)
 
 
 def prepare(root, base, **hardware):

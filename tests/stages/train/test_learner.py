@@ -110,5 +110,6 @@ def test_mixed_precision_follows_float32(family, method, precision):
     )
     weights, state = mixed.learner.snapshot()
     mixed.learner.restore(weights, state)
-    assert {each.dtype for each in weights.values()} == {torch.float32}
+    trained = [name for name, each in mixed.learner.network.named_parameters() if each.requires_grad]
+    assert {weights[name].dtype for name in trained} == {torch.float32}
     assert ("scaler/scale" in state) == (precision == "float16")
