@@ -57,7 +57,8 @@ def measure(device, shape, method, texts, checkpointing, layers):
     config = transformers.AutoConfig.for_model(
         **SHAPES[shape] | ({"num_hidden_layers": layers} if layers else {}), tie_word_embeddings=True
     )
-    model, train = ModelParams(method=method), TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
+    model = ModelParams(method=method, pooling_depth=None)
+    train = TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
     hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing)
     encoder = Encoder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
     records = records_of(texts, STEPS * train.batch_size)

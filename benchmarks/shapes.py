@@ -38,11 +38,9 @@ SHAPES = {
 }
 
 
-def save_random_model(folder: Path, shape: str, tokenizer) -> int:
-    """Returns the number of weights in the layers' matrices."""
+def save_random_model(folder: Path, shape: str, tokenizer) -> None:
     config = AutoConfig.for_model(**SHAPES[shape], tie_word_embeddings=True, max_position_embeddings=32768)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    return sum(each.numel() for each in model.model.layers.parameters() if each.ndim == 2)

@@ -1,6 +1,6 @@
 """deciderflow's training step and scoring against decider-ai's own, on the same rows.
 
-python benchmarks/speed.py DATA --device cpu --upstream-share 0.1
+python benchmarks/speed.py DATA --device cpu --upstream-tokens 2000
 python benchmarks/speed.py DATA --device cuda --shape qwen3.5-0.8b
 """
 
@@ -10,8 +10,10 @@ import random
 import resource
 import tempfile
 import time
+from bisect import bisect
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -25,9 +27,11 @@ from works import WORKS, Work
 from deciderflow.core.model.loading import load_language_model, load_tokenizer
 from deciderflow.core.model.scoring import Scorer
 from deciderflow.core.model.tree import build_tree
+from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.plan import Plan
+from deciderflow.core.planning import make_plan
+from deciderflow.core.planning.shape import Shape, read_shape
 from deciderflow.core.prompts import Conventions, Encoder
 from deciderflow.stages.train.examples import ExampleWriter
 from deciderflow.stages.train.start import make_learner, weights_dtype
@@ -35,7 +39,8 @@ from deciderflow.stages.train.team import Team
 
 # Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
 FLOPS_FOR_A_WEIGHT = {"full": 6, "lora": 4, "scoring": 2}
-MICRO_BATCH_TOKENS = {"cpu": 2048, "cuda": 16384}
+FLOPS_FOR_A_KEY = {"full": 12, "lora": 12, "scoring": 4}
+UPSTREAM_MICRO_BATCH = {"cpu": 2048, "cuda": 16384}
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Trial:
     folder: Path
     device: str
     steps: int
-    upstream_share: float
+    upstream_tokens: int | None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -57,6 +62,12 @@ class Trial:
     def batches(self) -> list:
         size = self.work.batch_size
         return [self.work.records[step * size : (step + 1) * size] for step in range(self.steps)]
+
+    def upstream_part(self, records: list) -> list:
+        """The first records of a step, until their plain rows hold `upstream_tokens`."""
+        writer = self.writer()
+        totals = accumulate(sum(len(each.row.tokens) for each in writer.examples([record], "")) for record in records)
+        return records[: bisect(list(totals), self.upstream_tokens) + 1] if self.upstream_tokens else records
 
     def seconds(self, action, batches) -> float:
         """On a GPU a first round compiles the kernels for these shapes. On a CPU one batch warms the allocator."""
@@ -74,18 +85,14 @@ class Trial:
 
 
 def our_training(trial: Trial, method: str) -> float:
-    writer, model = trial.writer(), ModelParams(method=method)
-    plan = Plan(
-        device=trial.device,
-        device_name=trial.device,
-        precision=str(trial.dtype).removeprefix("torch."),
-        micro_batch_tokens=MICRO_BATCH_TOKENS[trial.device],
-        gradient_checkpointing=False,
-        fast_path=True,
-    )
+    """On the whole model, as upstream trains it: with no pooling layer, and so with all the base's layers."""
+    writer, model = trial.writer(), ModelParams(method=method, layout=trial.work.layout, pooling_depth=None)
+    train = TrainParams(lr=1e-6, batch_size=trial.work.batch_size)
+    hardware = HardwareParams(device=trial.device)
+    plan = make_plan(trial.folder, writer.encoder, trial.work.records, model, train, hardware)
     language_model = load_language_model(trial.folder, weights_dtype(model, plan))
     team = Team(torch.device(trial.device))
-    learner = make_learner(language_model, writer.encoder, model, TrainParams(lr=1e-6), plan, team)
+    learner = make_learner(language_model, writer.encoder, model, train, plan, team)
     assert learner.network.on_tree
     return trial.seconds(lambda records: learner.step(writer.examples(records, ""), 1.0), trial.batches())
 
@@ -97,12 +104,12 @@ def upstream_training(trial: Trial) -> float:
     writer = trial.writer()
 
     def items_of(records):
-        examples = writer.examples(records[: max(1, round(len(records) * trial.upstream_share))], "")
+        examples = writer.examples(trial.upstream_part(records), "")
         rows = [(list(each.row.tokens), each.row.options, each.target.index(1)) for each in examples]
         return [{"ids": ids, "slots": [len(ids) - 1], "nopts": [count], "golds": [gold]} for ids, count, gold in rows]
 
     def backward(items):
-        for part in batches_by_tokens(items, MICRO_BATCH_TOKENS[trial.device], random.Random(0)):
+        for part in batches_by_tokens(items, UPSTREAM_MICRO_BATCH[trial.device], random.Random(0)):
             batch = collate([items[index] for index in part], 0)
             batch = {name: each.to(trial.device) if torch.is_tensor(each) else each for name, each in batch.items()}
             loss, cross_entropy = loss_fn(model(batch), batch["golds"], batch["nopts"])
@@ -130,7 +137,7 @@ def upstream_scoring(trial: Trial) -> float:
     decider = Decider(str(trial.folder), device=trial.device, use_graphs=False)
     decider.m.tok.pad_token = decider.m.tok.eos_token
     records = [record for batch in trial.batches() for record in batch]
-    timed = records[: max(1, round(len(records) * trial.upstream_share))]
+    timed = [record for batch in trial.batches() for record in trial.upstream_part(batch)]
 
     def answer(record):
         questions = {each.id: each.question.request() for each in record.decisions}
@@ -162,7 +169,7 @@ def product_rate(trial: Trial) -> float:
     return max(2 * size**3 * 4 / trial.seconds(lambda _: matrix @ matrix, range(4)) for _ in range(3))
 
 
-def report(name: str, trial: Trial, weights: int, rate: float) -> None:
+def report(name: str, trial: Trial, shape: Shape, rate: float) -> None:
     writer = trial.writer()
     steps = [[each.row.tokens for each in writer.examples(records, "")] for records in trial.batches()]
     if trial.work.scoring:
@@ -171,13 +178,14 @@ def report(name: str, trial: Trial, weights: int, rate: float) -> None:
     else:
         baseline = measure(upstream_training, trial)
         sides = {method: measure(our_training, trial, method) for method in ("full", "lora")}
-    count, distinct = sum(map(len, trial.batches())), sum(len(build_tree(rows).tokens) for rows in steps)
-    print(f"| {name} | upstream | {count / baseline[0]:.2f} | {baseline[1]:.1f} | | |")
+    count, trees = sum(map(len, trial.batches())), [build_tree(rows) for rows in steps]
+    weight_uses = shape.active_weights * sum(len(tree.tokens) for tree in trees)
+    key_reads = sum(layer.queries for layer in shape.layers) * sum(int((tree.positions + 1).sum()) for tree in trees)
+    print(f"| {name} | upstream | {count / baseline[0]:.2f} | {baseline[1]:.1f} | | | |")
     for side, (seconds, peak) in sides.items():
-        share = FLOPS_FOR_A_WEIGHT[side] * weights * distinct / rate / seconds
-        print(
-            f"| | {side} | {count / seconds:.2f} | {peak:.1f} | {baseline[0] / seconds:.1f} | {share:.0%} |", flush=True
-        )
+        layers, attention = FLOPS_FOR_A_WEIGHT[side] * weight_uses, FLOPS_FOR_A_KEY[side] * key_reads
+        shares = f"{layers / rate / seconds:.0%} | {(layers + attention) / rate / seconds:.0%}"
+        print(f"| | {side} | {count / seconds:.2f} | {peak:.1f} | {baseline[0] / seconds:.1f} | {shares} |", flush=True)
 
 
 def main() -> None:
@@ -189,19 +197,20 @@ def main() -> None:
     parser.add_argument("--work", choices=WORKS, nargs="+", default=list(WORKS))
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--batch-size", type=int, help="records for each step, in place of each work's own")
-    parser.add_argument("--upstream-share", type=float, default=1, help="time upstream on this share, and scale up")
+    parser.add_argument("--upstream-tokens", type=int, help="time upstream on this much of each step, and scale up")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        weights = save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))
+        save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))
         works = {name: WORKS[name](arguments.data).resized(arguments.batch_size) for name in arguments.work}
-        settings = (Path(scratch), arguments.device, arguments.steps, arguments.upstream_share)
+        settings = (Path(scratch), arguments.device, arguments.steps, arguments.upstream_tokens)
         trials = {name: Trial(work, *settings) for name, work in works.items()}
         rate = product_rate(next(iter(trials.values())))
         device = torch.cuda.get_device_name() if arguments.device == "cuda" else f"{torch.get_num_threads()} cores"
         print(f"{arguments.shape} on {device}, torch {torch.__version__}; a large product: {rate / 1e9:,.0f} GFLOP/s")
-        print("| Work | Side | Records/s | Peak GB | Times upstream | Share of the limit |\n|---|---|---|---|---|---|")
+        print("| Work | Side | Records/s | Peak GB | Times upstream | Share of the limit | With attention |")
+        print("|---" * 7 + "|")
         for name, trial in trials.items():
-            report(name, trial, weights, rate)
+            report(name, trial, read_shape(Path(scratch)), rate)
 
 
 if __name__ == "__main__":

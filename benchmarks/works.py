@@ -8,6 +8,9 @@ from pathlib import Path
 from deciderflow.core.questions import Layout, Question
 from deciderflow.core.records import Decision, Record
 
+MOODS = {"-1": "negative", "0": "no impact", "1": "positive", "2": "mixed"}
+POEM_DIALECT = {"fieldnames": ["id", "verse", "label"], "delimiter": "\t", "quoting": csv.QUOTE_NONE}
+
 
 @dataclass(frozen=True)
 class Work:
@@ -50,12 +53,10 @@ def medical(data: Path) -> Work:
 
 
 def poems(data: Path) -> Work:
-    names = {"-1": "negative", "0": "no impact", "1": "positive", "2": "mixed"}
-    question = Question(type="choice", instructions="What is the sentiment?", criteria=list(names.values()))
-    columns = {"fieldnames": ["id", "verse", "label"], "delimiter": "\t", "quoting": csv.QUOTE_NONE}
-    rows = shuffled_rows(data / "poem_sentiment" / "train.tsv", **columns)
+    question = Question(type="choice", instructions="What is the sentiment?", criteria=list(MOODS.values()))
+    rows = shuffled_rows(data / "poem_sentiment" / "train.tsv", **POEM_DIALECT)
     return Work(
-        [Record(row["verse"], [Decision("mood", question, names[row["label"]])]) for row in rows], "state_first", 32
+        [Record(row["verse"], [Decision("mood", question, MOODS[row["label"]])]) for row in rows], "state_first", 32
     )
 
 
@@ -63,5 +64,5 @@ WORKS = {
     "banking": banking,
     "medical": medical,
     "poems": poems,
-    "scoring": lambda data: replace(banking(data), scoring=True),
+    "scoring": lambda data: replace(banking(data), scoring=True, batch_size=128),
 }

@@ -24,6 +24,7 @@ def render_card(
     return templates.get_template("model_card.md.jinja").render(
         lineage=Lineage.read(folder / "lineage.json"),
         config=json.loads((folder / CONFIG_FILE).read_bytes()),
+        pools=json.loads((folder / "config.json").read_bytes()).get("ends_in_pooling_layer"),
         has_questions=(folder / QUESTIONS_FILE).exists(),
         serving=serving_calls(folder, shown_as),
         evidence=evidence,
