@@ -8,7 +8,6 @@ import csv
 import json
 import random
 import subprocess
-import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -78,17 +77,15 @@ def measure(name: str, data: Path, folder: Path) -> None:
     if not workspace.params_file.exists():
         init = ["init", workspace.root, "--data", files[0], "--test", files[1], "--state", "text", *labels]
         subprocess.run(["deciderflow", *init], check=True)
-    started = time.monotonic()
     subprocess.run(["deciderflow", "run", "--set", "evaluate.fragility_decisions=0"], cwd=workspace.root, check=True)
-    minutes = (time.monotonic() - started) / 60
     evidence = Evidence.read(workspace.eval / EVIDENCE_FILE)
     result = evidence.pooled or next(iter(evidence.questions.values()))
     rivals = " | ".join(f"{result.baselines[each].accuracy.value:.1%}" for each in ("tfidf", "majority", "untuned"))
     gain = result.baselines["tfidf"].accuracy_gain
-    print("| Set | Rows | Test rows | Tuned | TF-IDF | Majority | Untuned | Lead over TF-IDF | Minutes |")
+    print("| Set | Rows | Test rows | Tuned | TF-IDF | Majority | Untuned | Lead over TF-IDF |")
     print(
         f"| {name} | {len(train):,} | {len(test):,} | {result.calibrated.accuracy.value:.1%} | {rivals} | "
-        f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}) | {minutes:.0f} |"
+        f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}) |"
     )
 
 

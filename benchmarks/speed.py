@@ -6,6 +6,7 @@ python benchmarks/speed.py DATA --device cuda --shape qwen3.5-0.8b
 
 import argparse
 import gc
+import os
 import random
 import resource
 import tempfile
@@ -166,7 +167,7 @@ def measure(side, trial: Trial, *arguments) -> tuple[float, float]:
 def product_rate(trial: Trial) -> float:
     size = 8192 if trial.device == "cuda" else 2048
     matrix = torch.randn(size, size, dtype=trial.dtype, device=trial.device)
-    return max(2 * size**3 * 4 / trial.seconds(lambda _: matrix @ matrix, range(4)) for _ in range(3))
+    return max(2 * size**3 * 4 / trial.seconds(lambda _: matrix @ matrix, range(4)) for _ in range(8))
 
 
 def report(name: str, trial: Trial, shape: Shape, rate: float) -> None:
@@ -199,6 +200,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, help="records for each step, in place of each work's own")
     parser.add_argument("--upstream-tokens", type=int, help="time upstream on this much of each step, and scale up")
     arguments = parser.parse_args()
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # for each side's own process
     with tempfile.TemporaryDirectory() as scratch:
         save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))
         works = {name: WORKS[name](arguments.data).resized(arguments.batch_size) for name in arguments.work}

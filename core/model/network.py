@@ -10,7 +10,7 @@ from deciderflow.core.model import attention, recurrence
 from deciderflow.core.model.batches import Batch, padded_batch, tree_batch
 from deciderflow.core.model.cutting import cut_for_padding, cut_for_tree
 from deciderflow.core.model.head import LabelHead
-from deciderflow.core.model.shortcuts import AtSlots
+from deciderflow.core.model.shortcuts import AtSlots, fuse_norms
 from deciderflow.core.prompts import Row
 
 
@@ -47,6 +47,7 @@ class DecisionNetwork(nn.Module):
         self.language_model.config._attn_implementation = attention.IMPLEMENTATION if on else self._plain_attention
         if on and self._last_feed_forward is None:
             self._last_feed_forward = AtSlots(self.last_layer.mlp)
+            fuse_norms(self.language_model)
         self.on_tree = on
 
     def cut(self, rows: Sequence[Row], budget: int) -> list[list[int]]:

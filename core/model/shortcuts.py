@@ -1,9 +1,13 @@
 """Leaner forms of a model's own parts. Each gives the same logits and gradients as what it stands in for."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+PLAIN_NORMS = ("LlamaRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 
 
 class AtSlots:
@@ -20,3 +24,36 @@ class AtSlots:
             return self._plain(states)
         output = self._plain(states.index_select(1, self.slots))
         return torch.zeros_like(states, dtype=output.dtype).index_copy_(1, self.slots, output)
+
+
+class _RootMeanSquareNorm(torch.autograd.Function):
+    """The CPU has a fused backward pass for a layer norm alone, which differs from this one by a mean."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, gains: Tensor, epsilon: float) -> Tensor:
+        lengths = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        scales = (lengths.square() / len(gains) + epsilon).rsqrt()
+        context.save_for_backward(states, gains, scales)
+        return (states * scales).mul_(gains)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        states, gains, scales = context.saved_tensors
+        wanted = [True, context.needs_input_grad[1], False]
+        to_states, to_gains, _ = torch.ops.aten.native_layer_norm_backward(
+            gradient, states, gains.shape, torch.zeros_like(scales), scales, gains, None, wanted
+        )
+        return to_states.add_(scales * (gradient @ gains)[..., None] / len(gains)), to_gains, None
+
+
+def _norm_forward(norm: Any, plain: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
+    if states.is_cpu and states.dtype == norm.weight.dtype == torch.float32:
+        normed: Tensor = _RootMeanSquareNorm.apply(states.contiguous(), norm.weight, norm.variance_epsilon)
+        return normed
+    return plain(states)
+
+
+def fuse_norms(model: nn.Module) -> None:
+    for module in model.modules():
+        if type(module).__name__ in PLAIN_NORMS:
+            module.forward = partial(_norm_forward, module, module.forward)
