@@ -44,18 +44,18 @@ def medical(data: Path) -> tuple[Rows, Rows]:
         {"text": row["medical_abstract"], "condition": names[row["condition_label"]]}
         for row in shuffled_rows(folder / "medical_tc_test.csv")
     ]
-    return rows[:100], rows[100:250]
+    return rows[:100], rows[100:200]
 
 
 def nlupp(data: Path) -> tuple[Rows, Rows]:
-    """The five commonest intents, on a part of the texts."""
+    """The four commonest intents, on a part of the texts."""
     texts = [each for path in sorted(data.glob("nlupp/banking/fold*.json")) for each in json.loads(path.read_bytes())]
-    common = Counter(intent for each in texts for intent in each.get("intents", ())).most_common(5)
+    common = Counter(intent for each in texts for intent in each.get("intents", ())).most_common(4)
     rows = [
         {"text": each["text"], **{name: "yes" if name in each.get("intents", ()) else "no" for name, _ in common}}
-        for each in random.Random(0).sample(texts, 400)
+        for each in random.Random(0).sample(texts, 300)
     ]
-    return rows[:200], rows[200:]
+    return rows[:150], rows[150:]
 
 
 SETS = {"banking-10": banking_ten, "poems": poems, "medical": medical, "nlupp": nlupp}

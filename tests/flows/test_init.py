@@ -89,6 +89,7 @@ def test_base_and_layout_suit_hardware_and_data(tmp_path, propose, monkeypatch, 
     params, _ = propose(write_csv(tmp_path / "t.csv", rows), ["text"], ["label"])
     assert params["model"] == {"base": base, "layout": layout}
     assert ("lr" in params["train"]) == (gib == 0)
+    assert params["train"]["batch_size"] == {"state_first": 8, "schema_first": 24}[layout]
 
 
 def test_banking77_gets_the_schema_first(public_data, propose):

@@ -91,6 +91,20 @@ def test_a_records_rows_stay_in_one_pass(job):
     assert fit(long, rented_machine(24 * GIB, 1)).micro_batch_tokens >= long.tokens.largest_record > 4096
 
 
+def test_a_long_schema_is_a_small_part_of_its_pass(job):
+    machine, plain = rented_machine(2000 * GIB, 1), job()
+    wide = replace(plain, workload=replace(plain.workload, longest_row=20_000))
+    shared = replace(wide, model=ModelParams(layout="schema_first"))
+    assert fit(wide, machine).micro_batch_tokens < 80_000 == fit(shared, machine).micro_batch_tokens
+
+
+def test_the_shape_is_that_of_the_model_with_its_pooling_layer(tmp_path):
+    real = tiny_model(num_hidden_layers=10)
+    real.config.save_pretrained(tmp_path)
+    trainable_network(real, [1], ModelParams(method="full", pooling_depth=0.5))
+    assert read_shape(tmp_path, 0.5).weights == real.num_parameters() < read_shape(tmp_path).weights
+
+
 def test_memory_that_others_hold_shrinks_the_plan_but_never_refuses_it(job):
     idle = rented_machine(80 * GIB, 1)
     half, none = (fit(job(), idle.model_copy(update={"free_memory": free * GIB})) for free in (25, 1))
