@@ -84,7 +84,7 @@ def measure(name: str, data: Path, folder: Path) -> None:
     gain = result.baselines["tfidf"].accuracy_gain
     print("| Set | Rows | Test rows | Tuned | TF-IDF | Majority | Untuned | Lead over TF-IDF |")
     print(
-        f"| {name} | {len(train):,} | {len(test):,} | {result.calibrated.accuracy.value:.1%} | {rivals} | "
+        f"| {name} | {len(train):,} | {len(test):,} | {result.calibrated['accuracy'].value:.1%} | {rivals} | "
         f"{100 * gain.value:+.1f} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f}) |"
     )
 
