@@ -87,7 +87,7 @@ def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, 
         base, fixed = proposal.base_for(proposal.gpu_memory()), dataset.labels.fixed
         raw = base == proposal.RAW_BASE
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
-        batch_size = proposal.training_values(rows, raw, schema_first=True)["batch_size"]
+        batch_size = proposal.training_values(rows, raw, schema_first=False)["batch_size"]
         records = (record for record, _, _ in dataset)
         gain = proposal.schema_first_gain(records, fixed.questions, batch_size) if raw and fixed.complete else 0
     train = proposal.training_values(rows, raw, schema_first=gain >= WORTHWHILE_GAIN)

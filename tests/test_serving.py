@@ -15,7 +15,7 @@ from deciderflow.core.model.scoring import Scorer
 from deciderflow.core.probabilities import log_probabilities
 from deciderflow.core.records import open_split
 from deciderflow.core.training_record import TrainingRun, Validations
-from deciderflow.stages.train import discriminant, probe
+from deciderflow.stages.train import probe
 from support import SAMPLE
 from support.models import save_tiny_model
 from support.workspaces import run_stages, sample_workspace
@@ -54,17 +54,18 @@ print(json.dumps(answers))
 def workspaces(tmp_path_factory):
     root, made = tmp_path_factory.mktemp("serving"), {}
     with pytest.MonkeyPatch.context() as patch:
-        # Or the probe alone would be the best checkpoint.
-        patch.setattr(probe, "PENALTY", 1e4)
-        patch.setattr(discriminant, "LOG_SHARPNESS", (-4, -3))
+        patch.setattr(probe, "PENALTY", 1e4)  # or the probe alone would be the best checkpoint
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{root / 'mlflow.db'}")
         patch.chdir(root)  # where a store that is not the workspace's own puts its artifacts
         for name, (family, config, model) in CASES.items():
-            base = save_tiny_model(root / name / "base", family, config, steady=family == "llama" and not config)
+            pools = family == "llama" and not config
+            base = save_tiny_model(root / name / "base", family, config, steady=pools)
             if config:
                 (base / "vision").mkdir()
                 (base / "vision" / "visual.safetensors").write_bytes(b"the tower")
             train = {"epochs": int(name != "untrained"), "batch_size": 8, "lr": 1e-3}
+            if pools:  # its probe knows these rows already, and magnifies every change
+                train |= {"lr": 2e-7 if model else 1e-5, "best_by": "loss"}
             data = {split: f"data/{split}.csv" for split in ("train", "validation", "test")}
             made[name] = sample_workspace(root / name, base, model=model, train=train, data=data)
             split_sample(made[name].root / "data")
@@ -133,6 +134,12 @@ def test_a_released_checkpoint_keeps_its_conventions_and_loses_its_temperatures(
     before, after = (load_file(folder / "model.safetensors") for folder in (workspace.root / "base", workspace.model))
     assert before.keys() == after.keys()
     assert before["model.embed_tokens.weight"].equal(after["model.embed_tokens.weight"])
+
+
+@pytest.mark.parametrize("name", ["lora", "full schema first"])
+def test_a_raw_llama_ships_with_a_wired_pooling_layer(name, workspaces):
+    assert load_file(workspaces[name].model / "model.safetensors")["model.layers.2.mlp.down_proj.weight"].norm() > 0.1
+    assert "averages the state" in (workspaces[name].model / "README.md").read_text()
 
 
 def test_no_epochs_ship_the_base_as_it_is(workspaces):

@@ -17,7 +17,7 @@ from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
 
 # 21 records in steps of 5: the last step has fewer records than there are processes.
-TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.02}
+TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.001}
 STAGE = [sys.executable, "-c", "from deciderflow.flows.cli import main; main()", "stage", "train"]
 
 
@@ -47,6 +47,7 @@ def alone(tmp_path_factory, tiny_base):
 
 def assert_matches(workspace, alone):
     weights, losses = outcome(workspace)
+    assert max(losses) - min(losses) > 0.005
     assert losses == pytest.approx(alone[1], abs=1e-4)
     assert largest_difference(alone[0], weights) < 1e-4
 
