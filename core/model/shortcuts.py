@@ -48,8 +48,8 @@ class _RootMeanSquareNorm(torch.autograd.Function):
 
 def _norm_forward(norm: Any, plain: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     if states.is_cpu and states.dtype == norm.weight.dtype == torch.float32:
-        normed: Tensor = _RootMeanSquareNorm.apply(states.contiguous(), norm.weight, norm.variance_epsilon)
-        return normed
+        fused: Callable[..., Tensor] = _RootMeanSquareNorm.apply
+        return fused(states.contiguous(), norm.weight, norm.variance_epsilon)
     return plain(states)
 
 

@@ -46,7 +46,7 @@ def pool(states: Tensor, focus: Tensor) -> Tensor:
 def survey_tokens(rows: Iterable[tuple[Tensor, int]]) -> TokenSurvey:
     """From rows' token states and the lengths of their prefixes."""
     moments, sums, count = torch.zeros(()), torch.zeros(()), 0
-    samples = []
+    samples: list[tuple[Tensor, int]] = []
     for states, prefix in rows:
         tokens = scaled(states)
         sides = tokens[:prefix], tokens[prefix:]
