@@ -22,6 +22,7 @@ from support.workspaces import change_params, run_stages, sample_workspace
 
 LABELS = ["reverted_card_payment?", "a@b (c)", "=1+1", "<script>alert(1)</script>", "$\\frac{$ 日本"]
 MANY = [f"option {index} {'long ' * 55}".strip() if index < 3 else f"option {index}" for index in range(255)]
+PRIVATE = "own~text"  # in no random name that MLflow gives a run, and in no encoded picture
 ODD_ID = "<b>kind</b>|*"
 RELEASED = {
     "version": "2b-v12",
@@ -40,11 +41,11 @@ def record(index):
     questions = {
         ODD_ID: {"type": "choice", "instructions": "Which?", "criteria": LABELS, "label": LABELS[index % 5]},
         "level": {"type": "score", "instructions": "How?", "criteria": ["low", "high", "top"], "label": index % 3},
-        "own": {"type": "choice", "instructions": "Who?", "criteria": ["x", f"zebra{index}"], "label": "x"},
+        "own": {"type": "choice", "instructions": "Who?", "criteria": ["x", f"{PRIVATE}{index}"], "label": "x"},
     }
     if index % 10 == 0:
         questions["many"] = {"type": "choice", "instructions": "Pick", "criteria": MANY, "label": MANY[index % 3]}
-    return {"state": f'=zebra {index} <img src="x">\u2028 {LABELS[index % 5]}', "questions": questions}
+    return {"state": f'={PRIVATE} {index} <img src="x">\u2028 {LABELS[index % 5]}', "questions": questions}
 
 
 @pytest.fixture(scope="module")
@@ -129,7 +130,7 @@ def test_users_text_stays_text_and_the_report_fetches_nothing(workspace):
     assert all(text in page.text for text in [*LABELS, ODD_ID, "2: top", '<img src="x">'])
     with (workspace.eval / "disagreements.csv").open(encoding="utf-8-sig", newline="") as stream:
         rows = list(csv.DictReader(stream))
-    assert rows and all(row["state"].startswith("'=zebra") for row in rows)
+    assert rows and all(row["state"].startswith(f"'={PRIVATE}") for row in rows)
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert rows == sorted(rows, key=lambda row: -float(row["probability"]))
 
@@ -155,8 +156,8 @@ def test_mlflow_takes_awkward_names_and_no_text_of_a_record(workspace):
     )
     artifacts = [path for path in Path(run.info.artifact_uri.removeprefix("file://")).rglob("*") if path.is_file()]
     assert "report.html" in [path.name for path in artifacts]
-    assert b"zebra" in (workspace.eval / "report.html").read_bytes()
-    assert not [path for path in [*artifacts, workspace.root / "mlflow.db"] if b"zebra" in path.read_bytes()]
+    assert PRIVATE.encode() in (workspace.eval / "report.html").read_bytes()
+    assert not [path for path in [*artifacts, workspace.root / "mlflow.db"] if PRIVATE.encode() in path.read_bytes()]
 
 
 def test_the_same_inputs_give_the_same_bytes(workspace, copy):
