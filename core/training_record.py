@@ -1,6 +1,9 @@
 """What the train stage leaves in out/train beside the weights, for the stages after it."""
 
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from deciderflow.core.base_model import Base
 from deciderflow.core.files import Frozen, StoredFile
@@ -10,6 +13,14 @@ from deciderflow.core.plan import Plan
 from deciderflow.core.prompts import Conventions
 
 WEIGHTS_FILE = "weights.safetensors"
+
+
+def _whole_unless_stated(model: Any) -> Any:
+    """Format 1 has no `pooling_depth`, and its models have all their base's layers."""
+    return {"pooling_depth": None} | model if isinstance(model, dict) else model
+
+
+TrainedModel = Annotated[ModelParams, BeforeValidator(_whole_unless_stated)]
 
 
 class StepRecord(Frozen):
@@ -46,10 +57,11 @@ class Validations(StoredFile):
 class TrainingRun(StoredFile):
     """out/train/run.json. Its base and parameters may hold paths of this machine: publish `lineage` instead."""
 
+    format: int = 2
     mlflow_run: str
     base: Base
     conventions: Conventions
-    model: ModelParams
+    model: TrainedModel
     train: TrainParams
     plan: Plan
     steps: int
@@ -79,11 +91,12 @@ class TrainingRun(StoredFile):
 class Lineage(StoredFile):
     """lineage.json in a model's folder: what made the model, and how its prompts are written."""
 
+    format: int = 2
     mlflow_run: str
     base: str
     base_revision: str
     conventions: Conventions
-    model: ModelParams
+    model: TrainedModel
     train: TrainParams
     hashes: dict[str, str]
     versions: dict[str, str]

@@ -87,14 +87,14 @@ def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, 
         base, fixed = proposal.base_for(proposal.gpu_memory()), dataset.labels.fixed
         raw = base == proposal.RAW_BASE
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
-        batch_size = proposal.training_values(rows, raw, schema_first=False)["batch_size"]
+        batch_size = proposal.batch_size(rows)
         records = (record for record, _, _ in dataset)
         gain = proposal.schema_first_gain(records, fixed.questions, batch_size) if raw and fixed.complete else 0
     train = proposal.training_values(rows, raw, schema_first=gain >= WORTHWHILE_GAIN)
     lines = [
         "# `deciderflow params` lists every key with its meaning, range and default.",
         *_data_lines(dict[str, Any](names.items()) | section | proposal.split_values(rows), fixed.questions),
-        *_model_lines(base, gain),
+        *_model_lines(base, gain, rows),
         "train:",
         *(f"  {key}: {value}" for key, value in train.items()),
     ]
@@ -117,7 +117,7 @@ def _data_lines(section: Mapping[str, Any], questions: Mapping[str, Question]) -
                 yield "      # If they are levels, set `type: score`. If not, name them: `criteria: {1: its meaning}`."
 
 
-def _model_lines(base: str, gain: float) -> Iterator[str]:
+def _model_lines(base: str, gain: float, rows: int) -> Iterator[str]:
     reason = "small enough for a CPU" if base == proposal.RAW_BASE else "a released decision model that suits this GPU"
     yield "model:"
     yield f"  base: {base}  # {reason}"
@@ -125,6 +125,8 @@ def _model_lines(base: str, gain: float) -> Iterator[str]:
         yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work on this data."
         yield "  # The model then needs the calls on its card. Every stock decider-ai call reads state_first."
     yield f"  layout: {'schema_first' if gain >= WORTHWHILE_GAIN else 'state_first'}"
+    if base == proposal.RAW_BASE and rows >= proposal.MANY_ROWS:
+        yield "  pooling_depth: null  # enough rows to train all the layers; 0.6 is faster and less accurate"
 
 
 def _yaml(value: Any) -> str:

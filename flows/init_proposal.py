@@ -19,6 +19,7 @@ from deciderflow.stages.prepare_data.text import normalise
 
 RAW_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_CARD = 11 * 2**30
+MANY_ROWS = 8000
 SCALES = [
     ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
     ["very negative", "negative", "neutral", "positive", "very positive"],
@@ -27,15 +28,23 @@ SCALES = [
 RANKED = re.compile(r"rating|score|stars|level|grade|priority|severity|urgency|satisfaction|csat")
 
 
-def training_values(rows: int, raw: bool, *, schema_first: bool) -> dict[str, float]:
+def batch_size(rows: int, *, schema_first: bool = False) -> int:
     """With the schema first, each step computes the schema once, so larger steps cost less."""
-    epochs, batch_size, lr = (2, 8, 2e-4) if rows < 1000 else (2, 16, 5e-4) if rows < 5000 else (3, 32, 9e-4)
-    return {"epochs": epochs, "batch_size": batch_size * (3 if schema_first else 1)} | ({"lr": lr} if raw else {})
+    size = 8 if rows < 1000 else 16 if rows < 5000 else 32
+    return min(3 * size, 64) if schema_first else size
+
+
+def training_values(rows: int, raw: bool, *, schema_first: bool) -> dict[str, float]:
+    values: dict[str, float] = {"epochs": 2 if rows < 5000 else 3}
+    values["batch_size"] = batch_size(rows, schema_first=schema_first)
+    if raw and rows >= MANY_ROWS:
+        return values | {"lr": 1.2e-3, "head_lr": 3e-3, "label_smoothing": 0.1}
+    return values | ({"lr": 2e-4 if rows < 1000 else 5e-4 if rows < 5000 else 7e-4} if raw else {})
 
 
 def split_values(rows: int) -> dict[str, float]:
     """A few hundred rows are enough to pick a checkpoint and a temperature, and the rest are better trained on."""
-    return {"validation_share": 0.05} if rows >= 8000 else {}
+    return {"validation_share": 0.05} if rows >= MANY_ROWS else {}
 
 
 def gpu_memory() -> int:

@@ -36,6 +36,5 @@ class ModelParams(Frozen):
 
     def as_trained(self, train: TrainParams, *, fixed_questions: bool) -> "ModelParams":
         """A pooling layer scores each option of each question by its place, so those must be known and stay put."""
-        steady = fixed_questions and not (train.shuffle_options or train.none_prob or train.max_options < 255)
-        pools = steady and self.label_rows == "probe" and train.epochs
+        pools = fixed_questions and not train.moving_options() and self.label_rows == "probe" and train.epochs
         return self if pools else self.model_copy(update={"pooling_depth": None})

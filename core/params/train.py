@@ -69,6 +69,11 @@ class TrainParams(Frozen):
         None, description="A checkpoint folder outside `out` to continue, whatever its data and parameters."
     )
 
+    def moving_options(self) -> dict[str, bool | int]:
+        """The keys in use that move options to other letters, each with the value that would not."""
+        steady = {"shuffle_options": False, "max_options": 255, "none_prob": 0}
+        return {key: value for key, value in steady.items() if getattr(self, key) != value}
+
 
 class CheckpointParams(Frozen):
     every_minutes: float = Field(10, ge=0, description="Time between checkpoints. Each epoch also ends with one.")

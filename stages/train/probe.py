@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from deciderflow.stages.train.examples import Example
@@ -17,6 +16,8 @@ from deciderflow.stages.train.loss import row_losses, target_matrix
 FLATTENED_DIRECTIONS = 64
 PENALTY = 100.0
 LEAST_SCALE = 0.2
+# A probe on less of the training than this is worth less than the features that its rows would keep from forming.
+LEAST_SHARE = 0.3
 
 
 def even_basis(states: Tensor) -> Tensor:
@@ -54,23 +55,23 @@ def fit_probe(features: Tensor, base_logits: Tensor, targets: Tensor, weights: T
 
 
 def start_label_rows(learner: Learner, examples: Sequence[Example], share: float) -> None:
-    """`share` is how much of the training set the examples are, and scales the head.
+    """`share` is how much of what the run will train on the examples are, and scales the head.
 
-    A probe at full size keeps the network close to the base, which suits a few hundred rows. With many more, small
-    label rows make the network learn features of its own.
+    A probe at full size keeps the network close to the base, which suits a few hundred rows. With many more, the rows
+    start from zero, and the network learns features of its own.
     """
     head = learner.network.head
     assert head is not None
     logits, states = learner.score([example.row for example in examples])
     start = basis = None
-    scale = max(share, LEAST_SCALE)
     if learner.team.leads:
-        basis = even_basis(states)
-        base_logits = pad_sequence(logits, batch_first=True, padding_value=-torch.inf)
-        weights = torch.tensor([example.weight for example in examples])
-        rows, trust = fit_probe(states @ basis.T, base_logits, target_matrix(examples), weights)
-        # Letters that the data never shows start neutral, ready for a class that is added later.
-        fitted = trust * head.start[: len(rows)].cpu() + rows @ basis
-        start, basis = scale * functional.pad(fitted, (0, 0, 0, len(head.start) - len(rows))), scale * basis
+        # Letters that the data never shows stay neutral, ready for a class that is added later.
+        start, basis = torch.zeros(head.start.shape), even_basis(states)
+        if share >= LEAST_SHARE:
+            base_logits = pad_sequence(logits, batch_first=True, padding_value=-torch.inf)
+            weights = torch.tensor([example.weight for example in examples])
+            rows, trust = fit_probe(states @ basis.T, base_logits, target_matrix(examples), weights)
+            start[: len(rows)] = share * (trust * head.start[: len(rows)].cpu() + rows @ basis)
+        basis *= max(share, LEAST_SCALE)
     head.start.copy_(learner.team.from_leader(start))
     head.basis.copy_(learner.team.from_leader(basis))

@@ -61,18 +61,20 @@ def start(training: Training, records: Sequence[Record], root: Path) -> Iterator
 def _fit_probe(training: Training, records: Sequence[Record]) -> None:
     """On records drawn apart from the epochs' order, or the first steps would be theirs."""
     examples: list[Example] = []
-    blanks: list[Example] = []
     order = np.random.default_rng(training.params.seed).spawn(1)[0].permutation(training.order.chosen)
-    taken = 0
-    while taken < len(order) and (len(examples) < PROBE_ROWS or taken < PROBE_RECORDS):
-        record, seed = records[order[taken]], f"probe {order[taken]}"
-        examples += training.writer.examples([record], seed)
-        blanks += training.writer.examples([replace(record, state="")], seed)
-        taken += 1
+    taken: dict[str, Record] = {}  # by the seed of its rows
+    for index in order:
+        if len(examples) >= PROBE_ROWS and len(taken) >= PROBE_RECORDS:
+            break
+        taken[f"probe {index}"] = records[index]
+        examples += training.writer.examples([records[index]], f"probe {index}")
     log.info("Fitting the probe to %d training rows.", len(examples))
-    learner, share = training.learner, taken / len(order)
-    if not (learner.network.pools and start_pooling_layer(learner, examples, [each.row for each in blanks], share)):
-        start_label_rows(learner, examples, share)
+    learner, share = training.learner, min(1, len(taken) / (len(order) * min(1, training.params.epochs)))
+    if learner.network.pools:
+        emptied = (training.writer.examples([replace(record, state="")], seed) for seed, record in taken.items())
+        if start_pooling_layer(learner, examples, [each.row for blanks in emptied for each in blanks], share):
+            return
+    start_label_rows(learner, examples, share)
 
 
 def _continue_from(training: Training, folder: Path) -> None:

@@ -91,15 +91,14 @@ def _learning_rate(settings: Settings, kind: str) -> Iterator[Finding]:
 
 def _options(settings: Settings, kind: str) -> Iterator[Finding]:
     model, train = settings.params.model, settings.params.train
-    moving = {"shuffle_options": train.shuffle_options, "max_options": train.max_options < 255}
     if model.label_rows == "probe":
-        for name in (name for name, on in moving.items() if on):
+        for name, steady in train.moving_options().items():
             message = "it moves options to other letters, and the probe ties each letter to one option. "
-            remedy = f"Set it to {'255' if name == 'max_options' else 'false'}, or use `model.label_rows: keep`."
+            remedy = f"Set it to {str(steady).lower()}, or use `model.label_rows: keep`."
             yield warning(settings.about(f"train.{name}", message + remedy))
         if kind == RELEASED:
             yield recommendation(settings.about("model.label_rows", "this base knows its letters already. Use `keep`."))
-    elif kind == RAW and not any(moving.values()):
+    elif kind == RAW and not train.moving_options():
         yield recommendation(settings.about("model.label_rows", "a raw base learns its letters slowly. Use `probe`."))
     if train.schema_first_prob == (1 if model.layout == "state_first" else 0):
         message = f"no record would be shown in `{model.layout}`, the layout that is served. Set it to null."

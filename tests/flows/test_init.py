@@ -98,6 +98,15 @@ def test_banking77_gets_the_schema_first(public_data, propose):
     assert (params["model"]["layout"], len(prepared.questions["category"].names)) == ("schema_first", 77)
 
 
+@pytest.mark.parametrize(("gib", "many"), [(0, False), (0, True), (24, True)])
+def test_many_rows_train_all_the_layers_of_a_raw_base(tmp_path, propose, monkeypatch, gib, many):
+    monkeypatch.setattr(init_proposal, "gpu_memory", lambda: gib * 2**30)
+    monkeypatch.setattr(init_proposal, "MANY_ROWS", 40 if many else 41)
+    params, _ = propose(write_csv(tmp_path / "t.csv", numbered("ab")), ["text"], ["label"])
+    whole = many and not gib
+    assert (params["model"].get("pooling_depth", 0.6) is None, "head_lr" in params["train"]) == (whole, whole)
+
+
 def test_a_file_without_a_header_and_a_state_of_two_columns(tmp_path, propose):
     (tmp_path / "t.tsv").write_text("".join(f"{text}\tgold\t{label}\n" for text, label in numbered("ab")))
     _, prepared = propose("t.tsv", ["text", "plan"], ["team"], columns=["text", "plan", "team"])

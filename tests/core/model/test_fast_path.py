@@ -13,6 +13,7 @@ from deciderflow.core.model import attention, recurrence
 from deciderflow.core.model.families import TREE_FAMILIES
 from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.model.path_check import choose_path
+from deciderflow.core.model.shortcuts import fuse_norms
 from deciderflow.core.prompts import Conventions, Encoder, Row
 from deciderflow.stages.train.examples import Example
 from support.models import save_tiny_model, tiny_model, tiny_tokenizer
@@ -102,6 +103,22 @@ def test_the_lean_adapters_compute_what_peft_does():
             del layer.forward
     examples = lean.writer.examples(TRAIN[:4], "seed")
     assert largest_difference(gradients(plain, examples)[1], gradients(lean, examples)[1]) < 1e-5
+
+
+def test_the_fused_norm_computes_what_the_model_does():
+    plain, fused = (tiny_model("llama").model.norm for _ in range(2))
+    fuse_norms(fused)
+    states, gains, pull = (
+        torch.randn(shape, generator=torch.manual_seed(seed))
+        for seed, shape in enumerate([(2, 5, len(plain.weight)), plain.weight.shape, (2, 5, len(plain.weight))])
+    )
+    results = []
+    for norm in (plain, fused):
+        norm.weight.data = gains
+        output = norm(states.requires_grad_())
+        results.append((output, *torch.autograd.grad(output, [states, norm.weight], pull)))
+    assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
+    torch.testing.assert_close(*results)
 
 
 def test_an_unproven_family_takes_padded_rows_and_says_so(caplog):

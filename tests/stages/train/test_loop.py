@@ -144,6 +144,17 @@ def test_the_probe_starts_from_better_answers_than_the_base(tmp_path):
     assert accuracies[1] > accuracies[0] + 0.3
 
 
+@pytest.mark.parametrize(("epochs", "from_zero"), [(2, True), (0.3, False)])
+def test_label_rows_start_from_zero_where_the_probe_sees_little_of_the_run(tmp_path, monkeypatch, epochs, from_zero):
+    for limit in ("PROBE_ROWS", "PROBE_RECORDS"):
+        monkeypatch.setattr(f"deciderflow.stages.train.start.{limit}", 5)
+    training = make_training(tmp_path, model={"pooling_depth": None}, epochs=epochs)
+    run_training(training)
+    head = training.learner.network.head
+    assert head.start.any() != from_zero
+    assert head(4).any()
+
+
 def test_full_tuning_in_bfloat16_keeps_small_updates(tmp_path):
     training = make_training(tmp_path, model={"method": "full"}, plan={"precision": "bfloat16"}, lr=1e-6)
     norm = training.learner.network.language_model.model.norm.weight

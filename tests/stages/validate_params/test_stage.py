@@ -93,6 +93,7 @@ def test_defaults_follow_the_base_and_the_method_and_draw_no_advice(workspace, c
         ({"train.lr": 1e-6}, "warning", "too low to move LoRA"),
         ({"train.shuffle_options": True}, "warning", "the probe ties each letter"),
         ({"train.max_options": 10}, "warning", "Set it to 255"),
+        ({"train.none_prob": 0.1}, "warning", "Set it to 0,"),
         ({"train.schema_first_prob": 1}, "warning", "the layout that is served"),
         ({"model.method": "full", "model.lora_rank": 8}, "warning", "no effect"),
         ({"train.batch_tokens": 4096, "train.batch_size": 8}, "warning", "no effect while `train.batch_tokens`"),
