@@ -26,6 +26,7 @@ from shapes import SHAPES, save_random_model
 from works import WORKS, Work
 
 from deciderflow.core.model.loading import load_language_model, load_tokenizer
+from deciderflow.core.model.products import quick_products
 from deciderflow.core.model.scoring import Scorer
 from deciderflow.core.model.tree import build_tree
 from deciderflow.core.params.hardware import HardwareParams
@@ -79,6 +80,11 @@ class Trial:
             action(batch)
         return self.now() - started
 
+    def seconds_at_best(self, action, batches) -> float:
+        """Gives the baseline and the limit the quick products that our side chooses for itself."""
+        with quick_products(torch.device(self.device)):
+            return self.seconds(action, batches)
+
     def now(self) -> float:
         if self.device == "cuda":
             torch.cuda.synchronize()
@@ -124,7 +130,7 @@ def upstream_training(trial: Trial) -> float:
     batches = [items_of(records) for records in trial.batches()]
     all_tokens = sum(len(each.row.tokens) for records in trial.batches() for each in writer.examples(records, ""))
     timed_share = sum(len(item["ids"]) for items in batches for item in items) / all_tokens
-    return trial.seconds(backward, batches) / timed_share + trial.seconds(update, batches)
+    return trial.seconds_at_best(backward, batches) / timed_share + trial.seconds(update, batches)
 
 
 def our_scoring(trial: Trial) -> float:
@@ -144,7 +150,7 @@ def upstream_scoring(trial: Trial) -> float:
         questions = {each.id: each.question.request() for each in record.decisions}
         decider.system_one(record.state, questions, layout=trial.work.layout)
 
-    return trial.seconds(answer, timed) * len(records) / len(timed)
+    return trial.seconds_at_best(answer, timed) * len(records) / len(timed)
 
 
 def with_peak(side, trial: Trial, *arguments) -> tuple[float, float]:
@@ -167,7 +173,7 @@ def measure(side, trial: Trial, *arguments) -> tuple[float, float]:
 def product_rate(trial: Trial) -> float:
     size = 8192 if trial.device == "cuda" else 2048
     matrix = torch.randn(size, size, dtype=trial.dtype, device=trial.device)
-    return max(2 * size**3 * 4 / trial.seconds(lambda _: matrix @ matrix, range(4)) for _ in range(8))
+    return max(2 * size**3 * 4 / trial.seconds_at_best(lambda _: matrix @ matrix, range(4)) for _ in range(8))
 
 
 def report(name: str, trial: Trial, shape: Shape, rate: float) -> None:

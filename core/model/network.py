@@ -10,6 +10,7 @@ from deciderflow.core.model import attention, recurrence
 from deciderflow.core.model.batches import Batch, padded_batch, tree_batch
 from deciderflow.core.model.cutting import cut_for_padding, cut_for_tree
 from deciderflow.core.model.head import LabelHead
+from deciderflow.core.model.products import quick_products
 from deciderflow.core.model.shortcuts import AtSlots, fuse_norms
 from deciderflow.core.prompts import Row
 
@@ -64,7 +65,8 @@ class DecisionNetwork(nn.Module):
         """The logits, with minus infinity past each row's options, and the slots' states."""
         if self._last_feed_forward:
             self._last_feed_forward.slots = batch.distinct_slots
-        output = self.language_model.model(input_ids=batch.tokens, use_cache=False, **batch.tree_arguments)
+        with quick_products(self.device):
+            output = self.language_model.model(input_ids=batch.tokens, use_cache=False, **batch.tree_arguments)
         states = output.last_hidden_state.flatten(0, 1).index_select(0, batch.slots).float()
         with torch.autocast(self.device.type, enabled=False):
             logits = states @ self.label_rows(batch.width).float().T

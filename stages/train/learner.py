@@ -12,6 +12,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.model.devices import to_device
 from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.model.path_check import choose_path
+from deciderflow.core.model.products import quick_products
 from deciderflow.core.model.scoring import score_rows
 from deciderflow.core.model.tuning import tuned_tensors
 from deciderflow.core.params.train import TrainParams
@@ -156,7 +157,8 @@ class Learner:
         with self._autocast():
             logits, _ = self._module(self.network.pack([example.row for example in part]))
         loss = (row_losses(logits, targets, self._params.brier_weight, self._params.label_smoothing) * weights).sum()
-        self._scaler.scale(loss * (self.team.size / step_weight)).backward()
+        with quick_products(self.team.device):
+            self._scaler.scale(loss * (self.team.size / step_weight)).backward()
         return torch.stack([loss.detach(), ((logits.argmax(-1) == targets.argmax(-1)) * weights).sum()])
 
     def _within_memory(self, attempt: Callable[[], Result], rows: Sequence[Row]) -> Result:
