@@ -42,7 +42,8 @@ from support.training import RECORDS
 DEFAULT_SHAPES = {"cpu": ["smollm2-135m"], "cuda": ["smollm2-135m", "qwen3.5-0.8b"]}
 STATE_TOKENS = 1536
 BATCH = {"cpu": {"short": 16, "long": 1}, "cuda": {"short": 64, "long": 8}}
-STEPS = 2  # the second is the first to hold the optimizer's state beside the activations
+# The allocator strands more memory as the steps' shapes vary, so a few steps show too low a peak.
+STEPS = 20
 
 
 def records_of(texts, count):
@@ -53,7 +54,7 @@ def records_of(texts, count):
     return [replace(RECORDS[2], state=" ".join(states[start : start + 120])) for start in range(count)]
 
 
-def measure(device, shape, method, texts, checkpointing, layers):
+def measure(device, shape, method, texts, checkpointing, layers, steps):
     config = transformers.AutoConfig.for_model(
         **SHAPES[shape] | ({"num_hidden_layers": layers} if layers else {}), tie_word_embeddings=True
     )
@@ -61,7 +62,7 @@ def measure(device, shape, method, texts, checkpointing, layers):
     train = TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
     hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing)
     encoder = Encoder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
-    records = records_of(texts, STEPS * train.batch_size)
+    records = records_of(texts, steps * train.batch_size)
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)
         job = PlannedJob(read_shape(Path(folder)), measure_workload(encoder, records, train), model, train, hardware)
@@ -73,7 +74,7 @@ def measure(device, shape, method, texts, checkpointing, layers):
         language_model = transformers.AutoModelForCausalLM.from_config(config, dtype=weights_dtype(model, plan))
     learner = make_learner(language_model, encoder, model, train, plan, Team(torch.device(device)))
     writer, order = ExampleWriter(encoder, records, train), StepOrder(records, encoder, train)
-    for step in range(STEPS):
+    for step in range(steps):
         started = time.perf_counter()
         learner.step(writer.examples(order[step].records, order[step].seed), 1.0).tolist()
     seconds = time.perf_counter() - started
@@ -107,6 +108,7 @@ def main():
     parser.add_argument("--texts", nargs="+", choices=["short", "long"], default=["short", "long"])
     parser.add_argument("--checkpointing", nargs="+", choices=["no", "yes"], help="default: no on a CPU, both on CUDA")
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has, to save time")
+    parser.add_argument("--steps", type=int, default=STEPS)
     asked = parser.parse_args()
     cuda = asked.device == "cuda"
     shapes = asked.shape or DEFAULT_SHAPES[asked.device]
@@ -116,7 +118,7 @@ def main():
     print("| Shape | Method | Texts | Checkpointing | Tokens a pass | Estimate, GiB | Measured, GiB | Error | Note |")
     print("|---|---|---|---|---|---|---|---|---|")
     for shape, method, texts, checkpointing in itertools.product(shapes, asked.method, asked.texts, checkpointings):
-        case = shape, method, texts, checkpointing == "yes", asked.layers
+        case = shape, method, texts, checkpointing == "yes", asked.layers, asked.steps
         if cuda:
             tokens, estimate, peak, note = on_cuda(*case)
         else:

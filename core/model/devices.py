@@ -34,3 +34,9 @@ def tune_runtime() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)
         libc.mallopt(mmap_threshold, 32 * 2**20)
+
+
+def release_free_pages() -> None:
+    """Hand back the heap's holes, which `tune_runtime` keeps and which pile up as the passes' shapes vary."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.model.devices import to_device
+from deciderflow.core.model.devices import release_free_pages, to_device
 from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.model.path_check import choose_path
 from deciderflow.core.model.products import quick_products
@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 Tensors = dict[str, Tensor]
 # Keeps a process in step with the others when it has no row of its own.
 FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
+# The step after a release pays for every page again, so releases are spread out.
+STEPS_BETWEEN_RELEASES = 8
 
 
 class Learner:
@@ -36,6 +38,7 @@ class Learner:
         self.team = team
         self.budget = plan.micro_batch_tokens
         self._params = params
+        self._steps_taken = 0
         self._precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
             network.language_model.activation_checkpointing_enable({"use_reentrant": False})
@@ -49,6 +52,9 @@ class Learner:
 
     def step(self, examples: Sequence[Example], rate_share: float) -> Tensor:
         """Returns the loss, the accuracy and the gradient's norm, still on the device so that nothing waits."""
+        if self.team.device.type == "cpu" and self._steps_taken % STEPS_BETWEEN_RELEASES == 0:
+            release_free_pages()
+        self._steps_taken += 1
         loss_and_accuracy = self.accumulate(examples)
         self._scaler.unscale_(self.optimizer)
         trained = list(self._trained.values())
