@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FOLDERS := cli api flows stages models core
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -23,8 +24,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .venv/source/deciderflow
-	for folder in core stages flows; do ln -sfn ../../../$$folder .venv/source/deciderflow/$$folder; done
-	$(BIN)/mypy -p deciderflow.core -p deciderflow.stages -p deciderflow.flows
+	for folder in $(FOLDERS); do ln -sfn ../../../$$folder .venv/source/deciderflow/$$folder; done
+	$(BIN)/mypy $(FOLDERS:%=-p deciderflow.%)
 	$(BIN)/lint-imports
 
 gpu: $(READY)

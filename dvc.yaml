@@ -1,3 +1,4 @@
+# deciderflow's pipeline, edition 2.
 # The only statement of the pipeline's graph. The Prefect flow reads it too.
 # The first three stages always run and write the same bytes when nothing has changed. Each later stage depends on
 # its own file in out/inputs, so a parameter reruns only the stages that read it.

@@ -6,9 +6,3 @@ data:
     team: {type: choice, instructions: "Which team should handle this?"}
     refund: {type: noul, instructions: "Does the customer ask for a refund?"}
     urgency: {type: score, instructions: "How urgent is it?", criteria: [low, medium, high]}
-model:
-  base: HuggingFaceTB/SmolLM2-135M-Instruct
-  method: lora
-train:
-  epochs: 2
-  batch_size: 8

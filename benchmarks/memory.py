@@ -19,21 +19,23 @@ import torch
 import transformers
 from shapes import SHAPES
 
-from deciderflow.core.model.devices import tune_runtime
+from deciderflow.core.heap import keep_heap
 from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning.fitting import fit
-from deciderflow.core.planning.job import PlannedJob
 from deciderflow.core.planning.machine import detect_machine
-from deciderflow.core.planning.memory import GIB, pass_tokens, peak_memory
-from deciderflow.core.planning.shape import read_shape
-from deciderflow.core.planning.workload import measure_workload
-from deciderflow.core.prompts import Conventions, Encoder
-from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.core.planning.units import GIB
+from deciderflow.core.prompts import Conventions, PromptBuilder
+from deciderflow.models.decoder.planning.fitting import fit
+from deciderflow.models.decoder.planning.job import PlannedJob
+from deciderflow.models.decoder.planning.memory import pass_tokens, peak_memory
+from deciderflow.models.decoder.planning.shape import read_shape
+from deciderflow.models.decoder.planning.workload import measure_workload
+from deciderflow.models.decoder.training.examples import PromptExamples
+from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
+from deciderflow.models.distributed import ProcessGroup
+from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.order import StepOrder
-from deciderflow.stages.train.start import make_learner, weights_dtype
-from deciderflow.stages.train.team import Team
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.models import tiny_tokenizer
@@ -61,19 +63,21 @@ def measure(device, shape, method, texts, checkpointing, layers, steps):
     model = ModelParams(method=method, pooling_depth=None)
     train = TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
     hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing)
-    encoder = Encoder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
+    builder = PromptBuilder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
     records = records_of(texts, steps * train.batch_size)
     with tempfile.TemporaryDirectory() as folder:
         config.save_pretrained(folder)
-        job = PlannedJob(read_shape(Path(folder)), measure_workload(encoder, records, train), model, train, hardware)
+        job = PlannedJob(read_shape(Path(folder)), measure_workload(builder, records, train), model, train, hardware)
     machine = detect_machine(device)
     plan = fit(job, machine)
 
-    tune_runtime()
+    keep_heap()
     with torch.device(device):
         language_model = transformers.AutoModelForCausalLM.from_config(config, dtype=weights_dtype(model, plan))
-    learner = make_learner(language_model, encoder, model, train, plan, Team(torch.device(device)))
-    writer, order = ExampleWriter(encoder, records, train), StepOrder(records, encoder, train)
+    learner = Learner(
+        trainee_of(language_model, builder, [], model, train).network, train, plan, ProcessGroup(torch.device(device))
+    )
+    writer, order = PromptExamples(builder, records, train), StepOrder(records, builder, train)
     for step in range(steps):
         started = time.perf_counter()
         learner.step(writer.examples(order[step].records, order[step].seed), 1.0).tolist()

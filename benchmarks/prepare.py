@@ -17,19 +17,19 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from deciderflow.core.base_model import Base
-from deciderflow.core.data_summary import DataSummary
-from deciderflow.core.inputs import DataFile, PrepareDataInput
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.data_summary import DataSummary
+from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
+from deciderflow.core.data.records import open_split
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.records import open_split
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.prepare_data import stage
 
 WORDS = [f"word{number}" for number in range(5000)]
-TEAMS = [f"team {number}" for number in range(20)]
+TEAMS = [f"group {number}" for number in range(20)]
 QUESTIONS = {
-    "team": {"type": "choice", "instructions": "Which team?", "criteria": TEAMS},
+    "group": {"type": "choice", "instructions": "Which group?", "criteria": TEAMS},
     "refund": {"type": "noul", "instructions": "Is a refund asked for?"},
     "urgency": {"type": "score", "instructions": "How urgent?", "criteria": [0, 1, 2]},
 }
@@ -40,7 +40,7 @@ def tickets(count):
     draw, text = random.Random(0), ""
     for number in range(count):
         text = text if number % 20 == 19 else " ".join(draw.choices(WORDS, k=30))
-        yield text, {"team": draw.choice(TEAMS), "refund": draw.random() < 0.3, "urgency": draw.randrange(3)}
+        yield text, {"group": draw.choice(TEAMS), "refund": draw.random() < 0.3, "urgency": draw.randrange(3)}
 
 
 def write_workspace(workspace, count, kind):

@@ -25,19 +25,25 @@ from decider.train import batches_by_tokens, loss_fn
 from shapes import SHAPES, save_random_model
 from works import WORKS, Work
 
-from deciderflow.core.model.loading import load_language_model, load_tokenizer
-from deciderflow.core.model.products import quick_products
-from deciderflow.core.model.scoring import Scorer
-from deciderflow.core.model.tree import build_tree
+from deciderflow.core.heap import keep_heap
 from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning import make_plan
-from deciderflow.core.planning.shape import Shape, read_shape
-from deciderflow.core.prompts import Conventions, Encoder
-from deciderflow.stages.train.examples import ExampleWriter
-from deciderflow.stages.train.start import make_learner, weights_dtype
-from deciderflow.stages.train.team import Team
+from deciderflow.core.planning.machine import detect_machine
+from deciderflow.core.prompts import Conventions, PromptBuilder
+from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
+from deciderflow.models.decoder.network.tree import build_tree
+from deciderflow.models.decoder.planning.fitting import fit
+from deciderflow.models.decoder.planning.job import PlannedJob
+from deciderflow.models.decoder.planning.shape import Shape, read_shape
+from deciderflow.models.decoder.planning.workload import measure_workload
+from deciderflow.models.decoder.scoring import DecoderScorer
+from deciderflow.models.decoder.training.examples import PromptExamples
+from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
+from deciderflow.models.distributed import ProcessGroup
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.matmul import matmul_kernels
+from deciderflow.stages.train.learner import Learner
 
 # Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
 FLOPS_FOR_A_WEIGHT = {"full": 6, "lora": 4, "scoring": 2}
@@ -57,9 +63,9 @@ class Trial:
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.device == "cuda" else torch.float32
 
-    def writer(self) -> ExampleWriter:
-        encoder = Encoder(load_tokenizer(self.folder), Conventions(layout=self.work.layout))
-        return ExampleWriter(encoder, [], TrainParams())
+    def writer(self) -> PromptExamples:
+        builder = PromptBuilder(load_tokenizer(self.folder), Conventions(layout=self.work.layout))
+        return PromptExamples(builder, [], TrainParams())
 
     def batches(self) -> list:
         size = self.work.batch_size
@@ -82,7 +88,7 @@ class Trial:
 
     def seconds_at_best(self, action, batches) -> float:
         """Gives the baseline and the limit the quick products that our side chooses for itself."""
-        with quick_products(torch.device(self.device)):
+        with matmul_kernels(torch.device(self.device)):
             return self.seconds(action, batches)
 
     def now(self) -> float:
@@ -96,11 +102,12 @@ def our_training(trial: Trial, method: str) -> float:
     writer, model = trial.writer(), ModelParams(method=method, layout=trial.work.layout, pooling_depth=None)
     train = TrainParams(lr=1e-6, batch_size=trial.work.batch_size)
     hardware = HardwareParams(device=trial.device)
-    plan = make_plan(trial.folder, writer.encoder, trial.work.records, model, train, hardware)
+    workload = measure_workload(writer.builder, trial.work.records, train)
+    plan = fit(PlannedJob(read_shape(trial.folder), workload, model, train, hardware), detect_machine(trial.device))
     language_model = load_language_model(trial.folder, weights_dtype(model, plan))
-    team = Team(torch.device(trial.device))
-    learner = make_learner(language_model, writer.encoder, model, train, plan, team)
-    assert learner.network.on_tree
+    group = ProcessGroup(torch.device(trial.device))
+    learner = Learner(trainee_of(language_model, writer.builder, [], model, train).network, train, plan, group)
+    assert learner.network.fast_path
     return trial.seconds(lambda records: learner.step(writer.examples(records, ""), 1.0), trial.batches())
 
 
@@ -134,7 +141,7 @@ def upstream_training(trial: Trial) -> float:
 
 
 def our_scoring(trial: Trial) -> float:
-    scorer = Scorer.open(trial.folder, trial.device, Conventions(layout=trial.work.layout))
+    scorer = DecoderScorer(ModelFolder(trial.folder), trial.device, Conventions(layout=trial.work.layout))
     requests = [(each.state, asked.question) for batch in trial.batches() for each in batch for asked in each.decisions]
     return trial.seconds(lambda batch: list(scorer.probabilities(batch)), [requests])
 
@@ -206,6 +213,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, help="records for each step, in place of each work's own")
     parser.add_argument("--upstream-tokens", type=int, help="time upstream on this much of each step, and scale up")
     arguments = parser.parse_args()
+    keep_heap()
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # for each side's own process
     with tempfile.TemporaryDirectory() as scratch:
         save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))

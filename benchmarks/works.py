@@ -5,8 +5,8 @@ import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from deciderflow.core.questions import Layout, Question
-from deciderflow.core.records import Decision, Record
+from deciderflow.core.data.questions import Layout, Question
+from deciderflow.core.data.records import Decision, Record
 
 MOODS = {"-1": "negative", "0": "no impact", "1": "positive", "2": "mixed"}
 POEM_DIALECT = {"fieldnames": ["id", "verse", "label"], "delimiter": "\t", "quoting": csv.QUOTE_NONE}

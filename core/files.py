@@ -78,8 +78,3 @@ def file_hash(path: Path) -> str:
 
 def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def number_hash(text: str) -> int:
-    """64 bits. Splits and released versions' seen rows hang on it, so it must never change."""
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])

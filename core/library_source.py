@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from deciderflow.core.artifacts.upstream import Fact, Option
 from deciderflow.core.errors import UserError
-from deciderflow.core.upstream import Fact, Option
 
 TRAINER, MODEL = "decider/train.py", "decider/model.py"
 REMEDY = "Run `pip install decider-ai==1.10.0`, the release that deciderflow is tested with."

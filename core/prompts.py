@@ -1,5 +1,6 @@
 """decider-ai's format: prompts, label tokens and temperatures. No other module imports the library."""
 
+import json
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,10 +9,10 @@ from typing import Any, NamedTuple
 
 from decider import prompt, systemone, temperature
 from decider.data import augment, core
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
+from deciderflow.core.data.questions import Layout, Question
 from deciderflow.core.files import Frozen
-from deciderflow.core.questions import Layout, Question
 
 MAX_OPTIONS: int = systemone.MAX_CHOICE
 MAX_LEVELS: int = systemone.MAX_LEVELS
@@ -50,7 +51,7 @@ class Prompt(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """Tokens that end in an answer slot."""
+    """What a network reads to answer one question. A decoder's tokens end in an answer slot."""
 
     tokens: tuple[int, ...]
     options: int
@@ -68,6 +69,15 @@ def limited_text(state: JsonValue, layout: Layout) -> str:
 def check_question(question: Question) -> None:
     """Raise decider-ai's own ValueError for a question that it would refuse."""
     systemone.render_question(question.request())
+
+
+def format_answer(question: Question, probabilities: Sequence[float]) -> dict[str, Any]:
+    """As in a response of /v1/systemone."""
+    return dict(systemone.format_answer(systemone.render_question(question.request()), probabilities))
+
+
+def unique_tokens(rows: Sequence[Row]) -> int:
+    return int(systemone.unique_tokens([{"ids": row.tokens} for row in rows]))
 
 
 def is_abstention(option: str) -> bool:
@@ -102,7 +112,7 @@ def _remembering(tokenizer: Any) -> _RememberingTokenizer:
     return _RememberingTokenizer(tokenizer)
 
 
-class Encoder:
+class PromptBuilder:
     """Writes the rows that `system_one` would write, a row for each question."""
 
     def __init__(self, tokenizer: Any, conventions: Conventions) -> None:
@@ -148,3 +158,33 @@ class Encoder:
 
 
 _KEPT_ORDER = _KeptOrder()
+
+
+@lru_cache(maxsize=4096)
+def parse_question(text: str) -> Question:
+    """From JSON. Raises ValueError for a question that decider-ai would refuse."""
+    try:
+        question = Question.model_validate_json(text)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
+    if question.type == "score" and isinstance(legend := question.criteria, dict):
+        question = Question(**{**question.request(), "criteria": [legend[key] for key in sorted(legend, key=float)]})
+    check_question(question)
+    if len(set(question.names)) < len(question.names):
+        raise ValueError("two options have one name")
+    return question
+
+
+def question_of(asked: Any) -> Question:
+    """From a request. Raises ValueError for one that decider-ai would refuse."""
+    if not isinstance(asked, dict):
+        raise ValueError("a question must be an object with `type` and `instructions`")
+    # decider-ai takes these other names too.
+    request = {
+        "type": "noul" if asked.get("type") == "bool" else asked.get("type") or "choice",
+        "instructions": asked.get("instructions") or asked.get("question"),
+        "criteria": asked.get("criteria") or asked.get("options"),
+        "isolated": asked.get("isolated"),
+    }
+    return parse_question(json.dumps(request))

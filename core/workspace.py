@@ -61,3 +61,8 @@ class Workspace:
 
     def split(self, split: Split) -> Path:
         return self.data / f"{split}.arrow"
+
+
+def template(name: str) -> Path:
+    """A file that ships with the package. importlib.resources cannot find these in an editable install."""
+    return Path(__file__).parents[1] / name

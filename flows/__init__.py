@@ -1,1 +1,1 @@
-"""The ways in: the command line, the Prefect flow and its deployment."""
+"""The Prefect flow and its deployment, and how they drive DVC."""

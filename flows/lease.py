@@ -4,8 +4,7 @@ import logging
 import os
 import signal
 import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -80,18 +79,23 @@ def stage_lease(workspace: Workspace) -> Iterator[None]:
     """Join the run that this stage belongs to, and stop when its owner or its `dvc` dies."""
     this = psutil.Process()
     dvc = next(filter(is_dvc, this.parents()), this)
-    watched = {claim(workspace, dvc), dvc}
+    with stopping_with({claim(workspace, dvc), dvc}), only_stage(workspace):
+        yield
+
+
+@contextmanager
+def stopping_with(watched: Collection[psutil.Process]) -> Iterator[None]:
+    """This process gets SIGTERM when one of those dies."""
     ended = threading.Event()
 
     def watch() -> None:
-        while all(map(is_alive, watched)):
-            time.sleep(0.5)
-        if not ended.is_set():
-            os.kill(this.pid, signal.SIGTERM)
+        while not ended.wait(0.5):
+            if not all(map(is_alive, watched)):
+                return os.kill(os.getpid(), signal.SIGTERM)
+        return None
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        with only_stage(workspace):
-            yield
+        yield
     finally:
         ended.set()

@@ -19,7 +19,7 @@ def training_run_id(workspace: Workspace) -> str:
 
 def check_release(workspace: Workspace) -> None:
     """The register stage exits 0 whatever its verdict, so that DVC records it."""
-    from deciderflow.core.release import Release, release_file
+    from deciderflow.core.artifacts.release import Release, release_file
 
     release = Release.read(release_file(workspace))
     if not release.accepted:

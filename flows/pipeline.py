@@ -20,7 +20,7 @@ from deciderflow.flows.abandoned import closing_abandoned_run
 from deciderflow.flows.addresses import Addresses
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.outcome import RejectionError, check_release, training_run_id
-from deciderflow.flows.relay import Relay
+from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.repro import read_stages, reproduce, stage_environment
 
 RETRY_SECONDS: list[float] = [5, 30]
@@ -41,17 +41,17 @@ def is_transient(_task: object, _task_run: object, state: State[Any]) -> bool:
 def stage_task(workspace: Workspace, name: str, environment: Callable[[], Mapping[str, str]]) -> State[Any]:
     """Failures are returned, since Prefect would log a traceback for a raised one."""
     logger = get_run_logger()
-    relay = Relay(sys.stdout, logger.info)
-    relay.show(f"== {name}\n")
+    forwarder = OutputForwarder(sys.stdout, logger.info)
+    forwarder.show(f"== {name}\n")
     try:
-        reproduce(workspace, [name], environment(), relay)
+        reproduce(workspace, [name], environment(), forwarder)
     except TransientError as error:
         logger.warning("%s", error)
-        relay.show(f"{error}\n")
+        forwarder.show(f"{error}\n")
         return Failed(name=TRANSIENT, message=str(error))
     except UserError as error:
         return Failed(message=str(error))
-    return Completed(name="Cached", message=relay.skipped) if relay.skipped else Completed()
+    return Completed(name="Cached", message=forwarder.skipped) if forwarder.skipped else Completed()
 
 
 @flow(name="deciderflow", persist_result=False)

@@ -14,10 +14,10 @@ from pydantic import JsonValue
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.relay import Relay
-from deciderflow.flows.stage import FAILURE_FILE, Failure
+from deciderflow.flows.failure import FAILURE_FILE, Failure
+from deciderflow.flows.output_forwarding import OutputForwarder
 
 # -P: a file of the user's in the workspace must not stand in for a module.
 DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]
@@ -65,24 +65,25 @@ def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
     return environment
 
 
-def reproduce(workspace: Workspace, names: list[str], environment: Mapping[str, str], relay: Relay) -> None:
+def reproduce(
+    workspace: Workspace, names: list[str], environment: Mapping[str, str], forwarder: OutputForwarder
+) -> None:
     """Run these stages and no others. Nothing that they started outlives the call."""
     failure_file = workspace.local / "failure.json"
     failure_file.unlink(missing_ok=True)
     sources = data_sources(workspace) if "validate_params" in names else []
     command = [*DVC, "repro", "--single-item", *sources, *names]
-    status = run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, relay)
+    status = run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, forwarder)
     if status == 0:
         return
     if failure_file.exists():
-        failure = Failure.read(failure_file)
-        raise (TransientError if failure.transient else UserError)(failure.message)
-    if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in relay.errors):
+        raise Failure.read(failure_file).error()
+    if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in forwarder.errors):
         raise UserError("It was killed, by someone or for lack of memory. Run again to resume.")
-    raise UserError(relay.cause())
+    raise UserError(forwarder.cause())
 
 
-def run_in_group(command: list[str], folder: Path, environment: Mapping[str, str], relay: Relay) -> int:
+def run_in_group(command: list[str], folder: Path, environment: Mapping[str, str], forwarder: OutputForwarder) -> int:
     reader, writer = os.pipe()
     # DVC keeps the reading end open too, so a stage can still print and save after this process is killed.
     process = subprocess.Popen(
@@ -97,13 +98,13 @@ def run_in_group(command: list[str], folder: Path, environment: Mapping[str, str
     )
     os.close(writer)
     try:
-        relay.follow(reader, while_true=lambda: process.poll() is None)
+        forwarder.follow(reader, while_true=lambda: process.poll() is None)
         process.wait()
         signal_group(process, signal.SIGTERM)  # what a killed stage left behind
     finally:
         try:
             process.terminate()  # DVC alone: the stage sees it die, and stops in its own way
-            relay.drain(reader, GRACE_SECONDS)
+            forwarder.drain(reader, GRACE_SECONDS)
         finally:
             signal_group(process, signal.SIGKILL)
             process.wait()

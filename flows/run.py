@@ -16,9 +16,10 @@ from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.outcome import check_release, training_run_id
-from deciderflow.flows.relay import Relay
+from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.repro import read_stages, reproduce, stage_environment, stale_stages
 from deciderflow.stages.validate_params.loading import check_params
+from deciderflow.stages.validate_params.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +27,12 @@ RECORD_SECONDS = 15
 
 
 def run_workspace(workspace: Workspace, overrides: dict[str, Any], until: str | None) -> None:
+    """For a process of its own: it takes over SIGTERM, and Prefect's settings in the environment."""
     stages = read_stages(workspace, until)
     check_params(workspace, overrides)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with holding_lease(workspace):
+        upgrade(workspace)
         if not finish_if_current(workspace, stages, overrides):
             with prefect_api(workspace):
                 run_flow(workspace, overrides, list(stages))
@@ -46,7 +49,7 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
     environment = stage_environment(overrides)
     try:
         # In silence, since the flow runs these again if there is work.
-        reproduce(workspace, opening, environment, Relay(io.StringIO() if cached else sys.stdout))
+        reproduce(workspace, opening, environment, OutputForwarder(io.StringIO() if cached else sys.stdout))
         if cached and stale_stages(workspace, cached):
             return False
     except UserError:
@@ -54,7 +57,7 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
     log.info("Everything is up to date.")
     if closing:
         try:
-            reproduce(workspace, closing, environment, Relay(sys.stdout))
+            reproduce(workspace, closing, environment, OutputForwarder(sys.stdout))
         except TransientError:
             return False
     return True
@@ -87,10 +90,9 @@ def prefect_api(workspace: Workspace) -> Iterator[None]:
 
 def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
     from prefect import get_client
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
 
     from deciderflow.flows.pipeline import REJECTED, pipeline
+    from deciderflow.flows.prefect_internals import send_waiting_records
 
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
@@ -98,8 +100,7 @@ def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str])
     try:
         state = pipeline(str(workspace.root), overrides, stages[-1], return_state=True)
     finally:
-        APILogWorker.drain_all(timeout=RECORD_SECONDS)
-        EventsWorker.drain_all(timeout=RECORD_SECONDS)
+        send_waiting_records(RECORD_SECONDS)
     wait_for_tasks(state.state_details.flow_run_id, len(stages))
     if not state.is_completed() and state.name != REJECTED:  # a rejection is reported below the results
         raise UserError(state.message)

@@ -7,16 +7,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.workspace import template
 from deciderflow.flows.repro import DVC
 
 IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"]
 # Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
 IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
-
-
-def template(name: str) -> Path:
-    """A file that ships with the package. importlib.resources cannot find these in an editable install."""
-    return Path(__file__).parents[1] / name
 
 
 def create_workspace(folder: Path) -> None:
@@ -42,6 +39,7 @@ def ignore_in_git(folder: Path, patterns: list[str]) -> None:
 
 
 def start_dvc(folder: Path) -> None:
+    switch_off_telemetry()
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
 
@@ -31,8 +30,6 @@ def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_p
         server=identity(psutil.Process()),
         root=str(workspace.root),
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # which a shell's background job starts without
     log.info("Starting the servers.")
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         prefect = stack.enter_context(prefect_server(workspace, host, prefect_port, ui=True))

@@ -4,8 +4,8 @@ import zipfile
 from support import CHECKOUT
 from support.commands import command
 
-FOLDERS = ("core", "flows", "stages")
-TEMPLATES = ("dvc.yaml", "params.yaml", "prefect.yaml", "data/tickets.csv", "data/README.md")
+FOLDERS = ("api", "cli", "core", "flows", "models", "stages")
+TEMPLATES = ("py.typed", "dvc.yaml", "params.yaml", "prefect.yaml", "data/tickets.csv", "data/README.md")
 
 
 def test_the_wheel_holds_the_source_tree_and_nothing_else(tmp_path):

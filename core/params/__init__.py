@@ -1,5 +1,8 @@
 """params.yaml. A parameter's meaning, range and default stand once, on its field."""
 
+import json
+from typing import Any
+
 from pydantic import Field
 
 from deciderflow.core.files import StoredFile
@@ -10,6 +13,7 @@ from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.operation import GateParams, TrackingParams
 from deciderflow.core.params.recipe import RecipeParams
 from deciderflow.core.params.train import CheckpointParams, TrainParams
+from deciderflow.core.workspace import Workspace
 
 
 class Params(StoredFile):
@@ -25,3 +29,9 @@ class Params(StoredFile):
     evaluate: EvaluateParams = Field(default_factory=EvaluateParams)
     gate: GateParams = Field(default_factory=GateParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
+
+
+def last_section(workspace: Workspace, name: str) -> dict[str, Any]:
+    """A section of out/params.json, unchecked, since an earlier release may have written it."""
+    path = workspace.resolved_params
+    return dict(json.loads(path.read_bytes())[name]) if path.exists() else {}

@@ -4,15 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
+from deciderflow.core.data.questions import Layout
 from deciderflow.core.files import Frozen
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.questions import Layout
 
 # The probe is fitted on at least this much of the training set.
 PROBE_ROWS, PROBE_RECORDS = 2048, 512
 
 
 class ModelParams(Frozen):
+    kind: Literal["decoder"] = Field("decoder", description="The kind of model.")
     base: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, description="A Hub name or a folder.")
     revision: str | None = Field(None, description="A Hub tag or commit. Null: the commit found at the first run.")
     method: Literal["lora", "full"] = Field("lora", description="Tune low-rank adapters, or every weight.")

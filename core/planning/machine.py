@@ -30,6 +30,7 @@ class Machine(Frozen):
     devices: list[Device]
     free_memory: int  # of the first device
     fast_kernels: bool = False  # for recurrent layers
+    rented: bool = False  # not this one
 
 
 def detect_machine(asked: str) -> Machine:
@@ -56,7 +57,9 @@ def detect_machine(asked: str) -> Machine:
 def rented_machine(gpu_memory: int, gpus: int) -> Machine:
     """Cards that have bfloat16, with the packages that are installed here."""
     card = Device(name="the GPU to rent", memory=gpu_memory, capability=(8, 0), flops=RENTED_FLOPS)
-    return Machine(kind="cuda", devices=[card] * gpus, free_memory=gpu_memory, fast_kernels=_has_fast_kernels())
+    return Machine(
+        kind="cuda", devices=[card] * gpus, free_memory=gpu_memory, fast_kernels=_has_fast_kernels(), rented=True
+    )
 
 
 def _has_fast_kernels() -> bool:

@@ -11,7 +11,7 @@ from filelock import FileLock
 from pydantic import Field
 
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params import Params
+from deciderflow.core.params import last_section
 from deciderflow.core.params.operation import TrackingParams
 from deciderflow.core.tracking.store import brief, connect, experiment_id
 from deciderflow.core.workspace import Workspace
@@ -39,9 +39,8 @@ def outboxes(workspace: Workspace) -> Path:
 
 
 def create_run(client: "MlflowClient", workspace: Workspace, tags: dict[str, str]) -> "Run":
-    resolved = workspace.resolved_params
-    tracking = Params.read(resolved).tracking if resolved.exists() else TrackingParams()
-    return client.create_run(experiment_id(client, workspace, tracking.experiment), tags=tags)
+    name = last_section(workspace, "tracking").get("experiment", TrackingParams().experiment)
+    return client.create_run(experiment_id(client, workspace, name), tags=tags)
 
 
 def find_run(client: "MlflowClient", workspace: Workspace, run_id: str) -> "Run":

@@ -2,27 +2,31 @@
 
 import logging
 import shutil
-import sqlite3
 import tempfile
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
+from deciderflow.core.artifacts.versions import Index, Version, link_or_copy
 from deciderflow.core.files import text_hash, write_text
+from deciderflow.core.tracking.mlflow_internals import registry_size
 from deciderflow.core.tracking.outbox import find_run
 from deciderflow.core.tracking.store import brief, connect, database, is_own, tracking_uri
-from deciderflow.core.versions import Index, Version, link_or_copy
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities.model_registry import RegisteredModel
+    from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 log = logging.getLogger(__name__)
 
 ALIAS = "champion"
 KEY_TAG, VERSION_TAG = "deciderflow.key", "deciderflow.version"
+# Stored MLmodel files name this module.
 LOADER = "deciderflow.core.tracking.pyfunc"
 
 
@@ -32,7 +36,7 @@ def mirror_versions(workspace: Workspace, index: Index) -> None:
     present = [each for each in index.versions if not each.fault(workspace)]
 
     def state() -> str:
-        return text_hash(repr((tracking_uri(workspace), index, present, _own_store_size(workspace))))
+        return text_hash(repr((tracking_uri(workspace), index, present, registry_size(database(workspace)))))
 
     if not index.versions or (marker.exists() and marker.read_text() == state()):
         return
@@ -52,14 +56,6 @@ def has_champion(workspace: Workspace, name: str) -> bool:
     return False
 
 
-def _own_store_size(workspace: Workspace) -> int | None:
-    """Shows that the database was deleted or replaced, without the seconds that MLflow takes to import."""
-    address = f"{database(workspace).as_uri()}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as store:
-        return int(store.execute("SELECT count(*) FROM model_version_tags").fetchone()[0])
-    return None
-
-
 def _registered_model(client: "MlflowClient", name: str) -> "RegisteredModel | None":
     return next(iter(client.search_registered_models(f"name = '{name}'")), None)
 
@@ -76,27 +72,34 @@ def _mirror(client: "MlflowClient", workspace: Workspace, index: Index, present:
             address = f"{run.artifact_uri}/{version.name}-{version.key}"
             registered[version.key] = client.create_model_version(name, address, run.run_id, tags)
         if version in present:
-            _store(workspace, version, str(registered[version.key].source))
+            _store(client, workspace, version, registered[version.key])
     client.set_registered_model_alias(name, ALIAS, registered[index.require(ALIAS).key].version)
 
 
-def _store(workspace: Workspace, version: Version, address: str) -> None:
+def _store(client: "MlflowClient", workspace: Workspace, version: Version, registered: "ModelVersion") -> None:
     """The version's files, and after them the MLmodel file that makes them a pyfunc."""
-    from mlflow import pyfunc
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-    from mlflow.utils.file_utils import local_file_uri_to_path
-
-    folder, artifacts = workspace.root / version.path, get_artifact_repository(address, tracking_uri(workspace))
-    if any(Path(each.path).name == "MLmodel" for each in artifacts.list_artifacts()):
+    folder, address = workspace.root / version.path, urlparse(str(registered.source))
+    if is_own(workspace) and address.scheme == "file":
+        if not ((linked := Path(url2pathname(address.path))) / "MLmodel").exists():
+            shutil.rmtree(linked, ignore_errors=True)
+            shutil.copytree(folder, linked, copy_function=link_or_copy)
+            with _pyfunc_files() as files:
+                shutil.copytree(files, linked, dirs_exist_ok=True, copy_function=shutil.copyfile)
+                shutil.copymode(folder, linked)
         return
-    if is_own(workspace) and address.startswith("file:"):
-        linked = local_file_uri_to_path(address)
-        shutil.rmtree(linked, ignore_errors=True)
-        shutil.copytree(folder, linked, copy_function=link_or_copy)
-    else:
-        artifacts.log_artifacts(str(folder))
+    run, name = str(registered.run_id), Path(address.path).name
+    if not any(Path(each.path).name == "MLmodel" for each in client.list_artifacts(run, name)):
+        client.log_artifacts(run, str(folder), name)
+        with _pyfunc_files() as files:
+            client.log_artifacts(run, files, name)
+
+
+@contextmanager
+def _pyfunc_files() -> Iterator[str]:
+    from mlflow import pyfunc
+
     with tempfile.TemporaryDirectory() as scratch:
         # Given requirements, MLflow does not load the model to infer them.
         requirements = [f"{each}=={metadata.version(each)}" for each in ("deciderflow", "decider-ai")]
         pyfunc.save_model(scratch, loader_module=LOADER, pip_requirements=requirements)
-        artifacts.log_artifacts(scratch)
+        yield scratch

@@ -3,13 +3,13 @@
 import logging
 import os
 import re
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.tracking.mlflow_internals import follow_move
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -18,11 +18,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ARTIFACTS = "mlartifacts"
-ARTIFACT_COLUMNS = {
-    "experiments": ["artifact_location"],
-    "runs": ["artifact_uri"],
-    "model_versions": ["source", "storage_location"],
-}
 SETTINGS = {
     # MLflow's own defaults wait for minutes on a server that is down.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -57,6 +52,7 @@ def artifact_root(workspace: Workspace) -> str:
 
 
 def connect(workspace: Workspace) -> "MlflowClient":
+    switch_off_telemetry()
     for name, value in SETTINGS.items():
         os.environ.setdefault(name, value)
     from mlflow import MlflowClient
@@ -73,19 +69,8 @@ def connect(workspace: Workspace) -> "MlflowClient":
         message = f"MLflow cannot open its store ({brief(error)}). {remedy}"
         raise (UserError if lasting else TransientError)(message) from None
     if is_own(workspace):
-        follow_move(workspace)
+        follow_move(database(workspace), artifact_root(workspace))
     return client
-
-
-def follow_move(workspace: Workspace) -> None:
-    """MLflow stores where artifacts are as absolute addresses, and has no call that changes them."""
-    root = artifact_root(workspace)
-    with closing(sqlite3.connect(database(workspace), timeout=30)) as store, store:
-        locations = store.execute("SELECT artifact_location FROM experiments WHERE artifact_location LIKE 'file:%'")
-        for old in {location for (location,) in locations if location.endswith(f"/{ARTIFACTS}")} - {root}:
-            for table, columns in ARTIFACT_COLUMNS.items():
-                for column in columns:
-                    store.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, root))
 
 
 def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> str:

@@ -2,9 +2,9 @@
 
 from pydantic import JsonValue
 
-from deciderflow.core.calibration_record import Calibration
+from deciderflow.core.artifacts.calibration import Calibration
+from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.files import text_hash
-from deciderflow.core.training_record import TrainingRun
 
 # Facts about the base's weights. `second_reading` holds temperatures of its own.
 OUTDATED = {"release_date", "schema_first_trained", "second_reading"}

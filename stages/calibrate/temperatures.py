@@ -1,17 +1,14 @@
 """Temperature scaling, for each type of question."""
 
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-import numpy as np
-from scipy.optimize import minimize_scalar
+from deciderflow.core.artifacts.calibration import Calibration, Temperature
+from deciderflow.core.data.questions import QuestionType
+from deciderflow.core.data.records import UNKNOWN, Decision
+from deciderflow.core.statistics.probabilities import Logits
+from deciderflow.core.statistics.temperature import Likelihood
 
-from deciderflow.core.calibration_record import Calibration, Temperature
-from deciderflow.core.probabilities import Logits, log_probabilities
-from deciderflow.core.questions import QuestionType
-from deciderflow.core.records import UNKNOWN, Decision
-
-LOG_RANGE = (np.log(0.02), np.log(100))
+TEMPERATURES = (0.02, 100)
 
 
 def calibrate(
@@ -32,17 +29,6 @@ def calibrate(
 
 
 def fit_temperature(scored: Sequence[tuple[Decision, Logits]]) -> float:
-    by_shape = defaultdict(list)
-    for decision, logits in scored:
-        by_shape[logits.shape].append((logits, decision.answer))
-    stacks = [tuple(map(np.array, zip(*pairs, strict=True))) for pairs in by_shape.values()]
-
-    def loss(log_temperature: float) -> float:
-        likelihood = sum(
-            log_probabilities(logits, np.exp(log_temperature))[np.arange(len(answers)), answers].sum()
-            for logits, answers in stacks
-        )
-        # A standard normal prior: without it, a small validation set with no error drives the temperature to 0.
-        return float(log_temperature**2 / 2 - likelihood)
-
-    return round(float(np.exp(minimize_scalar(loss, bounds=LOG_RANGE, method="bounded").x)), 4)
+    likelihood = Likelihood((logits, each.one_hot) for each, logits in scored)
+    # Without a prior, a small validation set with no error drives the temperature to 0.
+    return round(likelihood.best_temperature(*TEMPERATURES, prior=1), 4)

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from deciderflow.core.evidence import BaselineName, Metrics, Result
+from deciderflow.core.artifacts.evidence import BaselineName, Metrics, Result
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Record
 from deciderflow.core.params.evidence import EvaluateParams
-from deciderflow.core.probabilities import Logits, Probabilities, probabilities
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Record
-from deciderflow.core.thresholds import Thresholds
+from deciderflow.core.statistics.probabilities import Logits, Probabilities, probabilities
 from deciderflow.stages.evaluate.automation import question_thresholds
 from deciderflow.stages.evaluate.baselines import count_labels, majority_answers, tfidf_answers
 from deciderflow.stages.evaluate.outcomes import Case, Flags, Indices, Names, Outcomes, by_question

@@ -5,8 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from deciderflow.core.questions import Question
-from deciderflow.core.thresholds import SERVED_DECIMALS, QuestionThresholds, Rule, Side
+from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, QuestionThresholds, Rule, Side
+from deciderflow.core.data.questions import Question
 from deciderflow.stages.evaluate.certificate import Answers, Certificate, certify, least_rows
 from deciderflow.stages.evaluate.outcomes import Flags, Outcomes
 

@@ -10,8 +10,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 
+from deciderflow.core.data.records import Record
 from deciderflow.core.prompts import render_state
-from deciderflow.core.records import Record
 from deciderflow.stages.evaluate.outcomes import Case, Indices, Names
 
 # The solver keeps some 25 copies of the weights, one for each class and feature.

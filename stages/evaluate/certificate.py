@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, expit
 
-from deciderflow.core.bootstrap import Values
-from deciderflow.core.thresholds import SERVED_DECIMALS, rounded_up
+from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, rounded_up
+from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.stages.evaluate.outcomes import Flags
 
 # Strictest first, and closer together near 1, where a good model's answers crowd.

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from deciderflow.core.thresholds import QuestionThresholds
-from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.core.artifacts.thresholds import QuestionThresholds
+from deciderflow.core.artifacts.training import StepRecord, ValidationRecord
 from deciderflow.stages.evaluate.metrics import confidence_bins
 from deciderflow.stages.evaluate.outcomes import Outcomes
 

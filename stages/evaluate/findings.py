@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from deciderflow.core.calibration_record import Calibration
-from deciderflow.core.evidence import BaselineName, Fragility, Result
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
+from deciderflow.core.artifacts.calibration import Calibration
+from deciderflow.core.artifacts.evidence import BaselineName, Fragility, Result
+from deciderflow.core.artifacts.training import TrainedModel, TrainedWith
 
 MOST_CHANGED = 0.1
 MOST_LAYOUT_LOSS = 0.05
@@ -43,7 +42,7 @@ def losses(results: Mapping[str, Result]) -> list[str]:
 
 
 def warnings(
-    fragility: Fragility, calibration: Calibration, model: ModelParams, train: TrainParams, untested: Sequence[str]
+    fragility: Fragility, calibration: Calibration, model: TrainedModel, train: TrainedWith, untested: Sequence[str]
 ) -> Iterator[str]:
     layout = model.layout
     if (reordering := fragility.reordering) and reordering.changed.value > MOST_CHANGED:
@@ -69,7 +68,7 @@ def warnings(
         yield f"The test set never asks {_some(untested)}, so there is no result and no threshold for that."
 
 
-def _for_any_order(model: ModelParams, train: TrainParams) -> str:
+def _for_any_order(model: TrainedModel, train: TrainedWith) -> str:
     """A probe ties each letter to one option, so shuffling helps only without it."""
     changes = ["model.label_rows=keep"] if model.label_rows == "probe" else []
     changes += [] if train.shuffle_options else ["train.shuffle_options=true"]

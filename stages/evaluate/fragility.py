@@ -1,17 +1,15 @@
 """How the answers hold up when a client asks in another way, or about something unknown."""
 
-from bisect import bisect
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from deciderflow.core.bootstrap import share
-from deciderflow.core.evidence import Fragility, OtherLayout, Reordering, UnknownCases
-from deciderflow.core.model.scoring import Request, Scorer
-from deciderflow.core.model.tree import Tokens, shared_length
+from deciderflow.core.artifacts.evidence import Fragility, OtherLayout, Reordering, UnknownCases
+from deciderflow.core.data.questions import Question
 from deciderflow.core.params.evidence import EvaluateParams
 from deciderflow.core.progress import with_progress
-from deciderflow.core.questions import Question
+from deciderflow.core.statistics.bootstrap import share
+from deciderflow.models.interface import Request, Scorer
 from deciderflow.stages.evaluate.outcomes import Case, Flags, Indices, Names, Outcomes
 
 
@@ -23,7 +21,7 @@ def measure_fragility(
     ) -> tuple[Outcomes, Names]:
         drawn = np.random.default_rng(0).permutation(pool)[: params.fragility_decisions]
         requests = [(cases[index].record.state, change(cases[index].decision.question)) for index in drawn]
-        requests = requests[: affordable(scorer, requests, params.fragility_tokens)]
+        requests = requests[: scorer.affordable(requests, params.fragility_tokens)]
         return outcomes[drawn[: len(requests)]], answers_of(scorer, requests, doing)
 
     reordering = other_layout = unknown = None
@@ -32,10 +30,7 @@ def measure_fragility(
     if params.fragility_decisions and len(choices):
         usual, answers = ask(scorer, choices, reordered, "Asking with the options reordered")
         reordering = Reordering(decisions=len(usual), changed=share(answers != usual.answer, usual.group))
-    if params.fragility_decisions:
-        other = scorer.in_layout(
-            "schema_first" if scorer.encoder.conventions.layout == "state_first" else "state_first"
-        )
+    if params.fragility_decisions and (other := scorer.in_other_layout()):
         usual, answers = ask(other, np.arange(len(cases)), lambda question: question, "Asking in the other layout")
         accuracy = share(answers == usual.label, usual.group)
         other_layout = OtherLayout(decisions=len(usual), accuracy=accuracy, own_accuracy=usual.correct.mean())
@@ -55,17 +50,3 @@ def reordered(question: Question) -> Question:
     criteria, half = question.criteria or [], len(question.names) // 2
     options = list(criteria.items()) if isinstance(criteria, dict) else [(name, None) for name in question.names]
     return Question.model_validate({**question.request(), "criteria": dict(options[half:] + options[:half])})
-
-
-def affordable(scorer: Scorer, requests: Sequence[Request], budget: int) -> int:
-    """How many of the first requests fit the budget of computed tokens, and at least one."""
-    seen: list[Tokens] = []
-    for count, request in enumerate(requests):
-        for row in scorer.encoder.rows(*request):
-            place = bisect(seen, row.tokens)
-            neighbours = seen[max(place - 1, 0) : place + 1] if scorer.network.on_tree else []
-            budget -= len(row.tokens) - max((shared_length(row.tokens, each) for each in neighbours), default=0)
-            seen.insert(place, row.tokens)
-        if budget < 0:
-            return max(count, 1)
-    return len(requests)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from deciderflow.core.evidence import Prediction
+from deciderflow.core.artifacts.evidence import Prediction
+from deciderflow.core.data.row_files import safe_cell
 from deciderflow.core.prompts import render_state
-from deciderflow.core.spreadsheet import safe_cell
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.outcomes import worded
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from deciderflow.core.bootstrap import Values, Weights
-from deciderflow.core.evidence import ClassResult, MetricName
+from deciderflow.core.artifacts.evidence import ClassResult, MetricName
+from deciderflow.core.statistics.bootstrap import Values, Weights
 from deciderflow.stages.evaluate.outcomes import Flags, Indices, Names, Outcomes
 
 BINS = 15  # as in decider.metrics

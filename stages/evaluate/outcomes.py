@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.core.bootstrap import Values
-from deciderflow.core.probabilities import Probabilities
-from deciderflow.core.questions import Question
-from deciderflow.core.records import UNKNOWN, Decision, Record
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import UNKNOWN, Decision, Record
+from deciderflow.core.statistics.bootstrap import Values
+from deciderflow.core.statistics.probabilities import Probabilities
 
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]

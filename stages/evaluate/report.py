@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from deciderflow.core.calibration_record import Calibration
-from deciderflow.core.evidence import BASELINE_TITLES, Evidence, MetricName
-from deciderflow.core.questions import Question
-from deciderflow.core.serving import Serving
-from deciderflow.core.thresholds import Thresholds
-from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.core.artifacts.calibration import Calibration
+from deciderflow.core.artifacts.evidence import BASELINE_TITLES, Evidence, MetricName
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.artifacts.training import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.core.data.questions import Question
+from deciderflow.models.interface import Serving
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.charts import confidence_chart, learning_chart
 from deciderflow.stages.evaluate.listings import Disagreement

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from deciderflow.core.bootstrap import Values, Weights, estimates, paired_difference, share
-from deciderflow.core.evidence import Baseline, BaselineName, QuestionMetrics, Result
+from deciderflow.core.artifacts.evidence import Baseline, BaselineName, QuestionMetrics, Result
 from deciderflow.core.prompts import MAX_OPTIONS
+from deciderflow.core.statistics.bootstrap import Values, Weights, estimates, paired_difference, share
 from deciderflow.stages.evaluate.metrics import class_results, macro_f1_measurer, measurer
 from deciderflow.stages.evaluate.outcomes import Names, Outcomes
 

@@ -4,22 +4,29 @@ import gc
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from deciderflow.core.calibration_record import CALIBRATION_FILE, LOGITS_FILE, Calibration, read_logits
+from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, LOGITS_FILE, Calibration, read_logits
+from deciderflow.core.artifacts.evidence import (
+    EVIDENCE_FILE,
+    METRICS_FILE,
+    PREDICTIONS_FILE,
+    REPORT_FILE,
+    SUMMARY_FILE,
+    Evidence,
+)
+from deciderflow.core.artifacts.inputs import EvaluateInput
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
+from deciderflow.core.artifacts.training import Steps, TrainingRun, Validations
+from deciderflow.core.data.records import fixed_questions, open_split
 from deciderflow.core.errors import UserError
-from deciderflow.core.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, REPORT_FILE, SUMMARY_FILE, Evidence
 from deciderflow.core.files import building, write_text
-from deciderflow.core.inputs import EvaluateInput
-from deciderflow.core.model.devices import serving_dtype
-from deciderflow.core.model.scoring import Request, Scorer
 from deciderflow.core.params import Params
 from deciderflow.core.params.evidence import EvaluateParams
-from deciderflow.core.probabilities import Logits
 from deciderflow.core.progress import with_progress
-from deciderflow.core.records import fixed_questions, open_split
-from deciderflow.core.serving import serving_calls
-from deciderflow.core.thresholds import THRESHOLDS_FILE
-from deciderflow.core.training_record import Steps, TrainingRun, Validations
+from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.interface import Request, Scorer
+from deciderflow.models.kinds import KINDS
 from deciderflow.stages.evaluate import findings, listings
 from deciderflow.stages.evaluate.assessment import Assessment, Scored
 from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility
@@ -39,17 +46,18 @@ def run(workspace: Workspace) -> None:
     _check_targets(params, {*fixed, *(case.decision.id for case in cases)})
     requests: list[Request] = [(case.record.state, case.decision.question) for case in cases]
 
-    scorer = Scorer.open(workspace.model, settings.hardware.device)
+    kind, model = KINDS[training.model.kind], ModelFolder(workspace.model)
+    scorer = kind.open_scorer(model, settings.hardware.device)
     test = _scored(scorer, cases, list(with_progress(scorer.logits(requests), len(cases), "Scoring the test set")))
     validation_logits = read_logits(workspace.calibration / LOGITS_FILE)
     validation = _scored(scorer, cases_of(open_split(workspace, "validation")), validation_logits)
     assessment = Assessment(open_split(workspace, "train"), test, fixed, params)
-    thresholds = assessment.thresholds(validation, str(serving_dtype(scorer.network.device)).removeprefix("torch."))
+    thresholds = assessment.thresholds(validation, scorer.precision)
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
 
     del scorer
     gc.collect()  # the device may have room for one model only
-    scorer = Scorer.open(training.base.folder(workspace.root), settings.hardware.device, training.conventions)
+    scorer = kind.open_untuned(workspace, settings.hardware.device)
     results, pooled = assessment.results(answers_of(scorer, requests, "Scoring it with the untuned model"))
     untested = [name for name in fixed if name not in test.questions]
     evidence = Evidence(
@@ -66,7 +74,7 @@ def run(workspace: Workspace) -> None:
         thresholds=thresholds,
         worst=listings.disagreements(test),
         calibration=calibration,
-        serving=serving_calls(workspace.model, "out/model"),
+        serving=kind.serving_calls(model, "out/model"),
         training=training,
         steps=Steps.read(workspace.train / "steps.json").steps,
         validations=Validations.read(workspace.train / "validations.json").validations,

@@ -3,9 +3,9 @@
 import textwrap
 from itertools import islice
 
-from deciderflow.core.evidence import BASELINE_TITLES, METRICS_FILE, REPORT_FILE, Evidence, Result
-from deciderflow.core.serving import Serving
-from deciderflow.core.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.artifacts.evidence import BASELINE_TITLES, METRICS_FILE, REPORT_FILE, Evidence, Result
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.models.interface import Serving
 
 WIDTH = 110
 MOST_IN_TABLE = 64

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from deciderflow.core.evidence import METRICS_FILE, REPORT_FILE, Result
+from deciderflow.core.artifacts.evidence import METRICS_FILE, REPORT_FILE, Result
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
 from deciderflow.core.files import write_text
-from deciderflow.core.thresholds import THRESHOLDS_FILE
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.evaluate.report import Report

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from deciderflow.core.artifacts.upstream import Recipe, Script
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import text_hash, write_text
 from deciderflow.core.params.given import Overrides, read_given
 from deciderflow.core.params.recipe import RecipeParams
-from deciderflow.core.upstream import Recipe, Script
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.fetch_script import shell
 

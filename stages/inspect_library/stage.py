@@ -3,10 +3,10 @@
 import logging
 from importlib import metadata
 
+from deciderflow.core.artifacts.upstream import Library
 from deciderflow.core.errors import UserError
 from deciderflow.core.findings import announce, warning
 from deciderflow.core.library_source import REMEDY, Source
-from deciderflow.core.upstream import Library
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.inspect_library.fingerprints import remembered_fingerprints
 from deciderflow.stages.inspect_library.readme import models_table, training_section

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from pydantic import JsonValue
 
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.text import listed, nearest, normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import QuestionParams, as_text
 from deciderflow.core.prompts import MAX_LEVELS, MAX_OPTIONS
-from deciderflow.core.questions import Question
 from deciderflow.stages.prepare_data.option_order import OptionOrder
-from deciderflow.stages.prepare_data.text import listed, nearest, normalise, quoted
 
 TRUTH = {
     **dict.fromkeys(["yes", "true", "y", "1", "1.0"], "true"),

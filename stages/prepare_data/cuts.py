@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import JsonValue
 from tokenizers import Tokenizer
 
-from deciderflow.core.data_summary import CutStates
+from deciderflow.core.artifacts.data_summary import CutStates
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Conventions, limited_text
 

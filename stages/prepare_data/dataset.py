@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from deciderflow.core.data.records import Record
+from deciderflow.core.data.text import counted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.records import Record
 from deciderflow.core.workspace import Split
 from deciderflow.stages.prepare_data.dialects import RecordLabels
 from deciderflow.stages.prepare_data.entries import Aside, Spool
@@ -15,7 +16,6 @@ from deciderflow.stages.prepare_data.option_order import OptionOrder
 from deciderflow.stages.prepare_data.sources import read_entries
 from deciderflow.stages.prepare_data.splits import assign
 from deciderflow.stages.prepare_data.table_labels import TableLabels
-from deciderflow.stages.prepare_data.text import counted
 
 
 class Dataset:

@@ -3,23 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
+from deciderflow.core.data.objects import decode
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, FixedQuestions
+from deciderflow.core.data.tables import Row, Table, is_empty
+from deciderflow.core.data.text import listed, nearest, normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import as_text
-from deciderflow.core.prompts import check_question
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Decision, FixedQuestions
+from deciderflow.core.prompts import parse_question, question_of
 from deciderflow.stages.prepare_data.columns import TRUTH, as_number
+from deciderflow.stages.prepare_data.counts import MOST_NAMES
 from deciderflow.stages.prepare_data.entries import Entry
-from deciderflow.stages.prepare_data.objects import decode
 from deciderflow.stages.prepare_data.splits import Placed
-from deciderflow.stages.prepare_data.tables import Row, Table, is_empty
-from deciderflow.stages.prepare_data.tally import MOST_NAMES
-from deciderflow.stages.prepare_data.text import listed, nearest, normalise, quoted
 
 ANSWER_KEYS = ("gold", "expected", "answers")
 Label = tuple[str, str, list[float] | None]  # the question's key, the option's name, and the soft label
@@ -59,7 +58,7 @@ def question_reader(table: Table) -> Callable[[Row], dict[str, Question]]:
     def read(row: Row) -> dict[str, Question]:
         questions = _as_map(row.cells.get(column), "questions", table.name, row.line)
         try:
-            return {id: _question(asked) for id, asked in questions.items() if asked is not None}
+            return {id: question_of(asked) for id, asked in questions.items() if asked is not None}
         except ValueError as error:
             raise UserError(f"{table.name}, line {row.line}: {error}. Mend or remove the record.") from None
 
@@ -92,37 +91,8 @@ def _as_map(cell: JsonValue, key: str, name: str, line: int) -> dict[str, JsonVa
     return found
 
 
-@lru_cache(maxsize=4096)
-def parse_question(text: str) -> Question:
-    """From JSON. Raises ValueError for a question that decider-ai would refuse."""
-    try:
-        question = Question.model_validate_json(text)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
-    if question.type == "score" and isinstance(legend := question.criteria, dict):
-        question = Question(**{**question.request(), "criteria": [legend[key] for key in sorted(legend, key=float)]})
-    check_question(question)
-    if len(set(question.names)) < len(question.names):
-        raise ValueError("two options have one name")
-    return question
-
-
-def _question(asked: JsonValue) -> Question:
-    if not isinstance(asked, dict):
-        raise ValueError("a question must be an object with `type` and `instructions`")
-    # decider-ai takes these other names too.
-    request = {
-        "type": "noul" if asked.get("type") == "bool" else asked.get("type") or "choice",
-        "instructions": asked.get("instructions") or asked.get("question"),
-        "criteria": asked.get("criteria") or asked.get("options"),
-        "isolated": asked.get("isolated"),
-    }
-    return parse_question(json.dumps(request))
-
-
 def _label(asked: Any, answers: Sequence[JsonValue]) -> Label | None:
-    question = _question(asked)
+    question = question_of(asked)
     inline: JsonValue = {"label": asked.get("label"), "probabilities": asked.get("target")}
     found = [label for answer in (inline, *answers) if (label := _answer(question, answer))]
     if len(names := sorted({name for _, name, _ in found})) > 1:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from deciderflow.core.data_summary import DataSummary, QuestionSummary
+from deciderflow.core.artifacts.data_summary import DataSummary, QuestionSummary
+from deciderflow.core.data.text import counted, is_alike, listed, nearest, quoted
 from deciderflow.core.workspace import SPLITS
+from deciderflow.stages.prepare_data.counts import RARE
 from deciderflow.stages.prepare_data.entries import Aside
-from deciderflow.stages.prepare_data.tally import RARE
-from deciderflow.stages.prepare_data.text import counted, is_alike, listed, nearest, quoted
 
 MOST_QUESTIONS = 8
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from deciderflow.core.data.text import listed, nearest, normalise, quoted
 from deciderflow.core.files import StoredFile
-from deciderflow.stages.prepare_data.text import listed, nearest, normalise, quoted
 
 LOCK_FILE = "options.lock.json"
 

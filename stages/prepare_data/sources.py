@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from deciderflow.core.data.tables import open_table, state_columns
+from deciderflow.core.data.text import quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams, as_text
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.stages.prepare_data.dialects import record_reader, record_state_reader
 from deciderflow.stages.prepare_data.entries import Aside, Entry
 from deciderflow.stages.prepare_data.table_labels import cell_reader, label_columns
-from deciderflow.stages.prepare_data.tables import open_table, state_columns
-from deciderflow.stages.prepare_data.text import quoted
 from deciderflow.stages.prepare_data.upstream_cache import CACHE_SUFFIXES, read_cache
 
 

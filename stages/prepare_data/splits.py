@@ -1,6 +1,5 @@
 """Which split each entry joins. Apart from a split by time, an entry's own content decides."""
 
-import json
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.core.files import number_hash
+from deciderflow.core.data.identity import number_hash, state_hash
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.stages.prepare_data.entries import Aside, Entry
-from deciderflow.stages.prepare_data.text import normalise
 
 TRAIN, VALIDATION, TEST = range(3)
 REASONS = [
@@ -60,10 +58,8 @@ class Assignment:
 def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
     origins, state_hashes, group_hashes, times = array("b"), array("Q"), array("Q"), array("d")
     for entry in entries:
-        state = entry.state
-        text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False, sort_keys=True)
         origins.append(SPLITS.index(entry.origin))
-        state_hashes.append(number_hash(normalise(text)))
+        state_hashes.append(state_hash(entry.state))
         group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)

@@ -10,16 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from deciderflow.core.data_summary import LISTED, DataSummary, SetAside
+from deciderflow.core.artifacts.data_summary import LISTED, DataSummary, SetAside
+from deciderflow.core.artifacts.inputs import PrepareDataInput
+from deciderflow.core.data.records import SCHEMA, as_arrow_row
 from deciderflow.core.files import building
-from deciderflow.core.inputs import PrepareDataInput
-from deciderflow.core.records import SCHEMA, as_arrow_row
 from deciderflow.core.workspace import SPLITS, Split, Workspace
+from deciderflow.stages.prepare_data.counts import DatasetCounts
 from deciderflow.stages.prepare_data.cuts import CutCounter
 from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.notes import findings, overview
 from deciderflow.stages.prepare_data.option_order import OptionOrder
-from deciderflow.stages.prepare_data.tally import Tally
 
 log = logging.getLogger(__name__)
 BATCH_BYTES = 4_000_000
@@ -34,10 +34,10 @@ def run(workspace: Workspace) -> None:
     with building(workspace.data) as folder, tempfile.TemporaryFile(dir=folder) as scratch:
         dataset = Dataset(workspace.root, files, inputs.data, order, scratch)
         dataset.labels.fixed.write(folder / "questions.json")
-        tally = _write_splits(folder, dataset, cuts)
+        counts = _write_splits(folder, dataset, cuts)
         with (folder / "set_aside.jsonl").open("w", encoding="utf-8", newline="\n") as stream:
             stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
-        summary = _summary(dataset, tally, cuts)
+        summary = _summary(dataset, counts, cuts)
         summary.write(folder / "summary.json")
     if not workspace.rehearsal:
         order.save()
@@ -66,9 +66,9 @@ class _SplitWriter:
         self._rows, self._size = [], 0
 
 
-def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> Tally:
+def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> DatasetCounts:
     fixed = dataset.labels.fixed.questions
-    tally = Tally(fixed)
+    counts = DatasetCounts(fixed)
     with ExitStack() as stack:
         writers: dict[Split, _SplitWriter] = {
             split: _SplitWriter(stack.enter_context(pa.ipc.new_file(folder / f"{split}.arrow", SCHEMA)))
@@ -76,22 +76,22 @@ def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> Tally:
         }
         for record, split, twin in dataset:
             writers[split].add(as_arrow_row(record, fixed))
-            tally.add(record, split, twin)
+            counts.add(record, split, twin)
             cuts.add(record.state)
         for writer in writers.values():
             writer.flush()
-    return tally
+    return counts
 
 
-def _summary(dataset: Dataset, tally: Tally, cuts: CutCounter) -> DataSummary:
+def _summary(dataset: Dataset, counts: DatasetCounts, cuts: CutCounter) -> DataSummary:
     aside, test_from = dataset.aside, dataset.assignment.test_from
     summary = DataSummary(
-        rows=tally.rows,
-        rows_read=sum(tally.rows.values()) + len(aside),
-        questions=tally.questions(dataset.labels.spellings),
+        rows=counts.rows,
+        rows_read=sum(counts.rows.values()) + len(aside),
+        questions=counts.questions(dataset.labels.spellings),
         duplicates=dataset.assignment.duplicates,
-        conflicting_states=len(tally.conflicting),
-        conflicts=tally.conflicts,
+        conflicting_states=len(counts.conflicting),
+        conflicts=counts.conflicts,
         cut=cuts.result(),
         set_aside_counts=Counter(each.reason for each in aside),
         set_aside=[SetAside(**each._asdict()) for each in aside[:LISTED]],

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pydantic import JsonValue
 
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, FixedQuestions
+from deciderflow.core.data.tables import Row, Table, is_empty, state_columns
+from deciderflow.core.data.text import listed, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams, as_text
 from deciderflow.core.prompts import check_question
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Decision, FixedQuestions
 from deciderflow.stages.prepare_data.columns import Column, label_question, read_choice, read_noul, read_score
 from deciderflow.stages.prepare_data.entries import Entry
 from deciderflow.stages.prepare_data.option_order import OptionOrder
 from deciderflow.stages.prepare_data.splits import Placed
-from deciderflow.stages.prepare_data.tables import Row, Table, is_empty, state_columns
-from deciderflow.stages.prepare_data.text import listed, quoted
 
 
 def label_columns(data: DataParams) -> dict[str, str]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG
 from deciderflow.core.errors import UserError
+from deciderflow.core.prompts import parse_question
 from deciderflow.core.workspace import Split
-from deciderflow.stages.prepare_data.dialects import Label, parse_question
+from deciderflow.stages.prepare_data.dialects import Label
 from deciderflow.stages.prepare_data.entries import Aside, Entry
-from deciderflow.stages.prepare_data.text import MAX_CHARACTERS, TOO_LONG
 
 CACHE_SUFFIXES = (".pkl", ".pickle")
 MODULES = ("decider.data.core", "decider.data", "__main__")  # by how the cache was built

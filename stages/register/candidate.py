@@ -1,30 +1,39 @@
-"""The work that only a new candidate needs: a contest with the champion, and a folder of its own."""
+"""The work that only a new candidate needs: a comparison with the champion, and a folder of its own."""
 
-import json
 import shutil
 
 import numpy as np
 
-from deciderflow.core.comparison import Comparison
-from deciderflow.core.contest import Contestant, hold_contest
-from deciderflow.core.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, Evidence, Metrics, read_predictions
+from deciderflow.core.artifacts.evidence import (
+    EVIDENCE_FILE,
+    METRICS_FILE,
+    PREDICTIONS_FILE,
+    Evidence,
+    Metrics,
+    read_predictions,
+)
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.artifacts.versions import MANIFEST_FILE, Manifest, Version, file_sizes, link_or_copy
 from deciderflow.core.files import building, write_text
-from deciderflow.core.model_card import render_card
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import CONFIG_FILE
-from deciderflow.core.seen_rows import SEEN_FILE, candidate_rows, stored_rows
-from deciderflow.core.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.versions import MANIFEST_FILE, Manifest, Version, file_sizes, link_or_copy
+from deciderflow.core.statistics.comparison import Comparison
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.card import render_card
+from deciderflow.models.comparison import Candidate, compare_models
+from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
+from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.stages.register import gate
 
 
 def meet_champion(workspace: Workspace, champion: Version, device: str) -> Comparison:
     folder = champion.folder(workspace)
     answers = [each.answer for each in read_predictions(workspace.eval / PREDICTIONS_FILE)]
-    candidate = Contestant("the candidate", workspace.model, candidate_rows(workspace, workspace.root), answers)
-    found = hold_contest(
-        workspace, Contestant(champion.name, folder, stored_rows(folder)), candidate, device
+    candidate = Candidate(
+        "the candidate", ModelFolder(workspace.model), candidate_rows(workspace, workspace.root), answers
+    )
+    found = compare_models(
+        workspace, Candidate(champion.name, ModelFolder(folder), ModelFolder(folder).seen_rows), candidate, device
     ).comparison
     doubts = gate.doubts(found, champion.name, Metrics.read(folder / METRICS_FILE))
     return found.model_copy(update={"notes": [*found.notes, *doubts]})
@@ -35,11 +44,11 @@ def write_version(workspace: Workspace, version: Version, data: DataParams) -> N
         shutil.copytree(workspace.model, folder, copy_function=link_or_copy, dirs_exist_ok=True)
         for name in (THRESHOLDS_FILE, METRICS_FILE):
             shutil.copyfile(workspace.eval / name, folder / name)
-        config = json.loads((folder / CONFIG_FILE).read_bytes()) | {"version": version.name}
-        write_text(folder / CONFIG_FILE, json.dumps(config, indent=2) + "\n")
+        model = ModelFolder(folder)
+        model.write_json(CONFIG_FILE, {**(model.config or {}), "version": version.name})
         evidence, thresholds = Evidence.read(workspace.eval / EVIDENCE_FILE), Thresholds.read(folder / THRESHOLDS_FILE)
         # The calls name the folder as ".", which stays true wherever it is exported.
-        write_text(folder / "README.md", render_card(folder, ".", evidence, thresholds))
+        write_text(folder / CARD_FILE, render_card(model, ".", evidence, thresholds))
         np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
         manifest = Manifest(version=version, state=data.state, columns=data.columns, sizes=file_sizes(folder))
         manifest.write(folder / MANIFEST_FILE)

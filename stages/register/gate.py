@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from deciderflow.core.comparison import Comparison
-from deciderflow.core.evidence import Evidence, Metrics
+from deciderflow.core.artifacts.evidence import Evidence, Metrics
 from deciderflow.core.params.operation import GateParams
+from deciderflow.core.statistics.comparison import Comparison
 
 SUSPECT_FALL = 0.2
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."

@@ -4,8 +4,8 @@ import logging
 import subprocess
 import sys
 
+from deciderflow.core.artifacts.versions import RELEASES, Version
 from deciderflow.core.files import write_text
-from deciderflow.core.versions import RELEASES, Version
 from deciderflow.core.workspace import Workspace
 
 log = logging.getLogger(__name__)

@@ -1,16 +1,17 @@
 """The release gate: a candidate that passes becomes the next version, and the champion."""
 
-import json
 import logging
 
-from deciderflow.core.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, Evidence, Metrics
+from deciderflow.core.artifacts.evidence import EVIDENCE_FILE, METRICS_FILE, PREDICTIONS_FILE, Evidence, Metrics
+from deciderflow.core.artifacts.release import Release, Trial, last_release, release_file
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
+from deciderflow.core.artifacts.versions import Index, Version
 from deciderflow.core.files import file_hash, text_hash
 from deciderflow.core.params import Params
-from deciderflow.core.release import Release, Trial, last_release, release_file
 from deciderflow.core.tracking.registry import has_champion, mirror_versions
 from deciderflow.core.tracking.runs import tracked_run
-from deciderflow.core.versions import Index, Version, model_hash
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.register import gate
 from deciderflow.stages.register.shipping import track_versions
 
@@ -59,12 +60,12 @@ def run(workspace: Workspace) -> None:
 
 
 def _as_next_version(workspace: Workspace, index: Index) -> Version:
-    # The modules that know these files, like those imported further down, would slow a run that has nothing to do.
+    model = ModelFolder(workspace.model)
     return Version(
         number=max((each.number for each in index.versions), default=0) + 1,
-        mlflow_run=json.loads((workspace.model / "lineage.json").read_bytes())["mlflow_run"],
-        model_hash=model_hash(workspace.model),
-        thresholds_hash=file_hash(workspace.eval / "thresholds.json"),
+        mlflow_run=model.run,
+        model_hash=model.hash,
+        thresholds_hash=file_hash(workspace.eval / THRESHOLDS_FILE),
     )
 
 

@@ -9,10 +9,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from deciderflow.core.artifacts.training import WEIGHTS_FILE, StepRecord, ValidationRecord
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile, building, file_hash
-from deciderflow.core.training_record import WEIGHTS_FILE, StepRecord, ValidationRecord
-from deciderflow.stages.train.schedule import Standing
+from deciderflow.stages.train.schedule import ValidationState
 
 log = logging.getLogger(__name__)
 OPTIMIZER_FILE = "optimizer.safetensors"
@@ -28,7 +28,7 @@ class Progress(StoredFile):
     step: int = 0
     epoch: float = 0
     seconds: float = 0
-    standing: Standing = Standing()
+    standing: ValidationState = ValidationState()
     steps: tuple[StepRecord, ...] = ()
     validations: tuple[ValidationRecord, ...] = ()
     hashes: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it

@@ -12,7 +12,7 @@ from statistics import fmean
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.core.artifacts.training import StepRecord, ValidationRecord
 
 log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LINES = 10

@@ -9,45 +9,43 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+from deciderflow.core.artifacts.inputs import TrainInput
+from deciderflow.core.artifacts.training import Steps, TrainedModel, TrainedWith, TrainingRun, Validations
 from deciderflow.core.files import building, file_hash, text_hash
-from deciderflow.core.inputs import TrainInput
-from deciderflow.core.model.loading import load_tokenizer
 from deciderflow.core.params import Params
-from deciderflow.core.plan import Plan
-from deciderflow.core.prompts import Encoder
-from deciderflow.core.records import fixed_questions
-from deciderflow.core.training_record import Steps, TrainingRun, Validations
+from deciderflow.core.planning.plan import Plan
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.interface import TrainingSetup
+from deciderflow.models.kinds import KINDS
 from deciderflow.stages.train.checkpoints import Checkpoints, Progress
 
 LIBRARIES = ("deciderflow", "decider-ai", "torch", "transformers", "peft")
+# Stands where the code's fingerprint stood in the names that deciderflow 0.1 gave its folders.
+KEYED_CODE = "e508f2cac2e67a69c2e8ed7ef2240c838d5e4f2a6f6550936ae07c2965d62239"
+
+
+def _keyed(inputs: TrainInput) -> str:
+    """Without the code, so that a stopped run outlasts an upgrade. The base implies the kind."""
+    return inputs.model_copy(update={"code": KEYED_CODE}).model_dump_json(exclude={"model": {"kind"}})
 
 
 class Job:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self.inputs = TrainInput.read(workspace.inputs("train"))
-        fixed = fixed_questions(workspace).complete
-        self.model = self.inputs.model.as_trained(self.inputs.train, fixed_questions=fixed)
         self.params = Params.read(workspace.resolved_params)
+        self.setup = TrainingSetup.of(workspace, self.inputs, self.params.hardware)
+        self.kind = KINDS[self.inputs.model.kind]
         self.hashes = {name: file_hash(workspace.split(name)) for name in ("train", "validation")}
         self.hashes["questions"] = file_hash(workspace.data / "questions.json")
         if self.inputs.recipe_sha256:
             self.hashes["recipe"] = self.inputs.recipe_sha256
-        self.key = text_hash(f"{self.inputs.model_dump_json()} {self.hashes}")[:16]
+        self.key = text_hash(f"{_keyed(self.inputs)} {self.hashes}")[:16]
         self.folder = workspace.local / "unfinished" / self.key
 
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / "checkpoints", self.params.checkpoints.keep)
-
-    @cached_property
-    def base(self) -> Path:
-        return self.inputs.base.folder(self.workspace.root)
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(load_tokenizer(self.base), self.inputs.conventions)
 
     @property
     def log_file(self) -> Path:
@@ -62,14 +60,15 @@ class Job:
             mlflow_run=run_id,
             base=self.inputs.base,
             conventions=self.inputs.conventions,
-            model=self.model,
-            train=self.inputs.train,
+            model=TrainedModel(**self.setup.model.model_dump()),
+            train=TrainedWith(**self.inputs.train.model_dump()),
             plan=plan,
             steps=progress.step,
             best_step=progress.standing.best_step,
             seconds=progress.seconds,
             hashes=self.hashes,
             versions={name: version(name) for name in LIBRARIES},
+            code=self.inputs.code,
         )
 
     def write_history(self, run: TrainingRun, progress: Progress) -> None:

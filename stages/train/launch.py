@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.hardware import HardwareParams
-from deciderflow.core.plan import Plan
+from deciderflow.core.planning.plan import Plan
 from deciderflow.stages.train.job import Job
 
 

@@ -1,7 +1,7 @@
 """The arithmetic of a step: micro-batches, precision, gradients and the update."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -9,19 +9,17 @@ import torch
 from torch import Tensor
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.model.devices import release_free_pages, to_device
-from deciderflow.core.model.network import DecisionNetwork
-from deciderflow.core.model.path_check import choose_path
-from deciderflow.core.model.products import quick_products
-from deciderflow.core.model.scoring import score_rows
-from deciderflow.core.model.tuning import tuned_tensors
+from deciderflow.core.heap import release_free_pages
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.plan import Plan
+from deciderflow.core.planning.plan import Plan
 from deciderflow.core.prompts import Row
-from deciderflow.stages.train.examples import Example
-from deciderflow.stages.train.loss import row_losses, target_matrix
+from deciderflow.models.devices import to_device
+from deciderflow.models.distributed import ProcessGroup, placed_like, whole
+from deciderflow.models.examples import Example
+from deciderflow.models.loss import row_losses, target_matrix
+from deciderflow.models.matmul import matmul_kernels
+from deciderflow.models.network import Network, score_rows
 from deciderflow.stages.train.optimizer import make_optimizer
-from deciderflow.stages.train.team import Team, placed_like, whole
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -33,26 +31,26 @@ STEPS_BETWEEN_RELEASES = 8
 
 
 class Learner:
-    def __init__(self, network: DecisionNetwork, params: TrainParams, plan: Plan, team: Team) -> None:
+    def __init__(self, network: Network, params: TrainParams, plan: Plan, group: ProcessGroup) -> None:
         self.network = network
-        self.team = team
+        self.group = group
         self.budget = plan.micro_batch_tokens
         self._params = params
         self._steps_taken = 0
         self._precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
-            network.language_model.activation_checkpointing_enable({"use_reentrant": False})
-        self._module = team.prepare(network)
+            network.body.activation_checkpointing_enable({"use_reentrant": False})
+        self._module = group.prepare(network)
         if plan.fast_path:
-            with self._autocast():
-                network.use_tree(not any(team.most(not choose_path(network, self._precision))))
+            with self.autocast():
+                network.try_fast_path(self._precision, lambda exact: not any(group.most(not exact)))
         self.optimizer = make_optimizer(network, params)
         self._trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
-        self._scaler = torch.amp.GradScaler(team.device.type, enabled=plan.precision == "float16")
+        self._scaler = torch.amp.GradScaler(group.device.type, enabled=plan.precision == "float16")
 
     def step(self, examples: Sequence[Example], rate_share: float) -> Tensor:
         """Returns the loss, the accuracy and the gradient's norm, still on the device so that nothing waits."""
-        if self.team.device.type == "cpu" and self._steps_taken % STEPS_BETWEEN_RELEASES == 0:
+        if self.group.device.type == "cpu" and self._steps_taken % STEPS_BETWEEN_RELEASES == 0:
             release_free_pages()
         self._steps_taken += 1
         loss_and_accuracy = self.accumulate(examples)
@@ -74,48 +72,36 @@ class Learner:
         """Leave the gradient of the step's weighted mean loss on the weights, however the step is cut up."""
         self.network.train()
         weight = sum(example.weight for example in examples)
-        mine = self.team.share(sorted(examples, key=lambda example: example.row.tokens))
+        mine = self.group.share(sorted(examples, key=lambda example: example.row.tokens))
 
         def attempt() -> Tensor:
             self.optimizer.zero_grad()
             parts = [[mine[index] for index in part] for part in self.network.cut([e.row for e in mine], self.budget)]
-            sums = torch.zeros(2, device=self.team.device)
-            with self.team.accumulating(self._module):
+            sums = torch.zeros(2, device=self.group.device)
+            with self.group.accumulating(self._module):
                 for part in parts + [[FILLER]] * self._lag(len(parts)):
                     sums += self._backward(part, weight)
             return sums
 
         sums = self._within_memory(attempt, [example.row for example in mine])
-        if self.team.size > 1 and not self.team.sharded:
+        if self.group.size > 1 and not self.group.sharded:
             # DDP averages in a backward pass. One of its own lets processes differ in their number of micro-batches.
             self._backward([FILLER], weight)
-        return self.team.total(sums) / weight
+        return self.group.total(sums) / weight
 
     def score(self, rows: Sequence[Row]) -> tuple[list[Tensor], Tensor]:
-        """Each row's logits and the slots' states, on the CPU of every process."""
+        """Each row's logits and the states, on the CPU of every process."""
         self.network.eval()
-        mine = self.team.share(rows) or [FILLER.row]
-        with self._autocast():
+        mine = self.group.share(rows) or [FILLER.row]
+        with self.autocast():
             for _ in range(self._lag(len(self.network.cut(mine, self.budget)))):
                 score_rows(self.network, [FILLER.row], self.budget)
             logits, states = self._within_memory(lambda: score_rows(self.network, mine, self.budget), mine)
-        count = len(self.team.share(rows))
-        shares = self.team.gather((logits[:count].cpu(), states[:count].cpu()))
+        count = len(self.group.share(rows))
+        shares = self.group.gather((logits[:count].cpu(), states[:count].cpu()))
         padded = [each for part, _ in shares for each in part]
         row_logits = [each[: row.options] for each, row in zip(padded, rows, strict=True)]
         return row_logits, torch.cat([part for _, part in shares])
-
-    def last_inputs(self, rows: Sequence[Row]) -> Iterator[tuple[int, Tensor]]:
-        """Each row's index and its tokens' states before the last layer. Every process computes all of them."""
-        self.network.eval()
-        taken: list[Tensor] = []
-        with self.network.last_layer.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
-            for part in self.network.cut(rows, self.budget):
-                batch = self.network.pack([rows[index] for index in part])
-                with torch.no_grad(), self._autocast():
-                    self.network(batch)
-                states = taken.pop().flatten(0, 1).float().cpu()
-                yield from ((index, states[batch.places(place)]) for place, index in enumerate(part))
 
     def snapshot(self) -> tuple[Tensors, Tensors]:
         """The tuned weights and the optimizer's state. Every process must ask, and the leader gets them."""
@@ -126,11 +112,11 @@ class Learner:
             if value is not None
         }
         state |= {f"scaler/{key}": torch.tensor(value) for key, value in self._scaler.state_dict().items()}
-        return self._collect(tuned_tensors(self.network)), self._collect(state)
+        return self._collect(self.network.tuned_tensors()), self._collect(state)
 
     @torch.no_grad()
     def restore(self, weights: Tensors, state: Tensors) -> None:
-        tensors = tuned_tensors(self.network)
+        tensors = self.network.tuned_tensors()
         for name, saved in weights.items():
             tensors[name].copy_(placed_like(saved, tensors[name]))
         self.optimizer.state.clear()
@@ -148,23 +134,23 @@ class Learner:
 
     def _collect(self, tensors: Tensors) -> Tensors:
         joined = ((name, whole(tensor)) for name, tensor in tensors.items())
-        return {name: tensor.cpu().contiguous() for name, tensor in joined if self.team.leads}
+        return {name: tensor.cpu().contiguous() for name, tensor in joined if self.group.leads}
 
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.team.device.type, self._precision, enabled=self._precision != torch.float32)
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.group.device.type, self._precision, enabled=self._precision != torch.float32)
 
     def _lag(self, passes: int) -> int:
         """Sharded weights are gathered in each pass, so every process must make as many. Ask before the first."""
-        return self.team.most(passes)[0] - passes if self.team.sharded else 0
+        return self.group.most(passes)[0] - passes if self.group.sharded else 0
 
     def _backward(self, part: Sequence[Example], step_weight: float) -> Tensor:
-        targets = to_device(target_matrix(part), self.team.device)
-        weights = to_device([example.weight for example in part], self.team.device)
-        with self._autocast():
+        targets = to_device(target_matrix(part), self.group.device)
+        weights = to_device([example.weight for example in part], self.group.device)
+        with self.autocast():
             logits, _ = self._module(self.network.pack([example.row for example in part]))
         loss = (row_losses(logits, targets, self._params.brier_weight, self._params.label_smoothing) * weights).sum()
-        with quick_products(self.team.device):
-            self._scaler.scale(loss * (self.team.size / step_weight)).backward()
+        with matmul_kernels(self.group.device):
+            self._scaler.scale(loss * (self.group.size / step_weight)).backward()
         return torch.stack([loss.detach(), ((logits.argmax(-1) == targets.argmax(-1)) * weights).sum()])
 
     def _within_memory(self, attempt: Callable[[], Result], rows: Sequence[Row]) -> Result:
@@ -172,7 +158,7 @@ class Learner:
             try:
                 return attempt()
             except torch.OutOfMemoryError:
-                if self.team.sharded or len(self.network.cut(rows, self.budget)) == len(rows):
+                if self.group.sharded or len(self.network.cut(rows, self.budget)) == len(rows):
                     raise UserError(
                         "The GPU ran out of memory. Lower hardware.micro_batch_tokens or model.max_state_tokens, "
                         "set hardware.gradient_checkpointing, or use LoRA or a smaller model.base."

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
+from deciderflow.core.artifacts.training import StepRecord, ValidationRecord
+from deciderflow.core.data.records import Record
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.records import Record
-from deciderflow.core.training_record import StepRecord, ValidationRecord
+from deciderflow.models.training import Trainee
 from deciderflow.stages.train.checkpoints import Checkpoints, Progress, read_snapshot
-from deciderflow.stages.train.examples import ExampleWriter
 from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.order import StepOrder
-from deciderflow.stages.train.readings import Readings
-from deciderflow.stages.train.schedule import Schedule, Standing
+from deciderflow.stages.train.schedule import Schedule, ValidationState
+from deciderflow.stages.train.step_metrics import StepMetrics
 from deciderflow.stages.train.validation import score_records
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class Training:
     params: TrainParams
     learner: Learner
-    writer: ExampleWriter
+    trainee: Trainee
     order: StepOrder
     validation: Sequence[Record]
     test: Sequence[Record]  # empty unless `train.score_test`
@@ -49,16 +49,18 @@ class Training:
 
     def run(self) -> Iterator[StepRecord | ValidationRecord]:
         """Until the end, or until `must_stop`. Either way the newest checkpoint is the last step taken."""
-        readings = Readings(self.params, self.order.steps_per_epoch, has_head=self.learner.network.head is not None)
+        metrics = StepMetrics(
+            self.params, self.order.steps_per_epoch, has_head=bool(self.learner.network.head_parameters())
+        )
         saved = time.monotonic()
         while not self.finished:
-            self._step(readings)
+            self._step(metrics)
             step, every = self.progress.step, self.params.validate_every
             ends_epoch = step % self.order.steps_per_epoch == 0 or self.finished
             validates = ends_epoch or (every is not None and step % every == 0)
-            stops, saves = self.learner.team.most(self.must_stop(), time.monotonic() - saved >= self.save_every)
-            if readings.due or validates or stops or saves:
-                records, seconds = readings.collect()
+            stops, saves = self.learner.group.most(self.must_stop(), time.monotonic() - saved >= self.save_every)
+            if metrics.due or validates or stops or saves:
+                records, seconds = metrics.collect()
                 self._update(steps=(*self.progress.steps, *records), seconds=self.progress.seconds + seconds)
                 yield from records
             if validates:
@@ -70,31 +72,31 @@ class Training:
                 return
 
     def restore(self, step: int) -> None:
-        team = self.learner.team
-        self.learner.restore(*team.from_leader(read_snapshot(self.checkpoints.path(step)) if team.leads else None))
+        group = self.learner.group
+        self.learner.restore(*group.from_leader(read_snapshot(self.checkpoints.path(step)) if group.leads else None))
 
-    def _step(self, readings: Readings) -> None:
+    def _step(self, metrics: StepMetrics) -> None:
         step = self.progress.step
-        readings.start()
+        metrics.start()
         # Seeded by the step, so that dropout is the same after a resume.
-        torch.manual_seed(hash((self.params.seed, step, self.learner.team.rank)) % 2**63)
+        torch.manual_seed(hash((self.params.seed, step, self.learner.group.rank)) % 2**63)
         schedule = Schedule(self.params, self.order.steps_per_epoch, self.order.total_steps)
         share = schedule.share(step) * self.progress.standing.scale
         drawn = self.order[step]
-        values = self.learner.step(self.writer.examples(drawn.records, drawn.seed), share)
-        readings.add(step + 1, share, drawn.records, values)
+        values = self.learner.step(self.trainee.writer.examples(drawn.records, drawn.seed), share)
+        metrics.add(step + 1, share, drawn.records, values)
         self._update(step=step + 1, epoch=(step + 1) / self.order.steps_per_epoch)
 
     def _validate(self, *, ends_epoch: bool) -> Iterator[ValidationRecord]:
         step, before = self.progress.step, self.progress.standing
         if not self.validation:
             if ends_epoch:
-                self._update(standing=Standing(best_step=step))
+                self._update(standing=ValidationState(best_step=step))
             return
-        score = score_records(self.learner, self.writer.encoder, self.validation)
+        score = score_records(self.learner, self.trainee.writer, self.validation)
         if not math.isfinite(score.loss):
             raise UserError(f"The validation loss after step {step} is not finite. Lower train.lr, or use float32.")
-        test = score_records(self.learner, self.writer.encoder, self.test) if self.test and ends_epoch else None
+        test = score_records(self.learner, self.trainee.writer, self.test) if self.test and ends_epoch else None
         # newbob judges whole epochs.
         judges = ends_epoch or self.params.schedule != "newbob"
         standing = before.after(getattr(score, self.params.best_by), step, self.params) if judges else before
@@ -120,7 +122,7 @@ class Training:
 
     def _save(self) -> None:
         snapshot = self.learner.snapshot()
-        if self.learner.team.leads:
+        if self.learner.group.leads:
             self.checkpoints.save(self.progress, snapshot)
 
     def _update(self, **changes: Any) -> None:

@@ -5,16 +5,16 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from deciderflow.core.model.network import DecisionNetwork
 from deciderflow.core.params.train import TrainParams
+from deciderflow.models.network import Network
 
 
-def make_optimizer(network: DecisionNetwork, params: TrainParams) -> Optimizer:
-    body = [parameter for parameter in network.language_model.parameters() if parameter.requires_grad]
+def make_optimizer(network: Network, params: TrainParams) -> Optimizer:
+    body = [parameter for parameter in network.body.parameters() if parameter.requires_grad]
     groups: list[dict[str, Any]] = [
         {"name": "matrices", "params": [each for each in body if each.ndim > 1], "weight_decay": params.weight_decay},
         {"name": "norms and biases", "params": [each for each in body if each.ndim <= 1]},
-        {"name": "label rows", "params": [network.head.change] if network.head else [], "lr": params.head_lr},
+        {"name": "label rows", "params": network.head_parameters(), "lr": params.head_lr},
     ]
     groups = [{**group, "peak": group.get("lr", params.lr)} for group in groups if group["params"]]
     shared: dict[str, Any] = {"lr": params.lr, "weight_decay": 0.0, "fused": True}

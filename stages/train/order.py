@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from deciderflow.core.model.tree import Indices
+from deciderflow.core.data.records import Record
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.prompts import Encoder
-from deciderflow.core.records import Record
+from deciderflow.models.examples import ExampleWriter
+
+Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,12 @@ def random_subset(count: int, limit: int | None, seed: int) -> Indices:
 
 
 class StepOrder:
-    def __init__(self, records: Sequence[Record], encoder: Encoder, params: TrainParams) -> None:
+    def __init__(self, records: Sequence[Record], writer: ExampleWriter, params: TrainParams) -> None:
         self._records = records
         self._params = params
         self.chosen = random_subset(len(records), params.max_records, params.seed)
         if params.batch_tokens:
-            self._sizes = np.array([_plain_tokens(records[index], encoder) for index in self.chosen])
+            self._sizes = np.array([_plain_tokens(records[index], writer) for index in self.chosen])
         else:
             self._sizes = np.ones(len(self.chosen), dtype=np.int64)
         self._step_size = (params.batch_tokens or params.batch_size) * params.accumulation
@@ -58,5 +60,5 @@ class StepOrder:
         return np.split(self.chosen[order], np.searchsorted(self._sizes[order].cumsum(), marks, side="right"))
 
 
-def _plain_tokens(record: Record, encoder: Encoder) -> int:
-    return sum(len(row.tokens) for each in record.decisions for row in encoder.rows(record.state, each.question))
+def _plain_tokens(record: Record, writer: ExampleWriter) -> int:
+    return sum(len(row.tokens) for each in record.decisions for row in writer.rows(record.state, each.question))

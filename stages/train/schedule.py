@@ -51,7 +51,7 @@ def _glide(start: float, end: float, done: float) -> float:
     return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
 
 
-class Standing(Frozen):
+class ValidationState(Frozen):
     """What the validations so far have decided."""
 
     best_loss: float | None = None
@@ -61,9 +61,9 @@ class Standing(Frozen):
     halving: bool = False
     stopped: str | None = None  # why the run ends early
 
-    def after(self, loss: float, step: int, params: TrainParams) -> "Standing":
+    def after(self, loss: float, step: int, params: TrainParams) -> "ValidationState":
         if self.best_loss is None:
-            return Standing(best_loss=loss, best_step=step)
+            return ValidationState(best_loss=loss, best_step=step)
         improved = loss < self.best_loss
         since_best = 0 if improved else self.since_best + 1
         halving, stopped = self.halving, None
@@ -73,7 +73,7 @@ class Standing(Frozen):
         if params.patience and since_best >= params.patience:
             stopped = f"{since_best} validations brought no new best"
         plateau = params.schedule == "plateau" and since_best > 0 and since_best % params.plateau_patience == 0
-        return Standing(
+        return ValidationState(
             best_loss=loss if improved else self.best_loss,
             best_step=step if improved else self.best_step,
             since_best=since_best,

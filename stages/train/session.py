@@ -7,56 +7,54 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
+from deciderflow.core.artifacts.training import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.core.data.records import open_split
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
-from deciderflow.core.model.loading import load_language_model
-from deciderflow.core.plan import Plan
-from deciderflow.core.records import open_split
+from deciderflow.core.planning.plan import Plan
 from deciderflow.core.tracking.runs import Tracker, tracked_run
-from deciderflow.core.training_record import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.models.distributed import ProcessGroup
 from deciderflow.stages.train.checkpoints import Progress
 from deciderflow.stages.train.display import logging_to, progress_display
-from deciderflow.stages.train.examples import ExampleWriter
 from deciderflow.stages.train.job import Job
+from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.loop import Training
 from deciderflow.stages.train.optimizer import describe_optimizer
 from deciderflow.stages.train.order import StepOrder, random_subset
-from deciderflow.stages.train.start import make_learner, start, weights_dtype
-from deciderflow.stages.train.team import Team
+from deciderflow.stages.train.start import start
 
 log = logging.getLogger(__name__)
 Events = Iterator[StepRecord | ValidationRecord]
 
 
-def train(job: Job, plan: Plan, team: Team, told_to_stop: Callable[[], bool] = lambda: False) -> None:
+def train(job: Job, plan: Plan, group: ProcessGroup, told_to_stop: Callable[[], bool] = lambda: False) -> None:
     """Raises KeyboardInterrupt, after saving, when a signal or `told_to_stop` has stopped the run."""
-    if len(set(team.gather(job.key))) > 1:
+    if len(set(group.gather((job.key, job.inputs.code)))) > 1:
         raise UserError("The machines differ in their data, parameters or code. Give each the same workspace.")
     job.folder.mkdir(parents=True, exist_ok=True)
-    if not team.leads:
-        for _ in _events(job, _assemble(job, plan, team), told_to_stop):
+    if not group.leads:
+        for _ in _events(job, _assemble(job, plan, group), told_to_stop):
             pass
         return
     run_id = job.run_id_file.read_text() if job.run_id_file.exists() else None
     with logging_to(job.log_file), tracked_run(job.workspace, run_id) as tracker:
         write_text(job.run_id_file, tracker.run_id)
-        training = _assemble(job, plan, team)
-        plan = plan.model_copy(update={"fast_path": training.learner.network.on_tree})
+        training = _assemble(job, plan, group)
+        plan = plan.model_copy(update={"fast_path": training.learner.network.fast_path})
         _announce(job, training, plan, tracker)
         run = _record(job, training, plan, tracker, _events(job, training, told_to_stop))
     job.finish(run)
 
 
-def _assemble(job: Job, plan: Plan, team: Team) -> Training:
-    inputs, params, encoder = job.inputs, job.inputs.train, job.encoder
-    language_model = load_language_model(job.base, weights_dtype(job.model, plan))
-    records, validation = open_split(job.workspace, "train"), open_split(job.workspace, "validation")
+def _assemble(job: Job, plan: Plan, group: ProcessGroup) -> Training:
+    inputs, params, trainee = job.inputs, job.inputs.train, job.kind.make_trainee(job.setup, plan)
+    validation = open_split(job.workspace, "validation")
     limited = random_subset(len(validation), params.validation_limit, params.seed)
     return Training(
         params=params,
-        learner=make_learner(language_model, encoder, job.model, params, plan, team),
-        writer=ExampleWriter(encoder, records, params),
-        order=StepOrder(records, encoder, params),
+        learner=Learner(trainee.network, params, plan, group),
+        trainee=trainee,
+        order=StepOrder(job.setup.records, trainee.writer, params),
         validation=[validation[index] for index in limited] if params.validation_limit else validation,
         test=open_split(job.workspace, "test") if params.score_test else [],
         checkpoints=job.checkpoints,
@@ -71,7 +69,7 @@ def _events(job: Job, training: Training, told_to_stop: Callable[[], bool]) -> E
             training.must_stop = lambda: asked.is_set() or told_to_stop()
             yield from training.run()
 
-    return chain(start(training, open_split(job.workspace, "train"), job.workspace.root), steps())
+    return chain(start(training, job.workspace.root), steps())
 
 
 @contextmanager
@@ -87,7 +85,7 @@ def _stop_requests() -> Iterator[threading.Event]:
 
 
 def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> None:
-    order, team = training.order, training.learner.team
+    order, group = training.order, training.learner.group
     log.info(
         "Training %s on %s in %s, %s: %d records, %d steps%s.",
         job.inputs.base.public_name,
@@ -96,7 +94,7 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
         "on the shared-prefix path" if plan.fast_path else "on padded rows",
         len(order.chosen),
         order.total_steps,
-        f", {team.size} processes" if team.size > 1 else "",
+        f", {group.size} processes" if group.size > 1 else "",
     )
     log.info(describe_optimizer(training.learner.optimizer, training.params))
     # MLflow's parameters cannot change, and all but these may have by the time a run is resumed.
@@ -107,7 +105,7 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
 
 def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> TrainingRun:
     order = training.order
-    body = "adapters" if job.model.method == "lora" else "weights"
+    body = "adapters" if job.setup.model.method == "lora" else "weights"
     try:
         with progress_display(order.total_steps, len(order.chosen) / order.steps_per_epoch) as display:
             for record in events:

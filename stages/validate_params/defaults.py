@@ -1,70 +1,59 @@
-"""The values of keys that the user left out: by base and method, and from the upstream recipe."""
+"""The values of keys that the user left out: from the recipe, from the base, and from the kind's defaults."""
 
-from typing import TYPE_CHECKING, Any
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
 
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.inputs import DataFile
+from deciderflow.core.artifacts.training import Lineage
+from deciderflow.core.data.tables import open_table, state_columns
 from deciderflow.core.errors import UserError
-from deciderflow.core.upstream import Library, Recipe
-
-if TYPE_CHECKING:
-    from deciderflow.core.training_record import Lineage
-
-RAW, RELEASED = "raw base", "released checkpoint"
-BY_BASE: dict[tuple[str, str], dict[str, Any]] = {
-    (RAW, "lora"): {"train.lr": 3e-4, "model.label_rows": "probe", "train.shuffle_options": False},
-    (RAW, "full"): {"train.lr": 5e-5, "model.label_rows": "probe", "train.shuffle_options": False},
-    (RELEASED, "lora"): {"train.lr": 1e-4, "model.label_rows": "keep", "train.shuffle_options": True},
-    (RELEASED, "full"): {"train.lr": 8e-6, "model.label_rows": "keep", "train.shuffle_options": True},
-}
-
-# The upstream trainer's options, and the keys that do the same here.
-COUNTERPARTS = {
-    "lr": "train.lr",
-    "epochs": "train.epochs",
-    "warmup": "train.warmup_steps",
-    "wd": "train.weight_decay",
-    "max_tokens": "train.batch_tokens",
-    "accum": "train.accumulation",
-    "max_ctx": "model.max_state_tokens",
-    "brier_w": "train.brier_weight",
-    "label_smooth": "train.label_smoothing",
-    "eval_every": "train.validate_every",
-    "eval_limit": "train.validation_limit",
-    "train_cap": "train.max_records",
-    "seed": "train.seed",
-    "resample_every_epoch": "train.resample_every_epoch",
-    "none_prob": "train.none_prob",
-    "schema_first_prob": "train.schema_first_prob",
-    "max_options": "train.max_options",
-}
-PATHS = ("model", "data", "out")  # the workspace has its own
-# What the upstream trainer always does.
-IMPLIED = {
-    "model.method": "full",
-    "model.label_rows": "keep",
-    "train.schedule": "cosine",
-    "train.shuffle_options": True,
-}
+from deciderflow.core.files import write_text
+from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.defaults import MANY_ROWS, RAW, RELEASED, Situation
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.kinds import KINDS
+from deciderflow.stages.validate_params.settings import Layers, Settings, resolve
 
 
-def inherited_values(lineage: "Lineage") -> dict[str, Any]:
+def with_defaults(
+    settings: Settings, lineage: Lineage | None, base: Base, rows: int | None, layers: Layers
+) -> tuple[Settings, Situation]:
+    """`lineage` is that of a base that deciderflow trained, and `layers` outrank every default."""
+    filled = {**layers, "as the base was trained": inherited_values(lineage) if lineage else {}}
+    params = resolve(settings.given, filled).params
+    # Label rows from a probe stand for options, not letters, so such a model is tuned further as a raw base is.
+    raw = base.decider_config is None or (lineage is not None and lineage.model.label_rows == "probe")
+    rows = rows and min(rows, params.train.max_records or rows)
+    situation = Situation(RAW if raw else RELEASED, params.model.method, params.model.layout, rows)
+    for default in KINDS[params.model.kind].DEFAULTS:
+        if default.applies(situation):
+            source = f"default for {default.conditions}"
+            filled[source] = {**default.values, **filled.get(source, {})}
+    return resolve(settings.given, filled), situation
+
+
+def inherited_values(lineage: Lineage) -> dict[str, Any]:
     """A base that deciderflow trained answers well only as it was trained."""
     kept = ("layout", "max_state_tokens", "label_rows", "pooling_depth")
     model = {f"model.{name}": getattr(lineage.model, name) for name in kept}
     return model | {"train.shuffle_options": lineage.train.shuffle_options}
 
 
-def recipe_values(mode: str, recipe: Recipe, library: Library) -> dict[str, Any]:
-    """The script's flags, over the defaults of the trainer that it calls."""
-    modes = recipe.script.modes if recipe.script else {}
-    if mode not in modes:
-        raise UserError(f"recipe.mode: the script has no mode `{mode}`. It has: {', '.join(modes) or 'none'}.")
-    flags = {option.name: option.default for option in library.options if option.default is not None} | modes[mode]
-    if flags.get("train_cap") in (0, "0"):  # upstream's word for no cap
-        del flags["train_cap"]
-    return IMPLIED | {COUNTERPARTS[flag]: value for flag, value in flags.items() if flag in COUNTERPARTS}
-
-
-def without_counterpart(recipe: Recipe, library: Library) -> list[str]:
-    flags = [option.name for option in library.options]
-    flags += [flag for mode in (recipe.script.modes.values() if recipe.script else ()) for flag in mode]
-    return [flag for flag in dict.fromkeys(flags) if flag not in COUNTERPARTS and flag not in PATHS]
+def training_rows(workspace: Workspace, data: DataParams, files: Sequence[DataFile]) -> int | None:
+    """Up to MANY_ROWS. None for files that are no table, or whose fault prepare_data will tell."""
+    path, key = workspace.local / "rows.json", repr((files, data.state, data.columns))
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        return int(json.loads(path.read_bytes())[key])
+    wanted = state_columns(data.state)
+    tables = (open_table(workspace.root / file.path, wanted, columns=data.columns).rows for file in files)
+    try:
+        rows = sum(1 for _ in islice(chain.from_iterable(tables), MANY_ROWS))
+    except UserError:
+        return None
+    if not workspace.rehearsal:
+        write_text(path, json.dumps({key: rows}))
+    return rows

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Key
-from deciderflow.stages.validate_params.defaults import COUNTERPARTS
+from deciderflow.stages.validate_params.recipe import COUNTERPARTS
 
 ANY_ID = "ID"
 # Names from other trainers, which no spelling would lead to.

@@ -6,12 +6,12 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from deciderflow.core.artifacts.upstream import Fact
 from deciderflow.core.errors import UserError
 from deciderflow.core.findings import Finding, Refusal, error
 from deciderflow.core.library_source import Source
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Overrides, read_given
-from deciderflow.core.upstream import Fact
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.validate_params.rules import conflicts, past_limits
 from deciderflow.stages.validate_params.settings import Settings, resolve, without_mistakes

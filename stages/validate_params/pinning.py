@@ -1,16 +1,13 @@
 """Pin the base model: a folder by its contents, and a Hub name by its commit at the first run."""
 
-import json
 from pathlib import Path
 
-from pydantic import JsonValue
-
-from deciderflow.core.base_model import TEXT_FILES, WEIGHT_FILES, Base
+from deciderflow.core.artifacts.base_model import TEXT_FILES, WEIGHT_FILES, Base
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.params.model import ModelParams
-from deciderflow.core.prompts import CONFIG_FILE
 from deciderflow.core.workspace import Workspace, user_path
+from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.validate_params.sources import Hashes, is_folder
 
 HUB_SECONDS = 10
@@ -27,13 +24,13 @@ def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
         folder = user_path(workspace.root, model.base)
         _require_weights(model.base, [path.name for path in folder.iterdir()])
         revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
-        return Base(name=model.base, is_folder=True, revision=revision, decider_config=_decider_config(folder))
+        return Base(name=model.base, is_folder=True, revision=revision, decider_config=ModelFolder(folder).config)
     path = workspace.root / "bases.lock.json"
     bases = Pins.read(path).bases if path.exists() else {}
     key = f"{model.base}@{model.revision}" if model.revision else model.base
     if key not in bases:
         base = Base(name=model.base, is_folder=False, revision=_commit(model), decider_config=None)
-        config = _decider_config(base.folder(workspace.root, weights=False))
+        config = ModelFolder(base.folder(workspace.root, weights=False)).config
         bases[key] = base.model_copy(update={"decider_config": config})
         Pins(bases=bases).write(path)
     return bases[key]
@@ -66,11 +63,3 @@ def _commit(model: ModelParams) -> str:
 def _require_weights(name: str, files: list[str]) -> None:
     if not any(file.startswith("model") and file.endswith(".safetensors") for file in files):
         raise UserError(f"model.base: {name} has no model*.safetensors. Choose a build that is not GGUF or a pickle.")
-
-
-def _decider_config(folder: Path) -> dict[str, JsonValue] | None:
-    path = folder / CONFIG_FILE
-    try:
-        return {**json.loads(path.read_bytes())} if path.exists() else None
-    except (ValueError, TypeError) as problem:
-        raise UserError(f"model.base: {path} is no JSON object ({problem}). Restore it.") from None

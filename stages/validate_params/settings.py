@@ -14,6 +14,7 @@ from deciderflow.stages.validate_params.mistakes import mistakes
 
 Layers = Mapping[str, Mapping[str, Any]]  # values by dotted key, under their source's name; the earlier source wins
 DEFAULT = "default"
+EDITION = 2  # of the defaults
 # Where both are set the second silences the first, so it must give way when its source ranks lower.
 RIVALS = (("batch_size", "batch_tokens"), ("warmup_share", "warmup_steps"))
 
@@ -40,6 +41,7 @@ class Sources(StoredFile):
     """out/inputs/sources.json: where each value in out/params.json came from. No stage depends on it."""
 
     sources: dict[str, str]
+    edition: int = 1
 
 
 def resolve(given: Given, layers: Layers) -> Settings:

@@ -2,25 +2,26 @@
 
 import json
 import logging
-from typing import Any
 
-from deciderflow.core import inputs
-from deciderflow.core.base_model import Base
+from deciderflow.core.artifacts import inputs
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.upstream import Library, Recipe
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
 from deciderflow.core.findings import announce, verdict
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.training_record import Lineage
-from deciderflow.core.upstream import Library, Recipe
 from deciderflow.core.workspace import SPLITS, Split, Workspace, user_path
+from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.validate_params import rules
-from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED, inherited_values, recipe_values
+from deciderflow.stages.validate_params.defaults import training_rows, with_defaults
 from deciderflow.stages.validate_params.loading import checked_settings
 from deciderflow.stages.validate_params.pinning import pin_base
-from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources, resolve
+from deciderflow.stages.validate_params.recipe import recipe_values
+from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources
 from deciderflow.stages.validate_params.sources import Hashes, matches, patterns
+from deciderflow.stages.validate_params.upgrade import about_pipeline, about_trainer, defaults_edition, upgrade
 
 log = logging.getLogger(__name__)
 
@@ -30,22 +31,32 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     settings = checked_settings(workspace, overrides, library.facts)
     hashes = Hashes(workspace)
     base = pin_base(workspace, settings.params.model, hashes)
-    inherited = _inherited(workspace, base)
-    # Label rows from a probe stand for options, not letters, so such a model is tuned further as a raw base is.
-    kind = RAW if base.decider_config is None or inherited.get("model.label_rows") == "probe" else RELEASED
-    settings = _with_defaults(settings, kind, inherited, library, recipe)
-    for stage, content in _stage_inputs(workspace, settings.params, base, library, recipe, hashes).items():
+    if not workspace.rehearsal:
+        upgrade(workspace)
+    edition, data, mode = defaults_edition(workspace), settings.params.data, settings.params.recipe.mode
+    files = {split: _data_files(workspace, settings.params, split, hashes) for split in SPLITS}
+    rows = training_rows(workspace, data, files["train"]) if edition > 1 else None
+    lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
+    layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
+    settings, situation = with_defaults(settings, lineage, base, rows, layers)
+    stage_inputs = _stage_inputs(workspace, settings.params, files, base, library, recipe, hashes)
+    for stage, content in stage_inputs.items():
         content.write(workspace.inputs(stage))
     hashes.save()
     settings.params.write(workspace.resolved_params)
     values = _by_dotted_key(settings.params)
-    Sources(sources={key: settings.source(key) for key in values}).write(workspace.inputs("sources"))
+    Sources(sources={key: settings.source(key) for key in values}, edition=edition).write(workspace.inputs("sources"))
     # A run shows what sets it apart, and `deciderflow doctor` shows every key.
     shown = {key: value for key, value in values.items() if workspace.rehearsal or settings.source(key) != DEFAULT}
     log.info("%s", _table(shown, settings))
-    findings = [*rules.advice(settings, kind), *rules.about_upstream(library, recipe)]
+    findings = [
+        *rules.advice(settings, situation),
+        *rules.about_upstream(library, recipe),
+        *about_pipeline(workspace),
+        *about_trainer(workspace, stage_inputs["train"].code, settings.params.model.kind),
+    ]
     announce(log, findings)
-    named = "model that deciderflow trained" if inherited else kind
+    named = "model that deciderflow trained" if lineage else situation.base
     log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), named, base.revision[:12])
 
 
@@ -67,30 +78,21 @@ def _table(values: dict[str, str], settings: Settings) -> str:
     )
 
 
-def _inherited(workspace: Workspace, base: Base) -> dict[str, Any]:
-    path = base.folder(workspace.root) / "lineage.json" if base.is_folder else None
-    return inherited_values(Lineage.read(path)) if path and path.exists() else {}
-
-
-def _with_defaults(
-    settings: Settings, kind: str, inherited: dict[str, Any], library: Library, recipe: Recipe
-) -> Settings:
-    mode = settings.params.recipe.mode
-    layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
-    layers["as the base was trained"] = inherited
-    method = resolve(settings.given, layers).params.model.method
-    return resolve(settings.given, layers | {f"default for {kind}, {method}": BY_BASE[kind, method]})
-
-
 def _stage_inputs(
-    workspace: Workspace, params: Params, base: Base, library: Library, recipe: Recipe, hashes: Hashes
+    workspace: Workspace,
+    params: Params,
+    files: dict[Split, list[inputs.DataFile]],
+    base: Base,
+    library: Library,
+    recipe: Recipe,
+    hashes: Hashes,
 ) -> dict[str, inputs.StageInput]:
-    code, model, train = library.code, params.model, params.train
+    model, train = params.model, params.train
+    code = {stage: library.code[f"{model.kind}/{stage}"] for stage in library.code if "/" not in stage}
     try:
         conventions = Conventions.of(base.decider_config, model.layout, model.max_state_tokens)
     except ValueError as problem:
         raise UserError(f"model.base: {problem}") from None
-    files = {split: _data_files(workspace, params, split, hashes) for split in SPLITS}
     # A test set that is split from the training files changes only when the other splits do.
     test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
     resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None

@@ -1,10 +1,11 @@
 """One workspace with a tiny model, through `dvc repro`, a deployment and `deciderflow run`.
 
-Each training costs most of a minute in imports, so the tests share two of them and run in this order.
+Each training costs most of a minute in imports, so the tests share the first and each changes a copy.
 """
 
 import json
 import os
+import shutil
 import signal
 from types import SimpleNamespace
 
@@ -42,16 +43,22 @@ def first(tmp_path_factory, tiny_base):
     )
 
 
-@pytest.fixture(scope="module")
-def up(first):
-    ports, log = (free_port(), free_port()), first.root.parent / "up.log"
+@pytest.fixture
+def own(first, tmp_path):
+    root = shutil.copytree(first.root, tmp_path / "my work")
+    return SimpleNamespace(**vars(first) | {"root": root, "workspace": Workspace(root)})
+
+
+@pytest.fixture
+def up(own):
+    ports, log = (free_port(), free_port()), own.root.parent / "up.log"
     line = f"deciderflow up --prefect-port {ports[0]} --mlflow-port {ports[1]} --cron '0 3 29 2 *'"
-    with started(first.root, line, log) as process, httpx.Client(trust_env=False, timeout=60) as http:
+    with started(own.root, line, log) as process, httpx.Client(trust_env=False, timeout=60) as http:
         eventually(lambda: "Ctrl-C" in log.read_text() or process.poll() is not None)
         api = f"http://127.0.0.1:{ports[0]}/api"
         assert f"export PREFECT_API_URL={api}\n" in log.read_text()
         http.base_url = api
-        client = {"PREFECT_API_URL": api, "PREFECT_HOME": str(first.root.parent / "client")}
+        client = {"PREFECT_API_URL": api, "PREFECT_HOME": str(own.root.parent / "client")}
         yield SimpleNamespace(process=process, http=http, client=client, mlflow=f"http://127.0.0.1:{ports[1]}")
 
 
@@ -59,86 +66,11 @@ def of_flow_run(up, kind, flow_run):
     return up.http.post(f"/{kind}/filter", json={"flow_runs": {"id": {"any_": [flow_run]}}}).json()
 
 
-def test_a_second_run_trains_nothing_and_needs_no_prefect(first):
-    assert "Stage 'train' didn't change" in command(first.root, "dvc repro")
-    output = command(first.root, "deciderflow run")
-    assert "This model is the champion" in output and first.run in output
-    assert output.endswith((first.workspace.eval / "summary.txt").read_text())
-    assert not (first.workspace.local / "prefect").exists()
-    assert command(first.root, "git status --porcelain") == ""
-
-
 def test_no_path_of_this_machine_is_published(first, tmp_path_factory):
     run = connect(first.workspace).get_run(first.run).data
     files = [first.root / "dvc.lock", *first.workspace.model.iterdir()]
     for content in [repr((run.params, run.tags)).encode(), *(path.read_bytes() for path in files)]:
         assert os.fsencode(tmp_path_factory.getbasetemp()) not in content
-
-
-def test_a_deployment_trains_with_overrides_and_the_two_histories_link(first, up):
-    line = """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 2e-3}'"""
-    command(first.root.parent, line, **up.client)
-    run_id, client = training_run_id(first.workspace), connect(first.workspace)
-    run = client.get_run(run_id)
-    assert (run.data.params["train.lr"], run.info.status) == ("0.002", "FINISHED")
-    assert max(metric.value for metric in client.get_metric_history(run_id, "lr/adapters")) == pytest.approx(2e-3)
-    assert "<html" in up.http.get(f"{up.mlflow}/get-artifact?run_id={run_id}&path=report.html").text
-
-    flow_run = run.data.tags["prefect.flow_run_id"]
-    done = ["COMPLETED"] * len(STAGES)
-    eventually(lambda: [task["state_type"] for task in of_flow_run(up, "task_runs", flow_run)] == done)
-    tasks = sorted(of_flow_run(up, "task_runs", flow_run), key=lambda task: task["expected_start_time"])
-    assert [task["name"] for task in tasks] == STAGES
-    assert [task["name"] for task in tasks if task["state_name"] == "Cached"] == ["prepare_data"]
-    assert any(f"{up.mlflow}/#/runs/{run_id}" in each["data"] for each in of_flow_run(up, "artifacts", flow_run))
-    assert first.workspace.params_file.read_bytes() == first.params
-
-
-def test_dvc_shows_what_changed(first):
-    changed = json.loads(command(first.root, "dvc params diff --json"))["out/params.json"]
-    assert {key: change["new"] for key, change in changed.items()} == {"train.lr": 2e-3}
-    assert "questions.team.accuracy" in command(first.root, "dvc metrics show")
-    plots = json.loads(command(first.root, "dvc plots show --json"))["data"]
-    assert max(point["lr"] for point in plots["Learning rate"][0]["content"]["data"]["values"]) == pytest.approx(2e-3)
-
-
-def test_going_back_restores_the_result_and_a_rejection_fails_the_run(first, up):
-    output = command(first.root, "deciderflow run --set gate.min_accuracy=1", status=1)
-    for stage in ("train", "calibrate", "evaluate"):
-        assert f"== {stage}\nRestored from the cache." in output
-    assert f"MLflow run {first.run}" in output and "The release gate rejected" in output
-    assert hashes_in(first.workspace.eval) == first.eval
-    latest = up.http.post("/flow_runs/filter", json={"sort": "END_TIME_DESC", "limit": 1}).json()[0]
-    assert (latest["state_type"], latest["state_name"]) == ("FAILED", "Rejected")
-
-
-def test_changed_data_is_recorded_for_the_next_push(first):
-    with (first.root / "data" / "tickets.csv").open("a") as data:
-        data.write("\n")
-    command(first.root, "deciderflow run --until validate_params")
-    assert command(first.root, "git status --porcelain data") == " M data/tickets.csv.dvc\n"
-
-
-def test_cancelling_a_deployment_lets_the_stage_save(up, tmp_path):
-    workspace = toy_workspace(tmp_path, "endless")
-    deployment = up.http.get("/deployments/name/deciderflow/local").json()
-    assert [each["schedule"]["cron"] for each in deployment["schedules"]] == ["0 3 29 2 *"]
-    request = {"parameters": {"workspace": str(tmp_path)}}
-    flow_run = up.http.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()["id"]
-    stage = toy_process(workspace)
-    up.http.post(f"/flow_runs/{flow_run}/set_state", json={"state": {"type": "CANCELLING"}})
-    all_end([stage])
-    assert (tmp_path / "saved").exists()
-    eventually(lambda: up.http.get(f"/flow_runs/{flow_run}").json()["state_type"] == "CANCELLED")
-
-
-def test_the_servers_listen_on_loopback_and_ctrl_c_stops_them(up):
-    processes = psutil.Process(up.process.pid).children(recursive=True)
-    servers = [each for each in processes if "server" in each.cmdline() or "uvicorn" in each.cmdline()]
-    assert {link.laddr.ip for each in servers for link in each.net_connections()} == {"127.0.0.1"}
-    up.process.send_signal(signal.SIGINT)
-    assert up.process.wait() == 0
-    all_end(processes)
 
 
 def test_a_colleague_pulls_the_result_and_can_make_it_again(first):
@@ -158,3 +90,86 @@ def test_a_colleague_pulls_the_result_and_can_make_it_again(first):
     assert training_run_id(clone) != first.run
     assert connect(clone).get_run(training_run_id(clone)).data.tags["dvc.experiment"] == "again"
     assert {name: (clone.train / name / "weights.safetensors").read_bytes() for name in pulled} == pulled
+
+
+def test_the_servers_from_start_to_stop(own, up, tmp_path):
+    deploy_with_overrides(own, up)
+    see_the_change_in_dvc(own)
+    go_back_and_be_rejected(own, up)
+    cancel_a_deployment(up, tmp_path / "toy")
+    stop_the_servers(up)
+
+
+def deploy_with_overrides(own, up):
+    line = """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 2e-3}'"""
+    command(own.root.parent, line, **up.client)
+    run_id, client = training_run_id(own.workspace), connect(own.workspace)
+    run = client.get_run(run_id)
+    assert (run.data.params["train.lr"], run.info.status) == ("0.002", "FINISHED")
+    assert max(metric.value for metric in client.get_metric_history(run_id, "lr/adapters")) == pytest.approx(2e-3)
+    assert "<html" in up.http.get(f"{up.mlflow}/get-artifact?run_id={run_id}&path=report.html").text
+
+    flow_run = run.data.tags["prefect.flow_run_id"]
+    done = ["COMPLETED"] * len(STAGES)
+    eventually(lambda: [task["state_type"] for task in of_flow_run(up, "task_runs", flow_run)] == done)
+    tasks = sorted(of_flow_run(up, "task_runs", flow_run), key=lambda task: task["expected_start_time"])
+    assert [task["name"] for task in tasks] == STAGES
+    assert [task["name"] for task in tasks if task["state_name"] == "Cached"] == ["prepare_data"]
+    assert any(f"{up.mlflow}/#/runs/{run_id}" in each["data"] for each in of_flow_run(up, "artifacts", flow_run))
+    assert own.workspace.params_file.read_bytes() == own.params
+
+
+def see_the_change_in_dvc(own):
+    changed = json.loads(command(own.root, "dvc params diff --json"))["out/params.json"]
+    assert {key: change["new"] for key, change in changed.items()} == {"train.lr": 2e-3}
+    assert "questions.team.accuracy" in command(own.root, "dvc metrics show")
+    plots = json.loads(command(own.root, "dvc plots show --json"))["data"]
+    assert max(point["lr"] for point in plots["Learning rate"][0]["content"]["data"]["values"]) == pytest.approx(2e-3)
+
+
+def go_back_and_be_rejected(own, up):
+    output = command(own.root, "deciderflow run --set gate.min_accuracy=1", status=1)
+    for stage in ("train", "calibrate", "evaluate"):
+        assert f"== {stage}\nRestored from the cache." in output
+    assert f"MLflow run {own.run}" in output and "The release gate rejected" in output
+    assert hashes_in(own.workspace.eval) == own.eval
+    latest = up.http.post("/flow_runs/filter", json={"sort": "END_TIME_DESC", "limit": 1}).json()[0]
+    assert (latest["state_type"], latest["state_name"]) == ("FAILED", "Rejected")
+
+
+def cancel_a_deployment(up, folder):
+    workspace = toy_workspace(folder, "endless")
+    deployment = up.http.get("/deployments/name/deciderflow/local").json()
+    assert [each["schedule"]["cron"] for each in deployment["schedules"]] == ["0 3 29 2 *"]
+    request = {"parameters": {"workspace": str(folder)}}
+    flow_run = up.http.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()["id"]
+    stage = toy_process(workspace)
+    up.http.post(f"/flow_runs/{flow_run}/set_state", json={"state": {"type": "CANCELLING"}})
+    all_end([stage])
+    assert (folder / "saved").exists()
+    eventually(lambda: up.http.get(f"/flow_runs/{flow_run}").json()["state_type"] == "CANCELLED")
+
+
+def stop_the_servers(up):
+    processes = psutil.Process(up.process.pid).children(recursive=True)
+    servers = [each for each in processes if "server" in each.cmdline() or "uvicorn" in each.cmdline()]
+    assert {link.laddr.ip for each in servers for link in each.net_connections()} == {"127.0.0.1"}
+    up.process.send_signal(signal.SIGINT)
+    assert up.process.wait() == 0
+    all_end(processes)
+
+
+def test_changed_data_is_recorded_for_the_next_push(own):
+    with (own.root / "data" / "tickets.csv").open("a") as data:
+        data.write("\n")
+    command(own.root, "deciderflow run --until validate_params")
+    assert command(own.root, "git status --porcelain data") == " M data/tickets.csv.dvc\n"
+
+
+def test_a_second_run_trains_nothing_and_needs_no_prefect(own):
+    assert "Stage 'train' didn't change" in command(own.root, "dvc repro")
+    output = command(own.root, "deciderflow run")
+    assert "This model is the champion" in output and own.run in output
+    assert output.endswith((own.workspace.eval / "summary.txt").read_text())
+    assert not (own.workspace.local / "prefect").exists()
+    assert command(own.root, "git status --porcelain") == ""

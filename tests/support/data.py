@@ -5,12 +5,12 @@ import io
 import json
 from dataclasses import dataclass
 
-from deciderflow.core.base_model import Base
-from deciderflow.core.data_summary import DataSummary
-from deciderflow.core.inputs import DataFile, PrepareDataInput
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.data_summary import DataSummary
+from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
+from deciderflow.core.data.records import fixed_questions, open_split
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.records import fixed_questions, open_split
 from deciderflow.core.workspace import SPLITS, Workspace
 from deciderflow.stages.prepare_data import stage
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import softmax
 
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Decision, Record
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, Record
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.outcomes import cases_of
 

@@ -5,15 +5,16 @@ import sys
 import time
 from types import SimpleNamespace
 
+from deciderflow.cli import main
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import write_text
-from deciderflow.flows import cli, stage
+from deciderflow.flows import stage
 
 
 def attempts(workspace, name):
-    with (workspace.root / f"{name}.attempts").open("a") as tally:
-        tally.write(".")
-        return tally.tell()
+    with (workspace.root / f"{name}.attempts").open("a") as counts:
+        counts.write(".")
+        return counts.tell()
 
 
 def flaky(workspace):
@@ -45,4 +46,4 @@ if __name__ == "__main__":
     name = sys.argv[-1]
     stage.stage_names = lambda: [name]
     sys.modules[f"deciderflow.stages.{name}.stage"] = SimpleNamespace(run=globals()[name])
-    cli.main()
+    main.main()

@@ -7,19 +7,20 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from deciderflow.core.model.loading import load_language_model
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.plan import Plan
-from deciderflow.core.prompts import Conventions, Encoder
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Decision, Record
+from deciderflow.core.planning.plan import Plan
+from deciderflow.core.prompts import Conventions, PromptBuilder
+from deciderflow.models.decoder.loading import load_language_model
+from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
+from deciderflow.models.distributed import ProcessGroup
 from deciderflow.stages.train.checkpoints import Checkpoints, Progress
-from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.loop import Training
 from deciderflow.stages.train.order import StepOrder
-from deciderflow.stages.train.start import make_learner, start, weights_dtype
-from deciderflow.stages.train.team import Team
+from deciderflow.stages.train.start import start
 from support import SAMPLE
 from support.models import tiny_model, tiny_tokenizer
 
@@ -56,20 +57,30 @@ def saved_model(family, steady=False):
 
 
 def make_training(
-    folder, family="llama", *, model=None, plan=None, layout="state_first", team=None, steady=False, **train
+    folder,
+    family="llama",
+    *,
+    model=None,
+    plan=None,
+    layout="state_first",
+    group=None,
+    records=TRAIN,
+    steady=False,
+    **train,
 ):
     params = TrainParams(**{"batch_size": 8, "epochs": 2, "lr": 2e-3, **train})
     model = ModelParams(**{"lora_rank": 4, "lora_alpha": 8, **(model or {})})
     defaults = {"device": "cpu", "precision": "float32", "gradient_checkpointing": False, "fast_path": True}
     plan = Plan(**{"device_name": "test", "micro_batch_tokens": 4096, **defaults, **(plan or {})})
-    encoder = Encoder(tiny_tokenizer(), Conventions(layout=layout))
+    builder = PromptBuilder(tiny_tokenizer(), Conventions(layout=layout))
     language_model = load_language_model(Path(saved_model(family, steady).name), weights_dtype(model, plan))
-    learner = make_learner(language_model, encoder, model, params, plan, team or Team(torch.device(plan.device)))
+    trainee = trainee_of(language_model, builder, records, model, params)
+    learner = Learner(trainee.network, params, plan, group or ProcessGroup(torch.device(plan.device)))
     return Training(
         params=params,
         learner=learner,
-        writer=ExampleWriter(encoder, TRAIN, params),
-        order=StepOrder(TRAIN, encoder, params),
+        trainee=trainee,
+        order=StepOrder(records, builder, params),
         validation=VALIDATION,
         test=[],
         checkpoints=Checkpoints(folder, keep=2),
@@ -79,7 +90,7 @@ def make_training(
 
 
 def run_training(training, root=None):
-    return [*start(training, TRAIN, root), *training.run()]
+    return [*start(training, root), *training.run()]
 
 
 def gradients(training, examples):

@@ -5,7 +5,7 @@ import pytest
 from decider.systemone import combine_isolated
 from scipy.special import softmax
 
-from deciderflow.core.records import Decision
+from deciderflow.core.data.records import Decision
 from deciderflow.stages.calibrate.temperatures import calibrate
 from support.simulation import NOUL, SCORE, choice, scored_records
 

@@ -8,10 +8,10 @@ import transformers
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.planning.machine import rented_machine
-from deciderflow.core.planning.memory import GIB
+from deciderflow.core.planning.units import GIB
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.decoder.planning.plan_file import DecoderForecast
 from deciderflow.stages.check_gpu import stage
-from deciderflow.stages.check_gpu.forecast import Forecast
 from support.models import tiny_model
 from support.workspaces import change_params, run_stages, sample_workspace
 
@@ -36,7 +36,7 @@ def check(workspace, machine=None, free_disk=None, **sections):
     change_params(workspace, **sections)
     run_stages(workspace, "validate_params", "validate_params")
     stage.run(workspace, machine, free_disk)
-    return Forecast.read(workspace.out / "plan.json")
+    return DecoderForecast.read(workspace.out / "plan.json")
 
 
 def test_other_hardware_changes_nothing_that_train_depends_on(workspace):

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.params.evidence import EvaluateParams
-from deciderflow.core.records import Decision, Record
 from deciderflow.stages.evaluate import assessment, findings
 from deciderflow.stages.evaluate.assessment import Assessment
 from support.simulation import NOUL, choice, scored, scored_records, simulated

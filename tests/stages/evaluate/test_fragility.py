@@ -3,17 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from deciderflow.core.calibration_record import Calibration
+from deciderflow.core.artifacts.calibration import Calibration
+from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.errors import UserError
-from deciderflow.core.model.scoring import Scorer
-from deciderflow.core.model.tree import build_tree
 from deciderflow.core.params.evidence import EvaluateParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.records import Decision, Record
+from deciderflow.models.decoder.network.tree import build_tree
+from deciderflow.models.decoder.scoring import DecoderScorer
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.interface import Scorer
 from deciderflow.stages.evaluate.findings import warnings
-from deciderflow.stages.evaluate.fragility import affordable, answers_of, measure_fragility, reordered
+from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility, reordered
 from deciderflow.stages.evaluate.outcomes import Outcomes, cases_of
 from support.simulation import choice
 
@@ -22,7 +24,7 @@ QUESTION = choice({"one": "the first", "two": None, "three": {"is": 3}})
 
 @pytest.fixture(scope="module")
 def scorer(tiny_base):
-    return Scorer.open(tiny_base, "cpu", Conventions(layout="schema_first"))
+    return DecoderScorer(ModelFolder(tiny_base), "cpu", Conventions(layout="schema_first"))
 
 
 def test_reordering_gives_every_option_a_new_letter_and_keeps_its_description():
@@ -34,17 +36,17 @@ def test_reordering_gives_every_option_a_new_letter_and_keeps_its_description():
 
 @pytest.mark.parametrize("layout", ["state_first", "schema_first"])
 def test_the_sample_is_the_largest_that_fits_the_tokens_computed(scorer, layout):
-    scorer = scorer.in_layout(layout)
+    scorer = scorer if layout == "schema_first" else scorer.in_other_layout()
     requests = [(f"{index * 7919} parcels", choice(20)) for index in range(200)]
-    rows = [scorer.encoder.rows(*request)[0].tokens for request in requests]
-    count = affordable(scorer, requests, 1000)
+    rows = [scorer.builder.rows(*request)[0].tokens for request in requests]
+    count = scorer.affordable(requests, 1000)
     assert len(build_tree(rows[:count]).tokens) <= 1000 < len(build_tree(rows[: count + 1]).tokens)
-    assert affordable(scorer, requests, 1) == 1
+    assert scorer.affordable(requests, 1) == 1
 
 
 def test_a_model_that_always_says_one_letter_is_found_fragile(scorer, monkeypatch):
     def probabilities(self, requests):
-        letter = 0 if self.encoder.conventions.layout == "schema_first" else 1
+        letter = 0 if self.builder.conventions.layout == "schema_first" else 1
         return (np.eye(3)[letter] for _ in requests)
 
     monkeypatch.setattr(Scorer, "probabilities", probabilities)
@@ -70,7 +72,7 @@ def test_a_model_that_always_says_one_letter_is_found_fragile(scorer, monkeypatc
 
 
 def test_outputs_that_overflow_are_refused_and_never_become_metrics(tiny_base):
-    broken = Scorer.open(tiny_base, "cpu", Conventions())
+    broken = DecoderScorer(ModelFolder(tiny_base), "cpu", Conventions())
     broken.network.language_model.model.norm.weight.data.fill_(np.inf)
     with pytest.raises(UserError, match="overflow"):
         answers_of(broken, [("a", QUESTION)], "Scoring")

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
+from deciderflow.core.artifacts.evidence import Evidence, read_predictions
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.errors import UserError
-from deciderflow.core.evidence import Evidence, read_predictions
-from deciderflow.core.model_card import render_card
-from deciderflow.core.thresholds import Thresholds
 from deciderflow.core.tracking.store import connect
-from deciderflow.core.training_record import TrainingRun
+from deciderflow.models.card import render_card
+from deciderflow.models.folder import ModelFolder
 from support.folders import hashes_in
 from support.models import save_tiny_model
 from support.workspaces import change_params, run_stages, sample_workspace
@@ -137,7 +138,9 @@ def test_users_text_stays_text_and_the_report_fetches_nothing(workspace):
 
 def test_the_card_with_evidence_warns_and_escapes(workspace):
     evidence = Evidence.read(workspace.eval / "evidence.json")
-    card = render_card(workspace.model, "model", evidence, Thresholds.read(workspace.eval / "thresholds.json"))
+    card = render_card(
+        ModelFolder(workspace.model), "model", evidence, Thresholds.read(workspace.eval / "thresholds.json")
+    )
     assert "| \\<b\\>kind\\</b\\>\\|\\* | 21 |" in card
     assert "- Reordering the options changed" in card
     assert "Nothing is certified" in card

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from deciderflow.core.artifacts.upstream import Recipe
 from deciderflow.core.errors import TransientError, UserError
-from deciderflow.core.upstream import Recipe
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.fetch_script import download, stage
 from support.upstream import SCRIPT, serving

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -6,45 +7,64 @@ from deciderflow.stages.inspect_library.fingerprints import STAGES, fingerprints
 from support import CHECKOUT
 
 BEFORE = fingerprints("1.10.0")
-CODE = "\nADDED = 1\n"
 
 
 @pytest.fixture
 def package(tmp_path):
-    for folder in ("core", "stages"):
+    for folder in ("core", "models", "stages"):
         shutil.copytree(CHECKOUT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
     return tmp_path
 
 
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def stale(package, kind="decoder"):
+    after = fingerprints("1.10.0", package)
+    return {stage for stage in STAGES if after[f"{kind}/{stage}"] != BEFORE[f"{kind}/{stage}"]}
+
+
 @pytest.mark.parametrize(
-    ("pattern", "added", "stale"),
+    ("file", "old", "new", "expected"),
     [
-        ("stages/train/loss.py", CODE, {"train"}),
-        ("stages/train/worker.py", CODE, {"train"}),
-        ("stages/train/loss.py", '\n\n# A comment.\n"""A docstring."""\n', set()),
-        ("core/model/head.py", CODE, {"train", "calibrate", "evaluate"}),
-        ("core/prompts.py", CODE, set(STAGES)),
-        ("stages/evaluate/**/*.jinja", "<p>", {"evaluate"}),
-        ("core/model_card.md.jinja", "More.", {"calibrate"}),
-        ("stages/evaluate/stage.py", CODE, {"evaluate"}),
-        ("core/planning/memory.py", CODE, {"check_gpu"}),
-        ("core/params/data.py", CODE, {"prepare_data"}),
-        ("core/params/evidence.py", CODE, set()),
-        ("core/tracking/runs.py", CODE, set()),
+        ("models/loss.py", "(1 - smoothing)", "(2 - smoothing)", {"train"}),
+        ("stages/train/worker.py", '"fsdp"', '"ddp"', {"train"}),
+        ("models/decoder/network/head.py", "+ self.change", "- self.change", {"train", "calibrate", "evaluate"}),
+        ("models/decoder/scoring.py", "= 512", "= 64", {"calibrate", "evaluate"}),
+        ("stages/evaluate/question.html.jinja", "<h3>", "<h4>", {"evaluate"}),
+        ("models/card.md.jinja", "## Serving", "## Use", {"calibrate"}),
+        ("models/decoder/planning/memory.py", "True: 24", "True: 25", {"check_gpu"}),
+        ("core/params/data.py", "str(int(value))", "str(value)", {"prepare_data"}),
+        ("core/params/model.py", "2048, 512", "2048, 256", {"check_gpu", "train"}),
+        ("core/params/train.py", '"none_prob": 0', '"none_prob": 1', {"check_gpu", "train"}),
+        ("core/params/evidence.py", "own.confidence or", "own.confidence and", {"evaluate"}),
+        ("core/params/train.py", "The peak learning rate.", "The rate.", set()),
+        ("models/loss.py", "def row_losses", '"""Words."""\n# More.\nUNUSED = 1\ndef row_losses', set()),
+        ("stages/train/loop.py", "Stopping early", "Ending early", set()),
+        ("core/tracking/runs.py", "FLUSH_SECONDS = 5", "FLUSH_SECONDS = 6", set()),
     ],
 )
-def test_an_edit_makes_only_its_own_stages_stale(package, pattern, added, stale):
-    path = next(package.glob(pattern))
-    path.write_text(path.read_text() + added)
-    after = fingerprints("1.10.0", package)
-    assert {stage for stage in STAGES if after[stage] != BEFORE[stage]} == stale
+def test_an_edit_makes_only_its_own_stages_stale(package, file, old, new, expected):
+    edit(package / file, old, new)
+    assert stale(package) == expected
+
+
+def test_moving_files_makes_nothing_stale(package):
+    (package / "models/decoder/network").rename(package / "core/layers")
+    (package / "models/loss.py").rename(package / "stages/train/objective.py")
+    for path in package.rglob("*.py"):
+        text = re.sub(r"models\.decoder\.network\b", "core.layers", path.read_text())
+        path.write_text(text.replace("models.loss", "stages.train.objective"))
+    assert fingerprints("1.10.0", package) == BEFORE
 
 
 def test_what_is_remembered_follows_the_code_and_the_release_of_the_prompt_format(package):
     def train(version):
-        return remembered_fingerprints(version, package / "code.json", package)["train"]
+        return remembered_fingerprints(version, package / "code.json", package)["decoder/train"]
 
     first, newer = train("1.10.0"), train("1.11.0")
     assert first != newer == train("1.11.0")
-    (package / "stages/train/loss.py").write_text(CODE)
+    edit(package / "models/loss.py", "(1 - smoothing)", "(2 - smoothing)")
     assert train("1.11.0") not in (first, newer)

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from deciderflow.core.artifacts.upstream import Library
 from deciderflow.core.errors import UserError
 from deciderflow.core.library_source import Source
-from deciderflow.core.upstream import Library
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.inspect_library import stage
 from deciderflow.stages.inspect_library.readme import models_table, training_section

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.prompts import Conventions, Encoder
+from deciderflow.core.prompts import Conventions, PromptBuilder
 from deciderflow.stages.prepare_data.cuts import CutCounter
 from support.data import asking, prepare, write_csv
 from support.models import tiny_tokenizer
@@ -17,7 +17,7 @@ def test_the_count_is_what_decider_cuts_and_the_slot_stays(tmp_path, layout):
     prepared = prepare(tmp_path, "base", conventions, train=write_csv(tmp_path / "t.csv", rows), **asking())
     question, roomy = prepared.questions["label"], Conventions(layout=layout, max_state_tokens=9999)
     cut, whole = (
-        [Encoder(tiny_tokenizer(), each).rows(record.state, question)[0].tokens for record in prepared.records]
+        [PromptBuilder(tiny_tokenizer(), each).rows(record.state, question)[0].tokens for record in prepared.records]
         for each in (conventions, roomy)
     )
     lost = [len(long) - len(short) for short, long in zip(cut, whole, strict=True) if short != long]

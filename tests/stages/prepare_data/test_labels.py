@@ -4,9 +4,9 @@ import re
 import pytest
 from pydantic import ValidationError
 
+from deciderflow.core.data.records import UNKNOWN
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.records import UNKNOWN
 from support.data import asking, numbered, prepare, prepare_rows, write_csv
 
 

@@ -9,7 +9,7 @@ from deciderflow.core.errors import UserError
 from support.data import prepare, write_csv
 
 QUESTIONS = {
-    "team": {"type": "choice", "instructions": "Team?", "criteria": {"tax": "about tax", "fee": None}},
+    "team": {"type": "choice", "instructions": "ProcessGroup?", "criteria": {"tax": "about tax", "fee": None}},
     "late": {"type": "noul", "instructions": "Late?"},
     "mood": {"type": "score", "instructions": "Mood?", "criteria": ["sad", "calm", "glad"]},
 }

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+from deciderflow.core.data.tables import open_table
+from deciderflow.core.data.text import MAX_CHARACTERS, MAX_DEPTH
 from deciderflow.core.errors import UserError
-from deciderflow.stages.prepare_data.tables import open_table
-from deciderflow.stages.prepare_data.text import MAX_CHARACTERS, MAX_DEPTH
 from support.data import csv_text
 
 HEADER = ["text", "label"]

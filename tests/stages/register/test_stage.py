@@ -5,14 +5,14 @@ import sys
 
 import pytest
 
+from deciderflow.api.releases import promote
+from deciderflow.core.artifacts.release import last_release
+from deciderflow.core.artifacts.versions import Index
+from deciderflow.core.data.records import open_split
 from deciderflow.core.errors import UserError
-from deciderflow.core.records import open_split
-from deciderflow.core.release import last_release
-from deciderflow.core.seen_rows import stored_rows
 from deciderflow.core.tracking.store import connect
-from deciderflow.core.versions import Index
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.export import promote
+from deciderflow.models.folder import ModelFolder
 from support.folders import hashes_in
 from support.weeks import WORDS, messages, third_week, write_csv
 from support.workspaces import change_params, run_stages
@@ -166,7 +166,9 @@ def test_a_model_started_from_the_champion_keeps_its_ways_and_its_rows(released)
     register(released)
     assert released.inputs("train").read_bytes() == inputs  # the release has not made the training stale
 
-    assert set(stored_rows(released.root / "releases/v2")) < set(stored_rows(released.root / "releases/v3"))
+    assert set(ModelFolder(released.root / "releases/v2").seen_rows) < set(
+        ModelFolder(released.root / "releases/v3").seen_rows
+    )
 
 
 def test_rows_that_the_champion_trained_on_cannot_pass_a_model(released):

@@ -6,15 +6,15 @@ import subprocess
 
 import pytest
 
-from deciderflow.core.release import last_release
+from deciderflow.api.comparison import compare
+from deciderflow.core.artifacts.release import last_release
+from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.tracking.store import connect
-from deciderflow.core.versions import Index
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.compare import compare
-from deciderflow.flows.models import run_of
 from deciderflow.flows.outcome import RejectionError, check_release
 from deciderflow.flows.repro import DVC, stage_environment
 from deciderflow.flows.scaffold import create_workspace
+from deciderflow.models.folder import ModelFolder
 from support.weeks import first_week, second_week, third_week
 from support.workspaces import change_params, run_stages
 
@@ -75,9 +75,9 @@ def test_three_weeks(tmp_path, tiny_base):
     assert str(connect(workspace).get_model_version_by_alias("deciderflow", "champion").version) == "2"
 
     # The rejected model can still be studied from DVC's cache, after the next run has replaced it.
-    rejected, trial = run_of(workspace.model), last_release(workspace).trial
+    rejected, trial = ModelFolder(workspace.model).run, last_release(workspace).trial
     call(workspace.root, *DVC, "commit", "--force", "train", "calibrate", "prepare_data", "evaluate")
     change_params(workspace, data={"train": "data/week2.csv"})
     run_stages(workspace, last="calibrate")
-    assert run_of(workspace.model) != rejected
-    assert compare(workspace, "champion", rejected[:8]) == trial.comparison
+    assert ModelFolder(workspace.model).run != rejected
+    assert compare(workspace, "champion", rejected[:8]).comparison == trial.comparison

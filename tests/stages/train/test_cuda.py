@@ -2,10 +2,11 @@ import pytest
 import torch
 from torch import distributed
 
-from deciderflow.core.model.scoring import Scorer
-from deciderflow.core.model.tuning import merged_model, trainable_network
 from deciderflow.core.params.model import ModelParams
-from deciderflow.stages.train.team import Team
+from deciderflow.models.decoder.scoring import DecoderScorer
+from deciderflow.models.decoder.training.tuning import merged_model, trainable_network
+from deciderflow.models.distributed import ProcessGroup
+from deciderflow.models.folder import ModelFolder
 from support.models import tiny_model, tiny_tokenizer
 from support.training import RECORDS, TEAM, TRAIN, gradients, largest_difference, make_training, run_training
 
@@ -24,7 +25,7 @@ def test_learns_and_resumes(family, method, precision, tmp_path):
     second = make_training(tmp_path, family, **settings)
     run_training(second)
     losses = [record.loss for record in second.progress.steps]
-    assert second.learner.network.on_tree
+    assert second.learner.network.fast_path
     assert second.progress.steps[:14] == first.progress.steps
     assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
 
@@ -33,7 +34,7 @@ def test_learns_and_resumes(family, method, precision, tmp_path):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_an_ordinary_step_never_waits_for_the_gpu(family, precision):
     training = make_training(None, family, plan={"device": "cuda", "precision": precision})
-    examples = training.writer.examples(TRAIN, "seed")
+    examples = training.trainee.writer.examples(TRAIN, "seed")
     training.learner.step(examples, 1.0)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -45,7 +46,7 @@ def test_an_ordinary_step_never_waits_for_the_gpu(family, precision):
 
 def test_really_running_out_of_memory_goes_on():
     training = make_training(None, plan={"device": "cuda", "micro_batch_tokens": 2**15})
-    examples = training.writer.examples(RECORDS, "seed")
+    examples = training.trainee.writer.examples(RECORDS, "seed")
     _, expected = gradients(training, examples)
     torch.cuda.empty_cache()
     allowed = torch.cuda.memory_reserved() + 100 * 2**20
@@ -62,9 +63,9 @@ def test_really_running_out_of_memory_goes_on():
 def test_fsdp_trains_as_the_plain_model_does(method, tmp_path):
     distributed.init_process_group("nccl", store=distributed.HashStore(), rank=0, world_size=1)
     try:
-        teams = {"plain": None, "sharded": Team(torch.device("cuda", 0), sharded=True)}
+        groups = {"plain": None, "sharded": ProcessGroup(torch.device("cuda", 0), sharded=True)}
         settings = {"model": {"method": method}, "plan": BFLOAT16, "epochs": 1}
-        runs = [make_training(tmp_path / name, team=team, **settings) for name, team in teams.items()]
+        runs = [make_training(tmp_path / name, group=group, **settings) for name, group in groups.items()]
         for training in runs:
             run_training(training)
             training.restore(3)
@@ -80,14 +81,14 @@ def test_stock_decider_serves_what_was_trained(family, tmp_path):
 
     training = make_training(tmp_path / "run", family, plan=BFLOAT16)
     run_training(training)
-    encoder = training.writer.encoder
-    network = trainable_network(tiny_model(family), encoder.label_tokens, ModelParams(lora_rank=4, lora_alpha=8))
+    builder = training.trainee.writer.builder
+    network = trainable_network(tiny_model(family), builder.label_tokens, ModelParams(lora_rank=4, lora_alpha=8))
     merged_model(network, training.learner.snapshot()[0]).save_pretrained(tmp_path / "model")
     tiny_tokenizer().pad_token = tiny_tokenizer().eos_token
     tiny_tokenizer().save_pretrained(tmp_path / "model")
     stock = Decider(str(tmp_path / "model"), use_graphs=False)
-    scorer = Scorer.open(tmp_path / "model", "cuda", encoder.conventions)
-    assert scorer.network.on_tree
+    scorer = DecoderScorer(ModelFolder(tmp_path / "model"), "cuda", builder.conventions)
+    assert scorer.network.fast_path
     for record, found in zip(TRAIN, scorer.probabilities((record.state, TEAM) for record in TRAIN), strict=True):
         answer = stock.system_one(record.state, {"team": TEAM.request()})["answers"]["team"]
         assert list(answer["probabilities"].values()) == pytest.approx(found, abs=0.05)

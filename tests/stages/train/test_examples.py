@@ -2,12 +2,12 @@ from collections import Counter
 
 import pytest
 
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.prompts import ABSTAIN_WORDINGS, Conventions, Encoder
-from deciderflow.core.questions import Question
-from deciderflow.core.records import Decision, Record
-from deciderflow.stages.train.examples import ExampleWriter
+from deciderflow.core.prompts import ABSTAIN_WORDINGS, Conventions, PromptBuilder
+from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.stages.train.order import StepOrder
 from support.models import tiny_tokenizer
 from support.training import RECORDS, TEAM, TRAIN, URGENCY
@@ -15,12 +15,12 @@ from support.training import RECORDS, TEAM, TRAIN, URGENCY
 TEAMS = [Record(record.state, record.decisions[:1]) for record in RECORDS]
 
 
-def encoder(**conventions):
-    return Encoder(tiny_tokenizer(), Conventions(**conventions))
+def builder(**conventions):
+    return PromptBuilder(tiny_tokenizer(), Conventions(**conventions))
 
 
 def write(records, conventions=None, **params):
-    return ExampleWriter(encoder(**conventions or {}), records, TrainParams(**params)).examples(records, "seed")
+    return PromptExamples(builder(**conventions or {}), records, TrainParams(**params)).examples(records, "seed")
 
 
 def options_of(example):
@@ -33,7 +33,7 @@ def right_option(example):
 
 
 def test_a_step_shuffles_a_choice_once_and_keeps_its_labels():
-    writer = ExampleWriter(encoder(), TEAMS, TrainParams(shuffle_options=True))
+    writer = PromptExamples(builder(), TEAMS, TrainParams(shuffle_options=True))
     orders = set()
     for seed in "abcde":
         examples = writer.examples(TEAMS[:20], seed)
@@ -98,7 +98,7 @@ def epoch_batches(order, epoch):
 
 @pytest.mark.parametrize("params", [{"batch_size": 4, "accumulation": 2}, {"batch_tokens": 500}, {"batch_tokens": 64}])
 def test_each_epoch_takes_each_record_once(params):
-    order = StepOrder(TRAIN, encoder(), TrainParams(**params))
+    order = StepOrder(TRAIN, builder(), TrainParams(**params))
     for epoch in range(3):
         batches = epoch_batches(order, epoch)
         assert all(batches)
@@ -107,14 +107,14 @@ def test_each_epoch_takes_each_record_once(params):
 
 
 def test_a_token_budget_sets_the_size_of_a_step():
-    order = StepOrder(RECORDS, encoder(), TrainParams(batch_tokens=1000, accumulation=2))
+    order = StepOrder(RECORDS, builder(), TrainParams(batch_tokens=1000, accumulation=2))
     sizes = [sum(len(each.row.tokens) for each in write(order[step].records)) for step in range(5)]
     assert all(1800 < size < 2200 for size in sizes)
 
 
 def test_caps_fractional_epochs_and_repeated_epochs():
     order = StepOrder(
-        TRAIN, encoder(), TrainParams(batch_size=2, max_records=10, epochs=1.5, resample_every_epoch=False)
+        TRAIN, builder(), TrainParams(batch_size=2, max_records=10, epochs=1.5, resample_every_epoch=False)
     )
     assert (order.steps_per_epoch, order.total_steps) == (5, 8)
     assert epoch_batches(order, 0) != epoch_batches(order, 1)

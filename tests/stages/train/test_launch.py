@@ -11,14 +11,14 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
-from deciderflow.core.training_record import TrainingRun, Validations
+from deciderflow.core.artifacts.training import TrainingRun, Validations
 from support.models import save_tiny_model
 from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
 
 # 21 records in steps of 5: the last step has fewer records than there are processes.
 TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.001}
-STAGE = [sys.executable, "-c", "from deciderflow.flows.cli import main; main()", "stage", "train"]
+STAGE = [sys.executable, "-c", "from deciderflow.cli.main import main; main()", "stage", "train"]
 
 
 @pytest.fixture(scope="module")

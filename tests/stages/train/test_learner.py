@@ -4,7 +4,7 @@ from decider.train import loss_fn
 from torch.nn import functional
 
 from deciderflow.core.errors import UserError
-from deciderflow.stages.train.loss import row_losses
+from deciderflow.models.loss import row_losses
 from support.training import TRAIN, gradients, largest_difference, make_training, run_training
 
 LOGITS = torch.tensor([[1.0, 2.0, -torch.inf], [0.5, -1.0, 3.0]])
@@ -26,7 +26,7 @@ def test_smoothing_and_soft_labels_spread_over_the_offered_options_only():
 @pytest.mark.parametrize("step", [0, 2], ids=["full batch", "short last batch"])
 def test_the_gradient_does_not_depend_on_the_cut(step, fast_path):
     whole = make_training(None, class_weights="balanced")
-    examples = whole.writer.examples(whole.order[step].records, "seed")
+    examples = whole.trainee.writer.examples(whole.order[step].records, "seed")
     assert len(whole.order[2].records) == 5
     loss, expected = gradients(whole, examples)
     for budget in (16, 150):
@@ -50,7 +50,7 @@ def limit_memory(training, tokens):
 def test_running_out_of_memory_splits_the_micro_batch(caplog):
     plain, tight = make_training(None), make_training(None)
     limit_memory(tight, 120)
-    examples = plain.writer.examples(TRAIN[:8], "seed")
+    examples = plain.trainee.writer.examples(TRAIN[:8], "seed")
     assert largest_difference(gradients(plain, examples)[1], gradients(tight, examples)[1]) < 1e-5
     assert "Out of GPU memory" in caplog.text
 
@@ -59,12 +59,12 @@ def test_a_row_that_cannot_fit_names_the_remedy():
     training = make_training(None)
     limit_memory(training, 5)
     with pytest.raises(UserError, match="max_state_tokens"):
-        training.learner.accumulate(training.writer.examples(TRAIN[:2], "seed"))
+        training.learner.accumulate(training.trainee.writer.examples(TRAIN[:2], "seed"))
 
 
 def test_an_sgd_step_is_the_clipped_gradient_plus_the_penalty():
     training = make_training(None, model={"method": "full"}, optimizer="sgd", lr=0.1, weight_decay=0.01, clip_norm=0.5)
-    examples = training.writer.examples(TRAIN[:4], "seed")
+    examples = training.trainee.writer.examples(TRAIN[:4], "seed")
     _, found = gradients(training, examples)
     norm = torch.cat([each.flatten() for each in found.values()]).norm()
     before = {name: each.detach().clone() for name, each in training.learner.network.named_parameters()}
@@ -103,8 +103,8 @@ def test_mixed_precision_follows_float32(family, method, precision):
         make_training(None, family, model={"method": method}, plan={"precision": each, "gradient_checkpointing": True})
         for each in ("float32", precision)
     )
-    examples = exact.writer.examples(TRAIN[:3], "seed")
-    assert mixed.learner.network.on_tree
+    examples = exact.trainee.writer.examples(TRAIN[:3], "seed")
+    assert mixed.learner.network.fast_path
     assert mixed.learner.step(examples, 1.0)[0].item() == pytest.approx(
         exact.learner.step(examples, 1.0)[0].item(), rel=0.05
     )

@@ -7,7 +7,7 @@ import torch
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
 from deciderflow.stages.train import checkpoints
-from deciderflow.stages.train.schedule import Standing
+from deciderflow.stages.train.schedule import ValidationState
 from support.training import TRAIN, largest_difference, make_training, run_training
 
 NOISY = {"model": {"lora_dropout": 0.1}, "shuffle_options": True, "schedule": "cosine"}
@@ -91,7 +91,7 @@ def test_a_rejected_newbob_epoch_brings_back_the_weights_and_the_optimizer(tmp_p
 
 
 def standings(losses, **params):
-    standing, seen = Standing(), []
+    standing, seen = ValidationState(), []
     for step, loss in enumerate(losses):
         standing = standing.after(loss, step, TrainParams(**params))
         seen.append(standing.scale if standing.stopped is None else "stop")
@@ -147,7 +147,7 @@ def test_the_probe_starts_from_better_answers_than_the_base(tmp_path):
 @pytest.mark.parametrize(("epochs", "from_zero"), [(2, True), (0.3, False)])
 def test_label_rows_start_from_zero_where_the_probe_sees_little_of_the_run(tmp_path, monkeypatch, epochs, from_zero):
     for limit in ("PROBE_ROWS", "PROBE_RECORDS"):
-        monkeypatch.setattr(f"deciderflow.stages.train.start.{limit}", 5)
+        monkeypatch.setattr(f"deciderflow.models.decoder.training.trainee.{limit}", 5)
     training = make_training(tmp_path, model={"pooling_depth": None}, epochs=epochs)
     run_training(training)
     head = training.learner.network.head
@@ -158,6 +158,6 @@ def test_label_rows_start_from_zero_where_the_probe_sees_little_of_the_run(tmp_p
 def test_full_tuning_in_bfloat16_keeps_small_updates(tmp_path):
     training = make_training(tmp_path, model={"method": "full"}, plan={"precision": "bfloat16"}, lr=1e-6)
     norm = training.learner.network.language_model.model.norm.weight
-    training.learner.step(training.writer.examples(TRAIN[:2], "seed"), 1.0)
+    training.learner.step(training.trainee.writer.examples(TRAIN[:2], "seed"), 1.0)
     assert (norm != 1).all()
     assert (norm.to(torch.bfloat16) == 1).all()

@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from deciderflow.core.artifacts.training import TrainingRun, Validations
+from deciderflow.core.artifacts.upstream import Recipe, Script
 from deciderflow.core.tracking.store import connect
-from deciderflow.core.training_record import TrainingRun, Validations
-from deciderflow.core.upstream import Recipe, Script
 from deciderflow.stages.fetch_script.shell import modes
 from support.killing import train_until_signal
 from support.training import largest_difference

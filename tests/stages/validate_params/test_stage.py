@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
+from deciderflow.core.artifacts.inputs import PrepareDataInput, TrainInput
+from deciderflow.core.artifacts.upstream import Recipe, Script
 from deciderflow.core.errors import UserError
-from deciderflow.core.inputs import PrepareDataInput, TrainInput
 from deciderflow.core.params import Params
-from deciderflow.core.upstream import Recipe, Script
+from deciderflow.core.params.defaults import RAW, RELEASED
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.fetch_script.shell import modes
 from deciderflow.stages.validate_params import sources, stage
-from deciderflow.stages.validate_params.defaults import BY_BASE, RAW, RELEASED
 from deciderflow.stages.validate_params.settings import Sources
 from support.upstream import SCRIPT
 from support.workspaces import change_params, run_stages
@@ -80,7 +80,7 @@ def test_a_recipes_faults_are_laid_at_its_door(workspace, caplog):
 def test_defaults_follow_the_base_and_the_method_and_draw_no_advice(workspace, caplog, base, kind, method):
     caplog.set_level(logging.INFO)
     params, _ = validate(workspace, {"model.base": base, "model.method": method})
-    assert params.train.lr == BY_BASE[kind, method]["train.lr"]
+    assert params.train.lr == {RAW: (3e-4, 5e-5), RELEASED: (1e-4, 8e-6)}[kind][method == "full"]
     assert (params.model.label_rows, params.train.shuffle_options) == (("probe", False), ("keep", True))[kind != RAW]
     assert TrainInput.read(workspace.inputs("train")).conventions.chat == (kind == RELEASED)
     assert not any(hasattr(record, "finding") for record in caplog.records)
@@ -89,7 +89,7 @@ def test_defaults_follow_the_base_and_the_method_and_draw_no_advice(workspace, c
 @pytest.mark.parametrize(
     ("overrides", "level", "told"),
     [
-        ({"model.method": "full", "train.lr": 5e-4}, "warning", f"Use {BY_BASE[RAW, 'full']['train.lr']:g}"),
+        ({"model.method": "full", "train.lr": 5e-4}, "warning", "Use 5e-05"),
         ({"train.lr": 1e-6}, "warning", "too low to move LoRA"),
         ({"train.shuffle_options": True}, "warning", "the probe ties each letter"),
         ({"train.max_options": 10}, "warning", "Set it to 255"),

@@ -1,0 +1,15 @@
+"""deciderflow from Python.
+
+    workspace = Workspace.create("tickets", data="export.csv", state="text", labels=["team"])
+    workspace.run()
+    load("tickets").predict(["Refund me"])[0]["team"].answer
+
+A mistake that you can mend raises `UserError`.
+"""
+
+from deciderflow.api.model import Model, load
+from deciderflow.api.workspace import RunResult, Workspace
+from deciderflow.core.errors import UserError
+from deciderflow.models.answers import Answer
+
+__all__ = ["Answer", "Model", "RunResult", "UserError", "Workspace", "load"]

@@ -1,0 +1,60 @@
+"""Two models on the test rows that neither trained on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from deciderflow.api.lookup import find_model, find_run
+from deciderflow.core.data.row_files import check_destination, write_rows
+from deciderflow.core.errors import UserError
+from deciderflow.core.prompts import render_state
+from deciderflow.core.statistics.comparison import Comparison
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.answers import label_of
+from deciderflow.models.comparison import Candidate, PairedAnswers, compare_models
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.seen_rows import candidate_rows
+
+log = logging.getLogger(__name__)
+CHANGE_COLUMNS = ["source", "line", "question", "label", "a", "b", "state"]
+
+
+class Compared(NamedTuple):
+    comparison: Comparison
+    changes: list[dict[str, JsonValue]]  # by CHANGE_COLUMNS, first those that B gets wrong
+    decisions: int
+
+
+def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Compared:
+    if out:
+        check_destination(out)
+    with find_model(workspace, a) as first, find_model(workspace, b) as second:
+        paired = compare_models(workspace, _candidate(workspace, a, first), _candidate(workspace, b, second), "auto")
+    comparison, changes = paired.comparison, list(_changes(paired))
+    if not comparison.questions:
+        raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")
+    if out:
+        write_rows(out, CHANGE_COLUMNS, changes)
+    return Compared(comparison, changes, len(paired.pairs))
+
+
+def _candidate(workspace: Workspace, name: str, folder: ModelFolder) -> Candidate:
+    if not folder.manifest:
+        with find_run(workspace, folder.run) if folder.run else nullcontext() as run:
+            if run:
+                return Candidate(name, folder, candidate_rows(run, workspace.root))
+        log.warning("The rows that %s trained on are unknown, so none is left out for it.", name)
+    return Candidate(name, folder, folder.seen_rows)
+
+
+def _changes(paired: PairedAnswers) -> Iterator[dict[str, JsonValue]]:
+    changed = [(case, pair) for case, pair in zip(paired.cases, paired.pairs, strict=True) if pair.a != pair.b]
+    for case, pair in sorted(changed, key=lambda each: (each[1].a != each[1].label, each[1].b == each[1].label)):
+        labels = (label_of(case.decision.question, name) for name in (pair.label, pair.a, pair.b))
+        record = case.record
+        values: list[JsonValue] = [record.source, record.line, pair.question, *labels, render_state(record.state)]
+        yield dict(zip(CHANGE_COLUMNS, values, strict=True))

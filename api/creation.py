@@ -1,0 +1,148 @@
+"""A new workspace that runs as it stands."""
+
+import filecmp
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from deciderflow.api import proposal as proposal
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.tables import open_table
+from deciderflow.core.data.text import listed
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import write_text
+from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.defaults import RAW, Situation, default_value
+from deciderflow.core.workspace import Split, Workspace, template
+from deciderflow.flows.scaffold import create_workspace, track_data
+from deciderflow.models.kinds import KINDS
+from deciderflow.stages.prepare_data.columns import as_number
+from deciderflow.stages.prepare_data.dataset import Dataset
+from deciderflow.stages.prepare_data.option_order import OptionOrder
+
+WORTHWHILE_GAIN = 4  # what schema_first must save to make up for the stock calls that cannot read it
+
+
+def init_workspace(
+    folder: Path,
+    data: Path | None = None,
+    state: Sequence[str] = (),
+    labels: Sequence[str] = (),
+    test: Path | None = None,
+    columns: Sequence[str] | None = None,
+) -> None:
+    """Nothing is written until the data has passed its checks."""
+    params_file = Workspace(folder).params_file
+    if params_file.exists():
+        raise UserError(f"{params_file} exists, and init overwrites nothing. Edit it, or choose another folder.")
+    if data is None:
+        if state or labels or test or columns:
+            raise UserError("--state, --label, --test and --columns describe your file. Name it with --data.")
+        copies = {name: template(name) for name in ("data/tickets.csv", "data/README.md")}
+        params = template("params.yaml").read_text(encoding="utf-8")
+    else:
+        sources: dict[Split, Path] = {"train": data, **({"test": test} if test else {})}
+        names = _data_names(sources)
+        copies = {names[split]: source for split, source in sources.items()}
+        params = _propose(folder, sources, names, _describe(data, state, labels, columns))
+    _fill(folder, copies, params, track=data is not None)
+
+
+def _data_names(sources: Mapping[Split, Path]) -> dict[Split, str]:
+    for source in sources.values():
+        if not source.is_file():
+            raise UserError(f"{source} is no file. Check the path; params.yaml can take more files later.")
+    alike = len({source.name.casefold() for source in sources.values()}) < len(sources)
+    return {split: f"data/{split}-{path.name}" if alike else f"data/{path.name}" for split, path in sources.items()}
+
+
+def _describe(data: Path, state: Sequence[str], labels: Sequence[str], columns: Sequence[str] | None) -> dict[str, Any]:
+    """The keys of `data` besides the files."""
+    state, labels = ([" ".join(name.split()) for name in names] for names in (state, labels))
+    if "" in (*state, *labels):
+        raise UserError("--state and --label each take a column's name, and one is empty.")
+    if labels and not state:
+        raise UserError("--label needs --state, the column that the model reads.")
+    section: dict[str, Any] = {"columns": [name.strip() for name in columns]} if columns else {}
+    if state:
+        section["state"] = state[0] if len(state) == 1 else state
+    if labels:
+        section["questions"] = proposal.propose_questions(open_table(data, [*state, *labels], columns=columns), labels)
+    return section
+
+
+def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, str], section: dict[str, Any]) -> str:
+    given = DataParams.model_validate({split: str(path) for split, path in sources.items()} | section)
+    with tempfile.TemporaryFile() as scratch:
+        files = {split: [str(path)] for split, path in sources.items()}
+        dataset = Dataset(Path(), files, given, OptionOrder(folder), scratch)
+        base, fixed = proposal.base_for(proposal.gpu_memory()), dataset.labels.fixed
+        raw = base == proposal.RAW_BASE
+        rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
+        batch_size = default_value(
+            KINDS["decoder"].DEFAULTS, Situation(RAW, "lora", "state_first", rows), "train.batch_size"
+        )
+        records = (record for record, _, _ in dataset)
+        gain = proposal.schema_first_gain(records, fixed.questions, batch_size) if raw and fixed.complete else 0
+    model = list(_model_lines(base, gain))
+    lines = [
+        "# `deciderflow params` lists every key. `deciderflow doctor` shows the values chosen for this data.",
+        *_data_lines(dict[str, Any](names.items()) | section, fixed.questions),
+        *(["model:", *model] if model else []),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _data_lines(section: Mapping[str, Any], questions: Mapping[str, Question]) -> Iterator[str]:
+    yield "data:"
+    yield from (f"  {key}: {_yaml(value)}" for key, value in section.items() if key != "questions")
+    if "questions" in section:
+        yield "  questions:  # The model reads the instructions, so put them in your own words."
+    for id, asked in section.get("questions", {}).items():
+        yield f"    {_yaml(id)}:"
+        remarks = {"empty_means_none": "  # true if an empty cell says that no label applies"}
+        yield from (f"      {key}: {_yaml(value)}{remarks.get(key, '')}" for key, value in asked.items())
+        if asked["type"] == "choice":
+            options = questions[id].names
+            yield f"      # The {len(options)} options are the labels seen: {listed(options, 5)}."
+            if None not in map(as_number, options):
+                yield "      # If they are levels, set `type: score`. If not, name them: `criteria: {1: its meaning}`."
+
+
+def _model_lines(base: str, gain: float) -> Iterator[str]:
+    """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
+    if base != proposal.RAW_BASE:
+        yield f"  base: {base}  # a released decision model that suits this GPU"
+    if gain >= WORTHWHILE_GAIN:
+        yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work on this data."
+        yield "  # The model then needs the calls on its card. Every stock decider-ai call reads state_first."
+        yield "  layout: schema_first"
+
+
+def _yaml(value: Any) -> str:
+    """On one line, in quotes where YAML would read it as something else."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style, writer.width = True, 10**6
+    writer.dump([value], text)
+    return text.getvalue().strip()[1:-1]
+
+
+def _fill(folder: Path, copies: Mapping[str, Path], params: str, *, track: bool) -> None:
+    try:
+        for name, source in copies.items():
+            if (folder / name).exists() and not filecmp.cmp(source, folder / name, shallow=False):
+                raise UserError(f"{folder / name} exists and differs from {source}. Rename one, or choose another DIR.")
+        create_workspace(folder)
+        for name, source in copies.items():
+            if not (folder / name).exists():
+                shutil.copyfile(source, folder / name)
+        if track:  # a file that the user keeps in data/ may be git's, and DVC refuses those
+            track_data(folder, [folder / name for name, source in copies.items() if not source.samefile(folder / name)])
+        write_text(Workspace(folder).params_file, params)
+    except OSError as error:
+        raise UserError(f"Cannot write in {folder} ({error.strerror}). Choose another folder.") from None

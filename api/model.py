@@ -1,0 +1,135 @@
+"""A model in use. Opening one and answering with it imports none of Prefect, DVC and MLflow."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.artifacts.versions import INDEX_FILE, Index
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.text import normalise
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import as_text
+from deciderflow.core.prompts import format_answer, question_of
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.kinds import kind_of
+
+Questions = Mapping[str, Mapping[str, Any]]
+
+
+def load(path: str | os.PathLike[str], version: str | int | None = None, *, device: str = "auto") -> "Model":
+    """Open a workspace's champion or the `version` named, or a version's folder, or an export.
+
+    `device` is `auto`, `cpu`, `cuda` or `mps`.
+    """
+    workspace = Workspace(Path(path).expanduser().absolute())
+    if not ModelFolder(workspace.root).has_weights and (
+        workspace.params_file.is_file() or (workspace.root / INDEX_FILE).is_file()
+    ):
+        return Model(
+            ModelFolder(Index.of(workspace).require(str(version or "champion")).folder(workspace)), device=device
+        )
+    if not ModelFolder(workspace.root).has_weights:
+        raise UserError(f"{path} is no workspace and no model. Name a workspace, a version's folder or an export.")
+    if version is not None:
+        raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
+    return Model(ModelFolder(workspace.root), device=device)
+
+
+class Model:
+    """A model that is ready to answer. Get one from `load`. Threads may share it."""
+
+    def __init__(self, folder: ModelFolder, *, device: str = "auto", thresholds: Thresholds | None = None) -> None:
+        manifest = folder.manifest
+        self.version = manifest.version.name if manifest else None
+        """Such as `v3`, or None for a model that was never released."""
+        self._state = manifest.state if manifest else None
+        self._questions = folder.questions
+        self._thresholds = thresholds or folder.thresholds
+        self._scorer = kind_of(folder).open_scorer(folder, device)
+        self._turn = threading.Lock()  # the network holds one batch at a time
+
+    @property
+    def questions(self) -> dict[str, dict[str, Any]]:
+        """The questions that it was trained on, by id, as `system_one` takes them."""
+        return {name: question.request() for name, question in self._questions.items()}
+
+    def predict(self, records: Any) -> list[dict[str, Answer]]:
+        """For each record, the answer to each question, by its id.
+
+        `records` is a list of texts, a list of dictionaries, or a data frame. A dictionary or a row has the columns
+        that the model was trained on, or `state`. It may bring `questions` of its own.
+        """
+        content = plain(list(records) if isinstance(records, Iterator) else records)
+        asked = []
+        for place, record in enumerate(content if isinstance(content, list) else [content]):
+            try:
+                asked.append(self._asked(record if isinstance(record, dict) else {"state": record}))
+            except ValueError as error:
+                raise UserError(f"Record {place}: {error}") from None
+        with self._turn:
+            return list(self.answer_all(asked))
+
+    def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
+        """As decider-ai's call of this name, with `clears` in each answer."""
+        try:
+            state, asked = plain(state), self._checked(questions)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        with self._turn:
+            (answers,) = self.answer_all([(state, asked)])
+            tokens = self._scorer.input_tokens(state, asked.values())
+        return {
+            "model": f"decider-{self._scorer.config.get('version', 'dev')}",
+            "answers": {
+                name: format_answer(asked[name], list(each.probabilities.values())) | {"clears": each.clears}
+                for name, each in answers.items()
+            },
+            "usage": {"input_tokens": tokens, "output_tokens": 0},
+        }
+
+    def answer_all(self, records: Iterable[Asked]) -> Iterator[dict[str, Answer]]:
+        """Streams the answers to records that are checked already."""
+        return answer_all(self._scorer, self._thresholds, records)
+
+    def _asked(self, record: dict[str, Any]) -> Asked:
+        columns, state = self._state, record.get("state")
+        cells = {normalise(str(name)): value for name, value in record.items()}
+        if isinstance(columns, list) and set(map(normalise, columns)) <= set(cells):
+            state = {name: record.get(name, cells[normalise(name)]) for name in columns}
+        elif isinstance(columns, str):
+            state = record.get(columns, cells.get(normalise(columns), state))
+        if not as_text(state).strip():
+            raise ValueError(f"it has no state. Send `state`{f', or the columns {columns}' if columns else ''}.")
+        return state if isinstance(state, dict | list) else as_text(state), self._checked(record.get("questions") or {})
+
+    def _checked(self, given: Any) -> Mapping[str, Question]:
+        if not isinstance(given, Mapping) or not (given or self._questions):
+            raise ValueError("`questions` must be an object with a question for each id.")
+        questions = {}
+        for name, each in given.items():
+            try:
+                questions[name] = question_of(each)
+            except ValueError as error:
+                raise ValueError(f"questions.{name}: {error}") from None
+        return in_learnt_order(questions, self._questions)
+
+
+def plain(value: Any) -> Any:
+    """What pandas and numpy hold, as JSON would."""
+    if hasattr(value, "columns"):  # a data frame
+        value = value.to_dict("records")
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each) for each in value]
+    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,27 @@
+"""A released version as an MLflow pyfunc."""
+
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from deciderflow.api.model import load, plain
+from deciderflow.core.errors import UserError
+
+
+class ReleasedModel:
+    def __init__(self, folder: str) -> None:
+        self._model = load(folder)
+
+    def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
+        """MLflow hands JSON over as a data frame or as arrays, by the request's form."""
+        records = plain(model_input)
+        if isinstance(records, dict) and records and all(isinstance(each, list) for each in records.values()):
+            records = [dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True)]
+        try:
+            answered = self._model.predict(records)
+        except UserError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        return [
+            {"version": self._model.version, "answers": {name: each._asdict() for name, each in answers.items()}}
+            for answers in answered
+        ]

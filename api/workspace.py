@@ -1,0 +1,153 @@
+"""A workspace, with a method for each command. Each imports what it needs when it is called."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from deciderflow.core import workspace as paths
+from deciderflow.core.artifacts.evidence import METRICS_FILE, REPORT_FILE, Metrics, QuestionMetrics
+from deciderflow.core.artifacts.release import Release, release_file
+from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.params.given import Overrides, overrides_from_environment
+
+if TYPE_CHECKING:
+    from deciderflow.api.checkup import Checkup, Section
+    from deciderflow.api.comparison import Compared
+
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run came to. A part is empty where `until` stopped the run before it."""
+
+    metrics: dict[str, QuestionMetrics]
+    """On the test set, by question id."""
+    report: Path | None
+    version: str | None
+    """Such as `v3`. None where the gate rejected the model."""
+    rejections: list[str]
+    """The gate's reasons."""
+
+
+class Workspace(paths.Workspace):
+    """A folder with a params.yaml, and all that its runs have made."""
+
+    def __init__(self, folder: FilePath = ".") -> None:
+        super().__init__(Path(folder).expanduser().absolute())
+        if not self.params_file.is_file():
+            raise UserError(f"{self.root} has no params.yaml. Go to a workspace, or make one: deciderflow init DIR")
+
+    @classmethod
+    @disk_faults()
+    def create(
+        cls,
+        folder: FilePath,
+        data: FilePath | None = None,
+        state: str | Sequence[str] = (),
+        labels: str | Sequence[str] = (),
+        test: FilePath | None = None,
+        columns: Sequence[str] | None = None,
+    ) -> Self:
+        """Make a workspace for the labelled examples in the file `data`, or for the sample.
+
+        The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
+        in place of a share of `data`. `columns` names the columns of a file with no header.
+        """
+        from deciderflow.api.creation import init_workspace
+
+        state, labels = ([names] if isinstance(names, str) else names for names in (state, labels))
+        init_workspace(Path(folder).expanduser(), _path(data), state, labels, _path(test), columns)
+        return cls(folder)
+
+    @disk_faults()
+    def doctor(
+        self,
+        overrides: Overrides | None = None,
+        *,
+        gpu_memory: float | None = None,
+        gpus: int | None = None,
+        machines: int | None = None,
+        disk: float | None = None,
+        refresh_recipe: bool = False,
+        on_section: Callable[["Section"], None] | None = None,
+    ) -> "Checkup":
+        """Check the parameters, the data and the hardware, and train nothing.
+
+        `gpu_memory`, `gpus`, `machines` and `disk` describe a machine to rent, in GiB. `on_section` gets what each
+        stage has said, as it ends.
+        """
+        from deciderflow.api.checkup import Rental, check_up
+
+        rental = Rental(gpu_memory, gpus, machines, disk)
+        return check_up(self, _with_environment(overrides), rental, refresh_recipe, on_section)
+
+    @disk_faults()
+    def run(self, overrides: Overrides | None = None, *, until: str | None = None) -> RunResult:
+        """Run the stages that are out of date, up to the stage `until`, and print their progress.
+
+        `overrides` are parameters by dotted key, as in `{"train.lr": 3e-4}`.
+        """
+        from deciderflow.flows.child import run_in_child
+        from deciderflow.flows.repro import read_stages
+
+        run_in_child(self, _with_environment(overrides), until, sys.stdout)
+        stages = read_stages(self, until)
+        release = Release.read(release_file(self)) if "register" in stages else None
+        return RunResult(
+            metrics=Metrics.read(self.eval / METRICS_FILE).questions if "evaluate" in stages else {},
+            report=self.eval / REPORT_FILE if "evaluate" in stages else None,
+            version=f"v{release.version}" if release and release.accepted and release.version else None,
+            rejections=release.reasons if release else [],
+        )
+
+    @disk_faults()
+    def predict(self, file: FilePath, out: FilePath | None = None, *, model: FilePath | None = None) -> None:
+        """Write the rows of `file` with their answers to `out`, or print them.
+
+        `model` is a version, a folder or an MLflow run's id. By default it is the champion.
+        """
+        from deciderflow.api.prediction import predict
+
+        predict(self, Path(file).expanduser(), None if model is None else os.fspath(model), _path(out))
+
+    @disk_faults()
+    def compare(self, a: FilePath, b: FilePath, out: FilePath | None = None) -> "Compared":
+        """Score two versions, folders or runs on the test rows that neither saw. `out` takes the changed answers."""
+        from deciderflow.api.comparison import compare
+
+        return compare(self, os.fspath(a), os.fspath(b), _path(out))
+
+    @disk_faults()
+    def export(self, folder: FilePath, version: str | int | None = None) -> Path:
+        """Copy the champion, or the `version` named, to a folder of its own."""
+        from deciderflow.api.releases import export
+
+        export(self, Path(folder).expanduser(), str(version or "champion"))
+        return Path(folder).expanduser()
+
+    @disk_faults()
+    def promote(self, version: str | int) -> None:
+        """Make a released version the champion."""
+        from deciderflow.api.releases import promote
+
+        promote(self, str(version))
+
+    def up(
+        self, host: str = "127.0.0.1", prefect_port: int = 4200, mlflow_port: int = 5000, cron: str | None = None
+    ) -> None:
+        """Serve Prefect, the deployment and the MLflow UI until interrupted. `cron` also runs it on a schedule."""
+        from deciderflow.flows.up import serve_workspace
+
+        serve_workspace(self, host, prefect_port, mlflow_port, cron)
+
+
+def _path(name: FilePath | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()
+
+
+def _with_environment(overrides: Overrides | None) -> Overrides:
+    return {**overrides_from_environment(), **(overrides or {})}

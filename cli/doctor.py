@@ -1,0 +1,49 @@
+"""`deciderflow doctor`."""
+
+import json
+import textwrap
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from deciderflow.cli.shared import Assignments, current_workspace, overrides_of
+from deciderflow.core.errors import UserError
+
+if TYPE_CHECKING:
+    from deciderflow.api.checkup import Section
+
+
+def doctor(
+    assignments: Assignments = None,
+    as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
+    refresh_recipe: Annotated[bool, Option("--refresh-recipe", help="Fetch the upstream script again.")] = False,
+    gpu_memory: Annotated[float | None, Option(metavar="GIB", help="Judge a machine whose GPUs have this.")] = None,
+    gpus: Annotated[int | None, Option(min=1, max=64, metavar="N", help="The GPUs in each such machine.")] = None,
+    machines: Annotated[int | None, Option(min=1, metavar="N", help="How many such machines.")] = None,
+    disk: Annotated[float | None, Option(metavar="GIB", help="Judge a machine with this much free disk.")] = None,
+) -> None:
+    """Check everything before training, and train nothing."""
+    found = current_workspace().doctor(
+        overrides_of(assignments),
+        gpu_memory=gpu_memory,
+        gpus=gpus,
+        machines=machines,
+        disk=disk,
+        refresh_recipe=refresh_recipe,
+        on_section=None if as_json else _print_section,
+    )
+    if as_json:
+        report = {"verdict": found.verdict, "findings": found.findings, "stages": found.stages}
+        print(json.dumps(report | found.outputs, indent=2))
+    else:
+        for level in ("recommendation", "warning", "error"):
+            if messages := [f"  - {each['message']}" for each in found.findings if each["level"] == level]:
+                print(f"{level.capitalize()}s", *messages, "", sep="\n")
+        print(f"Verdict: {found.verdict}")
+    if found.verdict == "cannot run":
+        raise SystemExit(UserError.exit_code)
+
+
+def _print_section(section: "Section") -> None:
+    body = textwrap.indent("\n".join(section.lines), "  ")
+    print(f"{section.stage}\n{body}\n" if body else f"{section.stage}\n", flush=True)

@@ -1,0 +1,25 @@
+"""`deciderflow init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    data: Annotated[Path | None, Option(metavar="FILE", help="Your labelled examples. Default: the sample.")] = None,
+    state: Annotated[list[str] | None, Option(metavar="COLUMN", help="What the model reads. Repeatable.")] = None,
+    label: Annotated[list[str] | None, Option(metavar="COLUMN", help="What it decides. Repeatable.")] = None,
+    test: Annotated[Path | None, Option(metavar="FILE", help="A test set. Default: split from --data.")] = None,
+    columns: Annotated[str | None, Option(metavar="A,B,C", help="The columns of a file with no header.")] = None,
+) -> None:
+    """Make a workspace, for your data or the sample."""
+    from deciderflow.api import Workspace
+
+    workspace = Workspace.create(folder, data, state or [], label or [], test, columns.split(",") if columns else None)
+    print(
+        f"Made a workspace in {folder}, with this params.yaml:\n\n{workspace.params_file.read_text(encoding='utf-8')}"
+    )
+    print(f"Next: cd {shlex.quote(str(folder))} && deciderflow doctor && deciderflow run")

@@ -1,0 +1,44 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from deciderflow.cli.compare import compare
+from deciderflow.cli.doctor import doctor
+from deciderflow.cli.export import export
+from deciderflow.cli.init import init
+from deciderflow.cli.params import params
+from deciderflow.cli.predict import predict
+from deciderflow.cli.promote import promote
+from deciderflow.cli.run import run
+from deciderflow.cli.stage import stage
+from deciderflow.cli.up import up
+from deciderflow.core.console import print_bare_messages
+from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.heap import keep_heap
+from deciderflow.core.telemetry import switch_off_telemetry
+
+app = typer.Typer(
+    help="Train a calibrated decision model on your own data. Commands act on the workspace in the current folder.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+for command in (init, doctor, params, run, up, predict, compare, export, promote, stage):
+    app.command()(command)
+
+
+def main() -> None:
+    switch_off_telemetry()
+    print_bare_messages()
+    keep_heap()
+    try:
+        with disk_faults():
+            app(prog_name="deciderflow")
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""The files that stages and releases leave, each defined once."""

@@ -1,0 +1,114 @@
+"""thresholds.json: which of a model's answers may be acted on without a person."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from deciderflow.core.data.questions import Question
+from deciderflow.core.files import Frozen, StoredFile
+
+if TYPE_CHECKING:  # it imports scipy, which would slow a run that has nothing to do
+    from deciderflow.core.statistics.probabilities import Probabilities
+
+THRESHOLDS_FILE = "thresholds.json"
+SERVED_DECIMALS = 4
+PROMISE = (
+    "With the stated confidence, at most the target share of the answers that clear a threshold are wrong. This holds "
+    "for this model, for each question by itself, asked with the same words, option order and layout, on traffic like "
+    "the test set. It is an average over those answers, not a bound for each class. The share covered is an estimate. "
+    "A score's answer is its most probable level."
+)
+
+# A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
+Side = Literal["any", "true", "false"]
+
+
+def rounded_up(rows: float) -> int:
+    """To two significant figures."""
+    unit: int = 10 ** max(0, int(math.log10(rows)) - 1)
+    return math.ceil(rows / unit) * unit
+
+
+class Rule(Frozen):
+    """An answer of decider-ai clears it when `answer[field] <comparison> threshold`."""
+
+    answer: Side
+    field: Literal["x_p_max", "noul"]
+    comparison: Literal[">=", "<="]
+    threshold: float | None  # None: nothing is certified
+    max_error: float  # below the target where one constant answer would come near the target
+    coverage: float  # of all the question's test decisions
+    cleared: int  # test decisions, one for each group, that clear the threshold
+    errors: int  # among those
+    missed: float | None  # a noul's: the share of the opposite label that this rule answers wrongly
+    least_rows: int  # test rows that a flawless model would need
+    rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
+    withheld: bool = False  # it met the target, but did little better than one constant answer
+
+    def clears(self, probabilities: "Sequence[float] | Probabilities") -> bool:
+        if self.threshold is None:
+            return False
+        served = round(float(probabilities[1] if self.field == "noul" else max(probabilities)), SERVED_DECIMALS)
+        return served >= self.threshold if self.comparison == ">=" else served <= self.threshold
+
+
+class QuestionThresholds(Frozen):
+    asked: Question | None  # None: it differs from record to record
+    target_error: float
+    confidence: float  # that all its rules hold together
+    test_rows: int  # one for each group
+    labelled_rows: int  # in all three splits
+    rules: list[Rule]
+
+    @property
+    def coverage(self) -> float:
+        return min(1.0, sum(rule.coverage for rule in self.rules))
+
+    def describe(self) -> list[str]:
+        """A sentence for each rule."""
+        return [_SIDE_NAMES[rule.answer] + self._describe(rule) for rule in self.rules]
+
+    def _describe(self, rule: Rule) -> str:
+        error = f"{100 * rule.max_error:.3g}% error"
+        if rule.max_error < self.target_error:
+            error += " (half that of a constant answer)"
+        if rule.threshold is None:
+            return f"Nothing is certified at {error}. {self._remedy(rule)}"
+        opposite = "no" if rule.answer == "true" else "yes"
+        missed = "" if rule.missed is None else f" Of the real {opposite} cases, {rule.missed:.1%} get this answer."
+        return (
+            f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
+            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}"
+        )
+
+    def _remedy(self, rule: Rule) -> str:
+        if rule.withheld:
+            return "On the test set the model does little better than one constant answer. Label more rare cases."
+        if rule.rows_needed is None and self.test_rows < rule.least_rows:
+            return f"There are {self.test_rows:,} test rows; a flawless model would need {self._rows(rule.least_rows)}."
+        if rule.rows_needed is None:
+            return f"The model errs too often; a flawless one would need {self._rows(rule.least_rows)}."
+        if rule.rows_needed <= self.test_rows:
+            return "The test rows may be enough, but it takes more validation rows to find the threshold to try."
+        return f"There are {self.test_rows:,} test rows; it would take about {self._rows(rule.rows_needed)}."
+
+    def _rows(self, test_rows: int) -> str:
+        in_all = rounded_up(test_rows * self.labelled_rows / self.test_rows)
+        return f"{test_rows:,} test rows, or {in_all:,} labelled rows in all"
+
+
+_SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
+
+
+class Thresholds(StoredFile):
+    promise: str = PROMISE
+    precision: str  # that the test set was scored in
+    questions: dict[str, QuestionThresholds]
+
+    def clears(self, question_id: str, question: Question, probabilities: "Sequence[float] | Probabilities") -> bool:
+        """`probabilities` follow `question.names`. A question that was not certified as it is asked never clears."""
+        found = self.questions.get(question_id)
+        if found is None or (found.asked is not None and found.asked.key != question.key):
+            return False
+        field = "noul" if question.type == "noul" else "x_p_max"
+        return any(rule.clears(probabilities) for rule in found.rules if rule.field == field)

@@ -1,0 +1,1 @@
+"""Users' files, and the records that are made of them."""

@@ -1,0 +1,169 @@
+"""Any supported table, as a stream of rows. Labels are not needed, so `predict` reads its input here too:
+
+    table = open_table(path, state_columns(data.state), columns=data.columns)
+    state_of = table.state_reader(data.state)
+    for row in table.rows:
+        ...  # row.line, row.cells (keyed by table.columns), state_of(row) (None where it is empty)
+
+Only a `.json` list is held in memory, as text.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from deciderflow.core.data import objects, spreadsheets
+from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, listed, normalise, quoted
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import as_text
+
+SPREADSHEETS = {
+    **dict.fromkeys([".csv", ".tsv", ".txt"], spreadsheets.read_delimited),
+    ".xlsx": spreadsheets.read_workbook,
+}
+OBJECTS = {
+    ".json": objects.read_json,
+    ".jsonl": objects.read_json_lines,
+    ".ndjson": objects.read_json_lines,
+    ".parquet": objects.read_parquet,
+}
+
+
+class Row(NamedTuple):
+    line: int  # where it starts; in a workbook or a Parquet file, its number
+    cells: dict[str, JsonValue]
+
+
+@dataclass
+class Table:
+    name: str
+    columns: list[str]  # as the file spells them
+    rows: Iterator[Row] = field(default_factory=lambda: iter(()))
+    skipped: list[tuple[int, str]] = field(default_factory=list)  # line and reason; whole once `rows` is spent
+
+    def column(self, wanted: str) -> str:
+        """The file's spelling of a column."""
+        found = [name for name in self.columns if normalise(name) == normalise(wanted)]
+        if found.count(wanted) == 1 or len(found) == 1:
+            return wanted if wanted in found else found[0]
+        if found:
+            raise UserError(f"{self.name} has {len(found)} columns named {quoted(wanted)}. Rename all but one.")
+        raise UserError(
+            f"{self.name} has no column {quoted(wanted)}. Its columns are {listed(self.columns, 40)}. "
+            "Use one of them, or, if the file has no header, name its columns in `data.columns` (init: --columns)."
+        )
+
+    def state_reader(self, state: str | Sequence[str] | None) -> Callable[[Row], JsonValue]:
+        """From a row to its state, or to None where that is empty. `state` is `data.state`."""
+        columns = {name: self.column(name) for name in state_columns(state)}
+
+        def read(row: Row) -> JsonValue:
+            values = {name: row.cells.get(column) for name, column in columns.items()}
+            if all(map(is_empty, values.values())):
+                return None
+            if state and not isinstance(state, str):
+                return values
+            (value,) = values.values()
+            return value if isinstance(value, dict | list) else as_text(value)
+
+        return read
+
+
+def state_columns(state: str | Sequence[str] | None) -> list[str]:
+    """Records that carry their own questions keep their state under `state`."""
+    return [state] if isinstance(state, str) else list(state or ["state"])
+
+
+def is_empty(cell: JsonValue) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def open_table(
+    path: Path, wanted: Sequence[str] = (), *, columns: Sequence[str] | None = None, name: str | None = None
+) -> Table:
+    """`wanted` tells the header from a title. `columns` stands in for a header. `name` is the file's in messages."""
+    name, suffix = name or str(path), path.suffix.lower()
+    if suffix not in SPREADSHEETS | OBJECTS:
+        raise UserError(
+            f"{name}: cannot read this kind of file. Save it as one of {', '.join(SPREADSHEETS | OBJECTS)}."
+        )
+    with _readable(name):
+        if suffix in SPREADSHEETS:
+            table = _spreadsheet_table(
+                name, lambda width: SPREADSHEETS[suffix](path, name, wanted, width), wanted, columns
+            )
+        else:
+            # An object may leave keys out, so the columns are known only after a pass over all of them.
+            keys = dict.fromkeys(key for _, cells in OBJECTS[suffix](path, name) for key in cells)
+            table = Table(name, list(keys), map(Row._make, OBJECTS[suffix](path, name)))
+    if not table.columns:
+        raise UserError(f"{name} has no rows. Export it again, or take it out of params.yaml.")
+    table.rows = _guarded(name, table.rows)
+    return table
+
+
+@contextmanager
+def _readable(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError:
+        raise UserError(f'{name} is not UTF-8 text. Save it as UTF-8 (in Excel, "CSV UTF-8").') from None
+    except OSError as error:
+        raise UserError(f"{name} cannot be read ({error.strerror or error}). Check its path.") from None
+
+
+def _guarded(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+    with _readable(name):
+        yield from rows
+
+
+def _spreadsheet_table(
+    name: str,
+    read: Callable[[int | None], Iterator[spreadsheets.Line]],
+    wanted: Sequence[str],
+    columns: Sequence[str] | None,
+) -> Table:
+    lines = (line for line in read(len(columns) if columns else None) if any(map(str.strip, line[1])))
+    head = list(islice(lines, spreadsheets.HEAD))
+    if spreadsheets.has_header(head, wanted):  # a file's own header wins
+        columns = None
+    start = 0 if columns else spreadsheets.find_header(head, wanted)[1]
+    header = [cell.strip() for cell in columns or dict(head).get(start, [])]
+    while header and not header[-1]:
+        header.pop()
+    table = Table(name, _distinct(header, wanted))
+    table.skipped += [(line, "above the header") for line, _ in head if line < start]
+    table.rows = _spreadsheet_rows(table, header, chain((line for line in head if line[0] > start), lines))
+    return table
+
+
+def _distinct(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """A repeated name gets its position, unless it is wanted: `Table.column` then refuses to choose."""
+    kept, seen, names = set(map(normalise, wanted)), set(), []
+    for position, name in enumerate(header, 1):
+        repeated = name in seen and normalise(name) not in kept
+        names.append(f"{name or 'column'} {position}" if repeated or not name else name)
+        seen.add(name)
+    return names
+
+
+def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[spreadsheets.Line]) -> Iterator[Row]:
+    width, folded = len(header), list(map(normalise, header))
+    for line, cells in lines:
+        if any(map(str.strip, cells[width:])):
+            raise UserError(
+                f"{table.name}, line {line} has {len(cells)} cells, and the table has {width} columns. "
+                "Put quotation marks around a cell that holds the separator, or name every column."
+            )
+        if sum(map(len, cells)) > MAX_CHARACTERS:
+            raise UserError(f"{table.name}, line {line}: {TOO_LONG}")
+        # A file that was joined on may bring its byte-order mark along.
+        if width > 1 and all(normalise(a.lstrip("\ufeff")) == b for a, b in zip([*cells, ""], folded, strict=False)):
+            table.skipped.append((line, "repeats the header"))
+        else:
+            yield Row(line, dict(zip_longest(table.columns, cells[:width], fillvalue="")))

@@ -1,1 +1,0 @@
-"""The network, its batches and its scores."""

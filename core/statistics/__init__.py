@@ -1,0 +1,1 @@
+"""Probabilities, intervals and paired comparisons."""

@@ -1,0 +1,50 @@
+"""A run in a child process, which leaves the caller's signals, environment and event loop alone."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TextIO
+
+import psutil
+
+from deciderflow.core.console import print_bare_messages
+from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.params.given import Overrides, overrides_from_environment
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.failure import FAILURE_FILE, Failure, telling_parent
+from deciderflow.flows.lease import stopping_with
+from deciderflow.flows.outcome import RejectionError
+from deciderflow.flows.output_forwarding import OutputForwarder
+from deciderflow.flows.repro import run_in_group, stage_environment
+
+
+def run_in_child(workspace: Workspace, overrides: Overrides, until: str | None, console: TextIO) -> None:
+    """A rejection by the gate is no error here. An interrupt waits for the training to save."""
+    with TemporaryDirectory() as scratch:
+        failure, forwarder = Path(scratch, "failure.json"), OutputForwarder(console)
+        environment = stage_environment(overrides) | {FAILURE_FILE: str(failure)}
+        command = [sys.executable, "-P", "-m", __name__, *([] if until is None else [until])]
+        if run_in_group(command, workspace.root, environment, forwarder):
+            raise (
+                Failure.read(failure).error()
+                if failure.exists()
+                else UserError(f"The run stopped. {forwarder.cause()}")
+            )
+
+
+def main(until: str | None = None) -> None:
+    from deciderflow.flows.run import run_workspace
+
+    switch_off_telemetry()
+    print_bare_messages()
+    with suppress(KeyboardInterrupt), telling_parent(), disk_faults(), stopping_with(psutil.Process().parents()[:1]):
+        with suppress(RejectionError):
+            run_workspace(Workspace(Path.cwd()), dict(overrides_from_environment()), until)
+        return
+    sys.exit(130)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,29 @@
+"""All that is taken from DVC beyond its commands and its documented calls."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.workspace import Workspace
+
+
+def cached_runs(workspace: Workspace) -> Iterator[dict[str, Path]]:
+    """The files that each cached evaluation read, the newest first. DVC has no call that lists its run cache."""
+    switch_off_telemetry()
+    from dvc.repo import Repo
+
+    with Repo(str(workspace.root)) as repo:
+        entries, stored = Path(repo.stage_cache.cache_dir).glob("*/*/*"), repo.cache.local.oid_to_path
+    for entry in sorted(entries, key=lambda path: -path.stat().st_mtime):
+        stage: Any = YAML(typ="safe").load(entry)
+        listings = {each["path"]: Path(stored(each["md5"])) for each in stage.get("deps", []) if "nfiles" in each}
+        if stage["cmd"].endswith("stage evaluate") and all(path.exists() for path in listings.values()):
+            yield {
+                f"{folder}/{file['relpath']}": Path(stored(file["md5"]))
+                for folder, listing in listings.items()
+                for file in json.loads(listing.read_bytes())
+            }

@@ -1,0 +1,36 @@
+"""The README.md of a model's folder. It holds no text of any record."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from deciderflow.core.artifacts.evidence import BASELINE_TITLES, Evidence
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.kinds import kind_of
+
+
+def render_card(
+    folder: ModelFolder, shown_as: str, evidence: Evidence | None = None, thresholds: Thresholds | None = None
+) -> str:
+    """For the model in `folder`, which the calls name as `shown_as`. Give both kinds of evidence, or neither."""
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["text"] = _as_text
+    return templates.get_template("card.md.jinja").render(
+        lineage=folder.own_lineage,
+        config=folder.config,
+        pools=folder.architecture.get("ends_in_pooling_layer"),
+        has_questions=bool(folder.questions),
+        serving=kind_of(folder).serving_calls(folder, shown_as),
+        evidence=evidence,
+        thresholds=thresholds,
+        titles=BASELINE_TITLES,
+    )
+
+
+def _as_text(text: str) -> str:
+    """Users' words, never read as Markdown or HTML. An underscore inside a word is no markup."""
+    return re.sub(r"([\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))

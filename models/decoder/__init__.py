@@ -1,0 +1,1 @@
+"""A causal language model read at an answer slot, as decider-ai defines it."""

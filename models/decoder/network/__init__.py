@@ -1,0 +1,1 @@
+"""The network, and the prefix tree that it computes over."""

@@ -1,0 +1,89 @@
+"""A causal language model read at its answer slots."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from deciderflow.core.prompts import Row
+from deciderflow.models.decoder.network import attention, recurrence
+from deciderflow.models.decoder.network.batches import Batch, padded_batch, tree_batch
+from deciderflow.models.decoder.network.cutting import cut_for_padding, cut_for_tree
+from deciderflow.models.decoder.network.head import LabelHead
+from deciderflow.models.decoder.network.path_check import choose_path
+from deciderflow.models.decoder.network.shortcuts import AtSlots, fuse_norms
+from deciderflow.models.matmul import matmul_kernels
+from deciderflow.models.network import Network
+
+
+class DecisionNetwork(Network):
+    label_tokens: Tensor
+
+    def __init__(
+        self, language_model: Any, label_tokens: Sequence[int], *, own_head: bool = False, pools: bool = False
+    ) -> None:
+        super().__init__()
+        self.pools = pools  # the last layer is an added pooling layer
+        self.language_model = language_model
+        self.register_buffer("label_tokens", torch.tensor(label_tokens), persistent=False)
+        self.head = LabelHead(language_model.lm_head.weight[self.label_tokens]) if own_head else None
+        self._kernel_size: int | None = None
+        self._plain_attention = language_model.config._attn_implementation
+        self._last_feed_forward: AtSlots | None = None
+        self._softcap = getattr(language_model.config.get_text_config(), "final_logit_softcapping", None)
+
+    @property
+    def device(self) -> torch.device:
+        return self.label_tokens.device
+
+    @property
+    def last_layer(self) -> Any:
+        return self.language_model.model.layers[-1]
+
+    @property
+    def body(self) -> Any:
+        return self.language_model
+
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [self.head.change] if self.head else []
+
+    def tuned_tensors(self) -> dict[str, Tensor]:
+        added = set(self.last_layer.parameters() if self.pools else ())
+        weights = {name: each for name, each in self.named_parameters() if each.requires_grad or each in added}
+        return {**weights, **dict(self.head.named_buffers("head") if self.head else ())}
+
+    def try_fast_path(self, precision: torch.dtype, everywhere: Callable[[bool], bool] = bool) -> None:
+        self.use_tree(everywhere(choose_path(self, precision)))
+
+    def use_tree(self, on: bool) -> None:
+        if on and self._kernel_size is None:
+            self._kernel_size = recurrence.teach_tree(self.language_model)
+        self.language_model.config._attn_implementation = attention.IMPLEMENTATION if on else self._plain_attention
+        if on and self._last_feed_forward is None:
+            self._last_feed_forward = AtSlots(self.last_layer.mlp)
+            fuse_norms(self.language_model)
+        self.fast_path = on
+
+    def cut(self, rows: Sequence[Row], budget: int) -> list[list[int]]:
+        return (cut_for_tree if self.fast_path else cut_for_padding)([row.tokens for row in rows], budget)
+
+    def pack(self, rows: Sequence[Row]) -> Batch:
+        return tree_batch(rows, self.device, self._kernel_size) if self.fast_path else padded_batch(rows, self.device)
+
+    def label_rows(self, width: int) -> Tensor:
+        rows: Tensor = self.head(width) if self.head else self.language_model.lm_head.weight[self.label_tokens[:width]]
+        return rows
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if self._last_feed_forward:
+            self._last_feed_forward.slots = batch.distinct_slots
+        with matmul_kernels(self.device):
+            output = self.language_model.model(input_ids=batch.tokens, use_cache=False, **batch.tree_arguments)
+        states = output.last_hidden_state.flatten(0, 1).index_select(0, batch.slots).float()
+        with torch.autocast(self.device.type, enabled=False):
+            logits = states @ self.label_rows(batch.width).float().T
+        if self._softcap:
+            logits = torch.tanh(logits / self._softcap) * self._softcap
+        absent = torch.arange(batch.width, device=logits.device) >= batch.options[:, None]
+        return logits.masked_fill(absent, -torch.inf), states

@@ -1,0 +1,77 @@
+"""Findings that need the hardware or the data."""
+
+from collections.abc import Iterator
+
+from deciderflow.core.findings import Finding, error, recommendation, warning
+from deciderflow.core.planning.machine import why_no_cuda
+from deciderflow.core.planning.units import duration, gib
+from deciderflow.models.decoder.planning.job import PlannedJob
+from deciderflow.models.decoder.planning.plan_file import DecoderForecast
+
+FEW_STEPS = 30
+LONG_ON_A_CPU = 4 * 3600
+WORTHWHILE_SAVING = 4
+
+
+def about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Finding]:
+    machine, hardware, seconds = forecast.machine, job.hardware, forecast.layouts[forecast.layout].seconds
+    if hardware.device == "auto" and machine.kind == "cpu":
+        yield warning(f"Training on the CPU, since {why_no_cuda()}. `hardware.device: cpu` makes that your choice.")
+    if hardware.device == "auto" and machine.kind == "cpu" and hardware.processes > 1:
+        yield warning(f"hardware.processes: {hardware.processes} processes and no GPU. They share the CPU: use 1.")
+    if machine.kind == "cpu" and seconds > LONG_ON_A_CPU:
+        records = max(1, round(job.workload.records * 3600 / seconds))
+        yield recommendation(
+            f"This takes {duration(seconds)}. Use a GPU, or `train.max_records: {records}` for an hour."
+        )
+    if machine.kind == "cuda" and job.shape.hybrid and not machine.fast_kernels:
+        yield warning(
+            "This hybrid model is slow on CUDA without its kernels. Run `pip install flash-linear-attention`."
+        )
+    if machine.kind == "cuda" and len(machine.devices) > hardware.processes:
+        yield recommendation(f"Some GPUs would idle. Use `hardware.processes: {len(machine.devices)}`.")
+    if forecast.peak_memory > machine.free_memory:
+        yield warning(f"Only {gib(machine.free_memory)} of memory is free now. Stop other programs before training.")
+    if hardware.fast_path and not job.fast_path:
+        yield warning(f"The fast path is not proven on {job.shape.family} models, so training uses plain padded rows.")
+
+
+def about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) -> Iterator[Finding]:
+    need, free = sum(forecast.disk.values()), forecast.free_disk
+    if need > free:
+        lora = "`model.method: lora`; or " if need_with_lora <= free else ""
+        yield error(
+            f"The run needs about {gib(need)} of disk, and {gib(free)} is free. What would fit: {lora}a base of under "
+            f"{job.shape.weights * free / need / 1e6:,.0f}M weights; or {gib(need - free)} more."
+        )
+
+
+def about_work(job: PlannedJob, forecast: DecoderForecast, raw_base: bool) -> Iterator[Finding]:
+    train, steps = job.train, forecast.steps
+    if steps and train.warmup_steps and train.warmup_steps >= steps:
+        yield warning(
+            f"train.warmup_steps: the warm-up of {train.warmup_steps} outlasts the run's {steps} steps, "
+            f"so the rate never reaches its peak. Use {steps // 10}."
+        )
+    if 0 < steps < FEW_STEPS:
+        size = int(job.workload.records * train.epochs / FEW_STEPS / train.accumulation)
+        change = (
+            f"`train.batch_size: {size}`" if size >= 4 else f"`train.epochs: {train.epochs * FEW_STEPS / steps:.0f}`"
+        )
+        yield recommendation(f"The run has only {steps} step{'s' * (steps > 1)}. Use {change}.")
+    if job.shape.context and forecast.longest_row > job.shape.context:
+        limit = job.workload.longest_state - (forecast.longest_row - job.shape.context)
+        remedy = f"Use `model.max_state_tokens: {limit}`" if limit >= 8 else "Shorten the questions"
+        yield warning(
+            f"The longest row has {forecast.longest_row} tokens, and the base reads {job.shape.context}. {remedy}."
+        )
+    tokens = {layout: cost.tokens for layout, cost in forecast.layouts.items()}
+    if (
+        raw_base
+        and forecast.layout == "state_first"
+        and tokens["state_first"] > WORTHWHILE_SAVING * tokens["schema_first"]
+    ):
+        yield recommendation(
+            f"`model.layout: schema_first` computes {tokens['state_first'] / tokens['schema_first']:.0f} times fewer "
+            "tokens. Fewer of decider-ai's calls serve such a model."
+        )

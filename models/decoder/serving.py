@@ -1,0 +1,39 @@
+"""The stock decider-ai calls that answer as a model was evaluated, and those that do not."""
+
+import json
+import shlex
+
+from deciderflow.models.folder import QUESTIONS_FILE, ModelFolder
+from deciderflow.models.interface import Serving
+
+
+def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
+    conventions = folder.own_lineage.conventions
+    schema_first = conventions.layout == "schema_first"
+    opening, asking = (", use_graphs=False", ', layout="schema_first"') if schema_first else ("", "")
+    lines = ["from decider.infer import Decider", f"model = Decider({_quoted(shown_as)}{opening})"]
+    if folder.questions:
+        lines = ["import json", *lines, f'questions = json.load(open({_quoted(f"{shown_as}/{QUESTIONS_FILE}")}, "rb"))']
+    limit = conventions.max_state_tokens
+    lines.append(f'answers = model.system_one(state, questions{asking}, max_state_tokens={limit})["answers"]')
+    server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
+    if schema_first:
+        return Serving("\n".join(lines), None, _AVOID_FOR_SCHEMA_FIRST)
+    return Serving("\n".join(lines), server, _AVOID_FOR_STATE_FIRST)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+_AVOID_FOR_STATE_FIRST = [
+    '`schema()` and `layout="schema_first"` read the other layout.',
+    "`decide`, `decide_json`, `POST /decide` and `independent=False` put several questions in one prompt.",
+]
+_AVOID_FOR_SCHEMA_FIRST = [
+    '`decide`, `decide_json`, `decider.serve_vllm`, and `system_one` without `layout="schema_first"`, read the state '
+    "first, and give worse answers with no error.",
+    "`schema()`, and `system_one` on CUDA without `use_graphs=False`, go through decider-ai's schema cache, which "
+    "raises on transformers 5.27.",
+    "`decider.serve` does the one or the other. For HTTP, use `mlflow models serve` on the registered model.",
+]

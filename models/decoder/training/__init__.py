@@ -1,0 +1,1 @@
+"""How a decoder is made trainable, what it is shown, and where it starts."""

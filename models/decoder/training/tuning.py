@@ -1,0 +1,67 @@
+"""A base model made trainable, and a tuned one made plain again."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn import functional
+
+from deciderflow.core.artifacts.training import TrainedModel
+from deciderflow.core.params.model import ModelParams
+from deciderflow.models.decoder.network.decision_network import DecisionNetwork
+from deciderflow.models.decoder.network.pooling import add_pooling_layer
+
+
+def trainable_network(
+    language_model: Any, label_tokens: Sequence[int], model: ModelParams | TrainedModel
+) -> DecisionNetwork:
+    probed = model.label_rows == "probe"
+    pools = probed and add_pooling_layer(language_model, model.pooling_depth)
+    network = DecisionNetwork(language_model, label_tokens, own_head=probed, pools=pools)
+    if model.method == "lora":
+        config = LoraConfig(
+            r=model.lora_rank, lora_alpha=model.lora_alpha, lora_dropout=model.lora_dropout, target_modules="all-linear"
+        )
+        inject_adapter_in_model(config, language_model)
+        for layer in language_model.modules():
+            if isinstance(layer, lora.Linear):
+                layer.forward = partial(_adapted_forward, layer)  # type: ignore[method-assign]
+    elif network.head and language_model.lm_head.weight is not language_model.get_input_embeddings().weight:
+        language_model.lm_head.requires_grad_(False)
+    # In 16 bits a small update rounds to nothing.
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            parameter.data = parameter.data.float()
+    return network
+
+
+def _adapted_forward(layer: Any, states: Tensor) -> Tensor:
+    """What peft computes, without its three extra passes over the output."""
+    flat = states.flatten(0, -2)
+    output = layer.base_layer(flat)
+    low = functional.linear(layer.lora_dropout["default"](flat), layer.lora_A["default"].weight)
+    output.addmm_(low, layer.lora_B["default"].weight.to(low.dtype).T, alpha=layer.scaling["default"])
+    return output.unflatten(0, states.shape[:-1])  # type: ignore[no-any-return]
+
+
+@torch.no_grad()
+def merged_model(network: DecisionNetwork, weights: Mapping[str, Tensor]) -> Any:
+    """The language model with `weights` folded in, as stock decider-ai loads it. Uses the network up."""
+    for name, tensor in network.tuned_tensors().items():
+        tensor.copy_(weights[name])
+    language_model = network.language_model
+    for name, layer in list(language_model.named_modules()):
+        if isinstance(layer, lora.Linear):
+            layer.merge()
+            language_model.set_submodule(name, layer.base_layer)
+    if network.head:
+        # The letters also stand in the prompt, so their input embeddings must not follow the label rows.
+        output_rows = language_model.lm_head.weight.clone()
+        output_rows[network.label_tokens] = network.head(len(network.label_tokens)).to(output_rows.dtype)
+        language_model.lm_head.weight = nn.Parameter(output_rows)
+        language_model.config.tie_word_embeddings = False
+    return language_model

@@ -1,0 +1,27 @@
+"""The best checkpoint, folded into the base model."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from deciderflow.core.artifacts.training import WEIGHTS_FILE, TrainingRun
+from deciderflow.core.prompts import PromptBuilder
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
+from deciderflow.models.decoder.training.tuning import merged_model, trainable_network
+from deciderflow.models.pretrained import save_pretrained
+
+
+def write_merged(workspace: Workspace, folder: Path) -> None:
+    """The weights, the tokenizer and, where the base has them, the weights that serve images."""
+    run = TrainingRun.of(workspace.train)
+    base = run.base.folder(workspace.root)
+    builder = PromptBuilder(load_tokenizer(base), run.conventions)
+    dtype = torch.bfloat16 if run.plan.precision == "bfloat16" else torch.float32
+    network = trainable_network(load_language_model(base, dtype), builder.label_tokens, run.model)
+    merged = merged_model(network, load_file(workspace.train / "best" / WEIGHTS_FILE))
+    save_pretrained(merged.to(dtype), builder.tokenizer, folder)
+    if (base / "vision").is_dir():
+        shutil.copytree(base / "vision", folder / "vision", copy_function=shutil.copyfile)

@@ -1,0 +1,126 @@
+"""What a kind of model supplies. All else is written once, against this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from pydantic import JsonValue
+
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.inputs import CheckGpuInput, TrainInput
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Record, fixed_questions, open_split
+from deciderflow.core.findings import Finding
+from deciderflow.core.params import Params
+from deciderflow.core.params.defaults import Advice, Default, Situation
+from deciderflow.core.params.hardware import HardwareParams
+from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.train import TrainParams
+from deciderflow.core.planning.plan import Plan
+from deciderflow.core.prompts import Conventions, served_temperature
+from deciderflow.core.statistics.probabilities import Logits, Probabilities, probabilities
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.folder import ModelFolder
+
+if TYPE_CHECKING:
+    from deciderflow.core.planning.machine import Machine
+    from deciderflow.models.training import Trainee
+
+Request = tuple[JsonValue, Question]
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    workspace: Workspace
+    base: Base
+    conventions: Conventions
+    model: ModelParams
+    train: TrainParams
+    hardware: HardwareParams
+
+    @classmethod
+    def of(cls, workspace: Workspace, inputs: TrainInput | CheckGpuInput, hardware: HardwareParams) -> Self:
+        model = inputs.model.as_trained(inputs.train, fixed_questions=fixed_questions(workspace).complete)
+        return cls(workspace, inputs.base, inputs.conventions, model, inputs.train, hardware)
+
+    @cached_property
+    def records(self) -> Sequence[Record]:
+        return open_split(self.workspace, "train")
+
+    def base_folder(self, *, weights: bool = True) -> Path:
+        return self.base.folder(self.workspace.root, weights=weights)
+
+
+class Scorer(ABC):
+    """An open model."""
+
+    config: Mapping[str, Any]  # with the temperatures; empty for a raw base
+    precision: str
+
+    @abstractmethod
+    def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
+        """Streams: one result for each request, in order."""
+
+    @abstractmethod
+    def input_tokens(self, state: JsonValue, questions: Iterable[Question]) -> int: ...
+
+    def temperature(self, question: Question) -> float:
+        return served_temperature(self.config, question, len(question.names))
+
+    def probabilities(self, requests: Iterable[Request]) -> Iterator[Probabilities]:
+        """As `logits`, at the model's temperatures, in the order of each question's `names`."""
+        ahead, behind = tee(requests)
+        for logits, (_, question) in zip(self.logits(ahead), behind, strict=True):
+            yield probabilities(logits, self.temperature(question))
+
+    def in_other_layout(self) -> "Scorer | None":
+        """None where prompts have no layout."""
+        return None
+
+    def affordable(self, requests: Sequence[Request], budget: int) -> int:
+        """How many of the first requests fit a budget of computed tokens, and at least one."""
+        return len(requests)
+
+
+@dataclass(frozen=True)
+class Serving:
+    python: str  # needs `state`, and `questions` unless the folder has its own
+    server: str | None  # None: the stock server cannot serve this model
+    avoid: list[str]  # sentences, with code in backticks
+
+
+class Forecast(Protocol):
+    def describe(self) -> str: ...
+    def write(self, path: Path) -> None: ...
+
+
+class Kind(Protocol):
+    """The module `kind` in a kind's folder. It imports torch only inside its functions."""
+
+    DEFAULTS: list[Default]
+
+    def advise(self, params: Params, situation: Situation) -> Iterator[Advice]:
+        """On values that are each in range, and do not suit this kind or each other."""
+
+    def forecast_run(self, setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[Forecast, list[Finding]]:
+        """What the training needs of a machine with this much free disk."""
+
+    def make_plan(self, setup: TrainingSetup) -> Plan:
+        """Raises UserError where this machine cannot do the training."""
+
+    def make_trainee(self, setup: TrainingSetup, plan: Plan) -> "Trainee": ...
+
+    def write_weights(self, workspace: Workspace, folder: Path) -> None:
+        """From out/train, all that the model needs of its base and its training."""
+
+    def open_scorer(self, folder: ModelFolder, device: str) -> Scorer: ...
+
+    def open_untuned(self, workspace: Workspace, device: str) -> Scorer:
+        """The base of the model in out/train."""
+
+    def serving_calls(self, folder: ModelFolder, shown_as: str) -> Serving:
+        """The calls name the folder as `shown_as`."""

@@ -1,0 +1,82 @@
+"""Each step's figures, left on the device and fetched now and then, since fetching makes the host wait."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from deciderflow.core.artifacts.training import StepRecord
+from deciderflow.core.data.records import Record
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.train import TrainParams
+
+STEPS_BETWEEN_FETCHES = 10
+RECORDS_NAMED = 12
+
+
+@dataclass(frozen=True)
+class _Pending:
+    step: int
+    rate_share: float
+    records: Sequence[Record]
+    values: Tensor
+
+
+class StepMetrics:
+    def __init__(self, params: TrainParams, steps_per_epoch: int, *, has_head: bool) -> None:
+        self._params = params
+        self._steps_per_epoch = steps_per_epoch
+        self._has_head = has_head
+        self._pending: list[_Pending] = []
+        self._started = 0.0
+
+    @property
+    def due(self) -> bool:
+        return self._pending[0].values.is_cpu or len(self._pending) >= STEPS_BETWEEN_FETCHES
+
+    def start(self) -> None:
+        if not self._pending:
+            self._started = time.monotonic()
+
+    def add(self, step: int, rate_share: float, records: Sequence[Record], values: Tensor) -> None:
+        self._pending.append(_Pending(step, rate_share, records, values))
+
+    def collect(self) -> tuple[list[StepRecord], float]:
+        """The steps since the last call, and the seconds that they took."""
+        pending, self._pending = self._pending, []
+        values = torch.stack([each.values for each in pending]).tolist()
+        seconds = time.monotonic() - self._started
+        speed = sum(len(each.records) for each in pending) / seconds
+        records = []
+        for each, (loss, accuracy, norm) in zip(pending, values, strict=True):
+            if not math.isfinite(loss + norm):
+                raise UserError(self._not_finite(each))
+            records.append(
+                StepRecord(
+                    step=each.step,
+                    epoch=each.step / self._steps_per_epoch,
+                    loss=loss,
+                    accuracy=accuracy,
+                    gradient_norm=norm,
+                    lr=self._params.lr * each.rate_share,
+                    head_lr=self._params.head_lr * each.rate_share if self._has_head else None,
+                    records_per_second=speed,
+                )
+            )
+        return records, seconds
+
+    def _not_finite(self, step: _Pending) -> str:
+        places = [f"{record.source}:{record.line}" for record in step.records]
+        more = f" and {len(places) - RECORDS_NAMED} more" if len(places) > RECORDS_NAMED else ""
+        cause = (
+            "No update has been made yet, so the base model's weights are damaged or overflow this precision"
+            if step.step == 1
+            else f"The learning rate ({self._params.lr * step.rate_share:.3g}) is likely too high: lower train.lr"
+        )
+        return (
+            f"The loss or its gradient is not finite at step {step.step}, on {', '.join(places[:RECORDS_NAMED])}"
+            f"{more}. {cause}. Under float16, try hardware.precision: float32."
+        )

@@ -1,0 +1,137 @@
+import json
+
+import pytest
+from ruamel.yaml import YAML
+
+from deciderflow.api import creation, proposal
+from deciderflow.api.creation import init_workspace
+from deciderflow.core.errors import UserError
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.validate_params.loading import check_params
+from support import CHECKOUT, SAMPLE
+from support.data import numbered, prepare, write_csv
+
+MANY = [f"reason_{number}" for number in range(40)]
+
+
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(proposal, "gpu_memory", lambda: 0)
+
+
+@pytest.fixture
+def propose(tmp_path, monkeypatch):
+    """init without DVC, which costs seconds. The params.yaml that it writes must pass the checks and prepare."""
+    monkeypatch.setattr(creation, "create_workspace", lambda folder: (folder / "data").mkdir(parents=True))
+    monkeypatch.setattr(creation, "track_data", lambda folder, files: None)
+
+    def run(data, *arguments, **options):
+        init_workspace(tmp_path / "w", tmp_path / data, *arguments, **options)
+        check_params(Workspace(tmp_path / "w"), {})
+        params = YAML(typ="safe").load(tmp_path / "w" / "params.yaml")
+        return params, prepare(tmp_path / "w", **params["data"])
+
+    return run
+
+
+def test_without_data_it_copies_the_sample(tmp_path):
+    init_workspace(tmp_path)
+    for name in ("params.yaml", "dvc.yaml", "data/tickets.csv"):
+        assert (tmp_path / name).read_bytes() == (CHECKOUT / name).read_bytes()
+
+
+def test_data_is_copied_and_tracked_and_files_of_one_name_stay_apart(tmp_path):
+    (tmp_path / "new").mkdir()
+    write_csv(tmp_path / "new" / "tickets.csv", [("x", "billing", "no", "low")], ["text", "team", "refund", "urgency"])
+    folder = tmp_path / "my workspace"
+    init_workspace(folder, SAMPLE, ["text"], ["team", "refund", "urgency"], tmp_path / "new" / "tickets.csv")
+    data = check_params(Workspace(folder), {}).data
+    assert (folder / data.train).read_bytes() == SAMPLE.read_bytes()
+    assert (folder / data.test).read_bytes() == (tmp_path / "new" / "tickets.csv").read_bytes()
+    assert (folder / f"{data.train}.dvc").exists() and (folder / f"{data.test}.dvc").exists()
+    assert [question.type for question in data.questions.values()] == ["choice", "noul", "score"]
+
+
+@pytest.mark.parametrize(
+    ("column", "labels", "expected"),
+    [
+        ("team", ["human", "bot"], {"type": "choice"}),
+        ("team", ["Tax, VAT", "Tax, income", "Fees"], {"type": "choice"}),
+        ("condition", ["1", "2", "3"], {"type": "choice"}),
+        ("spam", ["Y", "n", "1", "0"], {"type": "noul"}),
+        ("Star rating", ["10", "1", "2"], {"type": "score"}),
+        ("need", ["High", "Low", "Medium"], {"type": "score", "criteria": ["Low", "Medium", "High"]}),
+        ("tags", ["a", "a;b", "b; c", "c"], {"type": "multilabel", "separator": ";"}),
+        ("tags", ["['a']", "['a', 'b']", ""], {"type": "multilabel", "empty_means_none": False}),
+        ("null", ["two\nlines", "# c", "007"], {"type": "choice"}),
+        ('Q1: "why" #2, {x}?', ["a", "b"], {"type": "choice"}),
+    ],
+)
+def test_the_proposal_runs_as_it_stands(tmp_path, propose, column, labels, expected):
+    params, _ = propose(write_csv(tmp_path / "t.csv", numbered(labels), ["text", column]), ["text"], [column])
+    question = params["data"]["questions"][column]
+    assert {key: value for key, value in question.items() if key != "instructions"} == expected
+    assert list(params) == ["data"]
+
+
+@pytest.mark.parametrize(
+    ("gib", "words", "model"),
+    [
+        (0, 1, {"layout": "schema_first"}),
+        (0, 200, None),
+        (8, 1, {"base": "Mapika/decider-0.8b"}),
+        (24, 1, {"base": "Mapika/decider-2b"}),
+    ],
+)
+def test_base_and_layout_suit_hardware_and_data(tmp_path, propose, monkeypatch, gib, words, model):
+    monkeypatch.setattr(proposal, "gpu_memory", lambda: gib * 2**30)
+    rows = [(text + " word" * words, label) for text, label in numbered(MANY, 5)]
+    params, _ = propose(write_csv(tmp_path / "t.csv", rows), ["text"], ["label"])
+    assert (params.get("model"), params.get("train")) == (model, None)
+
+
+def test_banking77_gets_the_schema_first(public_data, propose):
+    folder = public_data / "banking77"
+    params, prepared = propose(folder / "train.csv", ["text"], ["category"], folder / "test.csv")
+    assert (params["model"]["layout"], len(prepared.questions["category"].names)) == ("schema_first", 77)
+
+
+def test_a_file_without_a_header_and_a_state_of_two_columns(tmp_path, propose):
+    (tmp_path / "t.tsv").write_text("".join(f"{text}\tgold\t{label}\n" for text, label in numbered("ab")))
+    _, prepared = propose("t.tsv", ["text", "plan"], ["team"], columns=["text", "plan", "team"])
+    assert (len(prepared.records), prepared.records[0].state) == (40, {"text": "ticket 0", "plan": "gold"})
+
+
+def test_records_need_no_columns_named(tmp_path, propose):
+    questions = {"late": {"type": "noul", "instructions": "Late?"}}
+    records = [{"state": f"t {n}", "questions": questions, "gold": {"late": n % 2 == 0}} for n in range(30)]
+    (tmp_path / "t.json").write_text(json.dumps(records))
+    params, prepared = propose("t.json")
+    assert (params["data"], len(prepared.records)) == ({"train": "data/t.json"}, 30)
+
+
+@pytest.mark.parametrize("name", ["params.yaml", "data/tickets.csv", "dvc.yaml"])
+def test_it_overwrites_nothing(tmp_path, name):
+    (tmp_path / "data").mkdir()
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match=f"{name} exists"):
+        init_workspace(tmp_path, SAMPLE, ["text"], ["team"])
+    assert {path: path.read_text() for path in tmp_path.rglob("*") if path.is_file()} == {tmp_path / name: "mine"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((SAMPLE, ["body"], ["team"]), "no column 'body'. Its columns are 'text', 'team'"),
+        ((SAMPLE, ["text", "team"], ["team"]), "the answer to .team."),
+        ((SAMPLE, [], ["team"]), "--label needs --state"),
+        ((SAMPLE, [""], ["team"]), "one is empty"),
+        ((SAMPLE, ["text"]), "--state and --label"),
+        ((SAMPLE.with_name("absent.csv"), ["text"], ["team"]), "is no file"),
+        ((None, ["text"]), "Name it with --data"),
+    ],
+)
+def test_a_mistake_makes_no_folder(tmp_path, arguments, message):
+    with pytest.raises(UserError, match=message):
+        init_workspace(tmp_path / "w", *arguments)
+    assert not (tmp_path / "w").exists()

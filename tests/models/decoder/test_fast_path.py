@@ -1,0 +1,132 @@
+"""The prefix tree against plain padded rows, and those against decider-ai's own model."""
+
+from functools import cache
+
+import pytest
+import torch
+from decider.model import DecisionModel, collate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from peft.tuners import lora
+
+from deciderflow.core.prompts import Conventions, PromptBuilder, Row
+from deciderflow.models.decoder.network import attention, recurrence
+from deciderflow.models.decoder.network.decision_network import DecisionNetwork
+from deciderflow.models.decoder.network.families import TREE_FAMILIES
+from deciderflow.models.decoder.network.path_check import choose_path
+from deciderflow.models.decoder.network.shortcuts import fuse_norms
+from deciderflow.models.examples import Example
+from support.models import save_tiny_model, tiny_model, tiny_tokenizer
+from support.training import TRAIN, gradients, largest_difference, make_training
+
+FAMILIES = sorted(TREE_FAMILIES)
+RUNS = st.lists(st.integers(3, 900), min_size=1, max_size=70).map(tuple)
+
+
+@st.composite
+def branching_rows(draw):
+    """Each row grows out of an earlier one, so the trees have any depth, duplicates and rows that end inside others."""
+    rows = [draw(RUNS) + tuple(range(3, 43))]
+    for _ in range(draw(st.integers(2, 6))):
+        parent = draw(st.sampled_from(rows))
+        kept = parent[: draw(st.integers(0, len(parent)))]
+        rows.append(kept + draw(RUNS) if not kept or draw(st.booleans()) else kept)
+    return [Example(Row(row, 3), (0.0, 1.0, 0.0), 1.0) for row in rows]
+
+
+@cache
+def both_paths(family, method="full", **plan):
+    return [make_training(None, family, model={"method": method}, plan={**plan, "fast_path": on}) for on in (1, 0)]
+
+
+def assert_paths_agree(tree, padded, examples, tolerance=1e-4):
+    assert tree.learner.network.fast_path
+    assert not padded.learner.network.fast_path
+    (tree_loss, tree_gradients), (loss, expected) = gradients(tree, examples), gradients(padded, examples)
+    assert tree_loss == pytest.approx(loss, abs=tolerance)
+    assert largest_difference(expected, tree_gradients) <= tolerance
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(max_examples=6)
+@given(branching_rows())
+def test_any_tree_gives_the_gradients_of_padded_rows(family, examples):
+    assert_paths_agree(*both_paths(family), examples)
+
+
+@pytest.mark.parametrize("layout", ["state_first", "schema_first"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_records_with_shuffled_options_under_gradient_checkpointing(family, layout):
+    examples = make_training(None, layout=layout, shuffle_options=True).trainee.writer.examples(TRAIN[:6], "seed")
+    tree, padded = both_paths(family, "lora", gradient_checkpointing=True)
+    assert tree.learner.network.language_model.is_activation_checkpointing
+    assert_paths_agree(tree, padded, examples)
+
+
+def long_examples():
+    state = tuple(torch.randint(3, 900, (attention.LONG_SEGMENT + 50,), generator=torch.manual_seed(0)).tolist())
+    rows = [(5, 6, *state, 7, 8), (5, 6, *state, 9), (5, 6, 1, 2), (4, *state)]
+    return [Example(Row(row, 2), (1.0, 0.0), 1.0) for row in rows]
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text", "qwen3_5_text"])
+def test_long_states(family):
+    assert_paths_agree(*both_paths(family), long_examples())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("family", FAMILIES)
+def test_on_cuda(family):
+    examples = make_training(None, layout="schema_first").trainee.writer.examples(TRAIN, "seed") + long_examples()
+    # The flash-linear-attention kernels multiply in TF32.
+    tolerance = 5e-3 if family == "qwen3_5_text" else 1e-4
+    assert_paths_agree(*both_paths(family, device="cuda"), examples, tolerance)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "qwen3_5_text"])
+def test_logits_are_those_of_the_library(family, tmp_path):
+    stock = DecisionModel(save_tiny_model(tmp_path, family), dtype=torch.float32, grad_ckpt=False).eval()
+    builder = PromptBuilder(tiny_tokenizer(), Conventions())
+    rows = [
+        row for record in TRAIN[:3] for each in record.decisions for row in builder.rows(record.state, each.question)
+    ]
+    items = [{"ids": row.tokens, "slots": [len(row.tokens) - 1], "golds": [0], "nopts": [row.options]} for row in rows]
+    network = DecisionNetwork(tiny_model(family), builder.label_tokens)
+    assert choose_path(network, torch.float32)
+    torch.testing.assert_close(network(network.pack(rows))[0], stock(collate(items, 0))[:, :4], atol=1e-4, rtol=0)
+
+
+def test_the_lean_adapters_compute_what_peft_does():
+    lean, plain = make_training(None), make_training(None)
+    for layer in plain.learner.network.modules():
+        if isinstance(layer, lora.Linear):
+            del layer.forward
+    examples = lean.trainee.writer.examples(TRAIN[:4], "seed")
+    assert largest_difference(gradients(plain, examples)[1], gradients(lean, examples)[1]) < 1e-5
+
+
+def test_the_fused_norm_computes_what_the_model_does():
+    plain, fused = (tiny_model("llama").model.norm for _ in range(2))
+    fuse_norms(fused)
+    states, gains, pull = (
+        torch.randn(shape, generator=torch.manual_seed(seed))
+        for seed, shape in enumerate([(2, 5, len(plain.weight)), plain.weight.shape, (2, 5, len(plain.weight))])
+    )
+    results = []
+    for norm in (plain, fused):
+        norm.weight.data = gains
+        output = norm(states.requires_grad_())
+        results.append((output, *torch.autograd.grad(output, [states, norm.weight], pull)))
+    assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
+    torch.testing.assert_close(*results)
+
+
+def test_an_unproven_family_takes_padded_rows_and_says_so(caplog):
+    assert not make_training(None, "olmo2").learner.network.fast_path
+    assert "not proven on olmo2" in caplog.text
+
+
+def test_a_model_whose_rows_leak_falls_back_aloud(caplog, monkeypatch):
+    monkeypatch.setattr(recurrence, "teach_tree", lambda model: None)
+    assert not make_training(None, "qwen3_5_text").learner.network.fast_path
+    assert "using plain padded rows" in caplog.text

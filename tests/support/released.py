@@ -1,0 +1,40 @@
+"""Run by a released commit's own code, on PYTHONPATH: makes what a user of that release has stored."""
+
+import json
+import shutil
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+from deciderflow.core.tracking import store
+from deciderflow.core.workspace import Workspace
+from deciderflow.stages.train.loop import Training
+from support.weeks import first_week, second_week
+from support.workspaces import change_params, run_stages
+
+TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice"]
+STOPPED = {"seed": 1, "epochs": 3}
+
+
+def main(root, base, code):
+    assert Path(store.__file__).is_relative_to(code)
+    workspace = first_week(root, base)
+    import_module("deciderflow.flows.scaffold").create_workspace(root)
+    run_stages(workspace)
+    second_week(workspace)
+    run_stages(workspace)
+    pyfunc = import_module("deciderflow.core.tracking.pyfunc")
+    expected = {name: pyfunc._load_pyfunc(root / "releases" / name).predict(TEXTS) for name in ("v1", "v2")}
+
+    change_params(workspace, train=STOPPED)
+    unbroken = Workspace(shutil.copytree(root, root.with_name("unbroken")))
+    run_stages(unbroken, last="train")
+    Training.must_stop = property(lambda self: lambda: self.progress.step >= 10, lambda *_: None)
+    with suppress(KeyboardInterrupt):
+        run_stages(workspace, last="train")
+    root.with_name("expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,88 @@
+"""What the released commit's own code stored, under today's."""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+
+import mlflow
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+from deciderflow.api import Workspace, load
+from deciderflow.core.data.records import open_split
+from deciderflow.core.tracking.store import tracking_uri
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.seen_rows import lookup_hashes
+from support import CHECKOUT
+from support.commands import command
+from support.released import TEXTS
+from support.training import largest_difference
+
+RELEASED = "feaec8b"
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory, tiny_base):
+    folder = tmp_path_factory.mktemp("released")
+    command(CHECKOUT, f"git archive --prefix deciderflow/ --output {folder}/code.tar {RELEASED}")
+    shutil.unpack_archive(folder / "code.tar", folder / "code")
+    shutil.copy(CHECKOUT / "tests/support/released.py", folder)
+    # With that commit's own helpers, which know its layout.
+    path = f"{folder}/code:{folder}/code/deciderflow/tests"
+    command(folder, f"{sys.executable} released.py {folder}/workspace {tiny_base} {folder}/code", PYTHONPATH=path)
+    return folder
+
+
+@pytest.fixture
+def old(stored, tmp_path):
+    return Workspace(shutil.copytree(stored / "workspace", tmp_path / "moved"))
+
+
+def assert_as_before(found, stored, version):
+    expected = json.loads((stored / "expected.json").read_text())[version]
+    assert min(each["answers"]["team"]["probability"] for each in expected) < 0.9
+    for now, then in zip(found, (each["answers"]["team"] for each in expected), strict=True):
+        assert (now["answer"], now["clears"]) == (then["answer"], then["clears"])
+        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-6)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_version_and_its_export_answer_as_they_did(old, stored, tmp_path, version):
+    for model in (load(old.root, version), load(old.export(tmp_path / "export", version))):
+        assert_as_before([each["team"]._asdict() for each in model.predict(TEXTS)], stored, version)
+
+
+def test_versions_compare_and_the_registered_model_follows_a_rollback(old, stored, monkeypatch):
+    assert old.compare("v1", "v2").comparison.questions["team"].all.gain.low > 0
+    old.promote("v1")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(old))
+    answers = mlflow.pyfunc.load_model("models:/deciderflow@champion").predict(TEXTS)
+    assert_as_before([each["answers"]["team"] for each in answers], stored, "v1")
+
+
+def test_the_rows_that_a_version_saw_are_still_known(old):
+    seen = ModelFolder(old.root / "releases/v2").seen_rows
+    for split, known in (("train", True), ("test", False)):
+        regrouped = (replace(record, group="another") for record in open_split(old, split))
+        assert {bool(np.isin(np.array(lookup_hashes(each), np.uint64), seen).any()) for each in regrouped} == {known}
+
+
+def test_the_stopped_run_continues_to_a_new_release(old, stored, capsys):
+    before = json.loads(old.resolved_params.read_text())
+    (run,) = old.local.glob("unfinished/*/mlflow_run")
+    run = run.read_text()
+    result = old.run()
+    output = capsys.readouterr().out
+
+    assert output.index("has changed the code that trains") < output.index("Resuming after step 10 ")
+    assert (result.version, ModelFolder(old.model).run) == ("v3", run)
+    assert "from the champion, v2, to this model" in output
+    resumed, unbroken = (
+        load_file(root / "out/train/last/weights.safetensors") for root in (old.root, stored / "unbroken")
+    )
+    assert largest_difference(resumed, unbroken) < 1e-6
+    assert (old.root / "dvc.yaml").read_text() == (CHECKOUT / "dvc.yaml").read_text()
+    after = json.loads(old.resolved_params.read_text())
+    assert all(before[name].items() <= after[name].items() for name in before if name != "format")
