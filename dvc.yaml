@@ -26,7 +26,7 @@ stages:
     outs: [out/data]
   check_gpu:
     cmd: deciderflow stage check_gpu
-    deps: [out/inputs/check_gpu.json, out/data/train.arrow, out/data/questions.json]
+    deps: [out/inputs/check_gpu.json, out/data/train.arrow, out/data/unlabelled.arrow, out/data/questions.json]
     # Cached, so that a clone that has pulled the model needs no hardware that could train it.
     outs: [out/plan.json, out/hardware_checked]
   train:
@@ -35,6 +35,7 @@ stages:
       - out/inputs/train.json
       - out/data/train.arrow
       - out/data/validation.arrow
+      - out/data/unlabelled.arrow
       - out/data/questions.json
       - out/hardware_checked
     outs: [out/train]

@@ -1,6 +1,6 @@
 """deciderflow from Python.
 
-    workspace = Workspace.create("tickets", data="export.csv", state="text", labels=["team"])
+    workspace = Workspace.create("tickets", data="export.csv", state="text", labels=["team"], kind="encoder")
     workspace.run()
     load("tickets").predict(["Refund me"])[0]["team"].answer
 

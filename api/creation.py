@@ -4,6 +4,7 @@ import filecmp
 import io
 import shutil
 import tempfile
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,15 +18,14 @@ from deciderflow.core.data.text import listed
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.params.defaults import RAW, Situation, default_value
-from deciderflow.core.workspace import Split, Workspace, template
+from deciderflow.core.workspace import SPLITS, Workspace, template
 from deciderflow.flows.scaffold import create_workspace, track_data
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.prepare_data.columns import as_number
 from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.option_order import OptionOrder
-
-WORTHWHILE_GAIN = 4  # what schema_first must save to make up for the stock calls that cannot read it
+from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
+from deciderflow.stages.validate_params.sources import patterns
 
 
 def init_workspace(
@@ -35,25 +35,31 @@ def init_workspace(
     labels: Sequence[str] = (),
     test: Path | None = None,
     columns: Sequence[str] | None = None,
+    kind: str | None = None,
+    unlabelled: Path | None = None,
 ) -> None:
     """Nothing is written until the data has passed its checks."""
     params_file = Workspace(folder).params_file
     if params_file.exists():
         raise UserError(f"{params_file} exists, and init overwrites nothing. Edit it, or choose another folder.")
+    if kind not in (None, *KINDS):
+        raise UserError(f"--kind {kind}: the kinds are {' and '.join(KINDS)}.")
     if data is None:
-        if state or labels or test or columns:
-            raise UserError("--state, --label, --test and --columns describe your file. Name it with --data.")
+        if state or labels or test or columns or unlabelled:
+            raise UserError(
+                "--state, --label, --test, --columns and --unlabelled describe your file. Name it with --data."
+            )
         copies = {name: template(name) for name in ("data/tickets.csv", "data/README.md")}
-        params = template("params.yaml").read_text(encoding="utf-8")
+        params = template("params.yaml").read_text(encoding="utf-8") + (f"model:\n  kind: {kind}\n" if kind else "")
     else:
-        sources: dict[Split, Path] = {"train": data, **({"test": test} if test else {})}
+        sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)
         copies = {names[split]: source for split, source in sources.items()}
-        params = _propose(folder, sources, names, _describe(data, state, labels, columns))
+        params = _propose(folder, sources, names, _describe(data, state, labels, columns), kind)
     _fill(folder, copies, params, track=data is not None)
 
 
-def _data_names(sources: Mapping[Split, Path]) -> dict[Split, str]:
+def _data_names(sources: Mapping[str, Path]) -> dict[str, str]:
     for source in sources.values():
         if not source.is_file():
             raise UserError(f"{source} is no file. Check the path; params.yaml can take more files later.")
@@ -76,24 +82,20 @@ def _describe(data: Path, state: Sequence[str], labels: Sequence[str], columns: 
     return section
 
 
-def _propose(folder: Path, sources: Mapping[Split, Path], names: Mapping[Split, str], section: dict[str, Any]) -> str:
-    given = DataParams.model_validate({split: str(path) for split, path in sources.items()} | section)
+def _propose(
+    folder: Path, sources: Mapping[str, Path], names: Mapping[str, str], section: dict[str, Any], kind: str | None
+) -> str:
+    given = DataParams.model_validate({key: str(path) for key, path in sources.items()} | section)
     with tempfile.TemporaryFile() as scratch:
-        files = {split: [str(path)] for split, path in sources.items()}
+        files = {split: [str(sources[split])] for split in SPLITS if split in sources}
         dataset = Dataset(Path(), files, given, OptionOrder(folder), scratch)
-        base, fixed = proposal.base_for(proposal.gpu_memory()), dataset.labels.fixed
-        raw = base == proposal.RAW_BASE
+        deque(unlabelled_records(Path(), patterns(given.unlabelled), given, dataset, Counter()), 0)
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
-        batch_size = default_value(
-            KINDS["decoder"].DEFAULTS, Situation(RAW, "lora", "state_first", rows), "train.batch_size"
-        )
-        records = (record for record, _, _ in dataset)
-        gain = proposal.schema_first_gain(records, fixed.questions, batch_size) if raw and fixed.complete else 0
-    model = list(_model_lines(base, gain))
+        model = list(proposal.model_lines(kind, dataset, rows))
     lines = [
         "# `deciderflow params` lists every key. `deciderflow doctor` shows the values chosen for this data.",
-        *_data_lines(dict[str, Any](names.items()) | section, fixed.questions),
-        *(["model:", *model] if model else []),
+        *_data_lines(dict[str, Any](names.items()) | section, dataset.labels.fixed.questions),
+        *model,
     ]
     return "\n".join(lines) + "\n"
 
@@ -112,16 +114,6 @@ def _data_lines(section: Mapping[str, Any], questions: Mapping[str, Question]) -
             yield f"      # The {len(options)} options are the labels seen: {listed(options, 5)}."
             if None not in map(as_number, options):
                 yield "      # If they are levels, set `type: score`. If not, name them: `criteria: {1: its meaning}`."
-
-
-def _model_lines(base: str, gain: float) -> Iterator[str]:
-    """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
-    if base != proposal.RAW_BASE:
-        yield f"  base: {base}  # a released decision model that suits this GPU"
-    if gain >= WORTHWHILE_GAIN:
-        yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work on this data."
-        yield "  # The model then needs the calls on its card. Every stock decider-ai call reads state_first."
-        yield "  layout: schema_first"
 
 
 def _yaml(value: Any) -> str:

@@ -7,11 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.artifacts.release import last_release
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.artifacts.versions import INDEX_FILE, Index
 from deciderflow.core.data.questions import Question
+from deciderflow.core.data.tables import State
 from deciderflow.core.data.text import normalise
 from deciderflow.core.errors import UserError
+from deciderflow.core.params import last_section
 from deciderflow.core.params.data import as_text
 from deciderflow.core.prompts import format_answer, question_of
 from deciderflow.core.workspace import Workspace
@@ -38,19 +41,22 @@ def load(path: str | os.PathLike[str], version: str | int | None = None, *, devi
         raise UserError(f"{path} is no workspace and no model. Name a workspace, a version's folder or an export.")
     if version is not None:
         raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
-    return Model(ModelFolder(workspace.root), device=device)
+    around = Workspace(workspace.root.parent.parent)
+    return Model(
+        ModelFolder(workspace.root), device=device, workspace=around if around.model == workspace.root else None
+    )
 
 
 class Model:
     """A model that is ready to answer. Get one from `load`. Threads may share it."""
 
-    def __init__(self, folder: ModelFolder, *, device: str = "auto", thresholds: Thresholds | None = None) -> None:
+    def __init__(self, folder: ModelFolder, *, device: str = "auto", workspace: Workspace | None = None) -> None:
         manifest = folder.manifest
         self.version = manifest.version.name if manifest else None
         """Such as `v3`, or None for a model that was never released."""
-        self._state = manifest.state if manifest else None
+        self._state = trained_columns(workspace, folder)[0]
         self._questions = folder.questions
-        self._thresholds = thresholds or folder.thresholds
+        self._thresholds = thresholds_of(workspace, folder)
         self._scorer = kind_of(folder).open_scorer(folder, device)
         self._turn = threading.Lock()  # the network holds one batch at a time
 
@@ -133,3 +139,20 @@ def plain(value: Any) -> Any:
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
         return None
     return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def trained_columns(workspace: Workspace | None, folder: ModelFolder) -> tuple[State, list[str] | None]:
+    """`data.state` and `data.columns`. A version remembers them, since params.yaml may have moved on."""
+    if manifest := folder.manifest:
+        return manifest.state, manifest.columns
+    data = last_section(workspace, "data") if workspace else {}
+    return data.get("state"), data.get("columns")
+
+
+def thresholds_of(workspace: Workspace | None, folder: ModelFolder) -> Thresholds | None:
+    """The candidate's are in out/eval, once a run has gone to its end and until the next has made another model."""
+    if folder.thresholds or workspace is None:
+        return folder.thresholds
+    last, both = last_release(workspace), (folder, ModelFolder(workspace.model))
+    judged = last and all(each.run and each.hash == last.model_hash for each in both)
+    return Thresholds.read(path) if judged and (path := workspace.eval / THRESHOLDS_FILE).exists() else None

@@ -12,27 +12,23 @@ from time import monotonic
 from pydantic import JsonValue
 
 from deciderflow.api.lookup import find_model
-from deciderflow.api.model import Model
-from deciderflow.core.artifacts.release import last_release
-from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, THRESHOLDS_FILE, Thresholds
+from deciderflow.api.model import Model, thresholds_of, trained_columns
+from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, Thresholds
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.row_files import JSON_LINES, check_destination, stream_rows, write_rows
-from deciderflow.core.data.tables import SPREADSHEETS, Row, Table, open_table, state_columns
-from deciderflow.core.data.text import counted, listed, normalise, quoted
+from deciderflow.core.data.tables import SPREADSHEETS, Row, State, Table, open_states
+from deciderflow.core.data.text import counted, normalise, quoted
 from deciderflow.core.errors import UserError
-from deciderflow.core.params import last_section
 from deciderflow.core.params.data import as_text
 from deciderflow.core.progress import SECONDS_BETWEEN_LINES
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.answers import Asked, in_learnt_order
-from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.prepare_data.dialects import question_reader, record_state_reader
 
 log = logging.getLogger(__name__)
 
 FIELDS = ("answer", "probability", "clears")
 NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
-State = str | list[str] | None
 
 
 def predict(workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None) -> None:
@@ -43,41 +39,22 @@ def predict(workspace: Workspace, file: Path, model: str | Path | None = None, o
     console = sys.stdout  # it takes the rows and nothing else
     with redirect_stdout(sys.stderr), find_model(workspace, str(model or "champion")) as folder:
         questions = folder.questions
-        table, state = _open_input(file, *_trained_columns(workspace, folder))
+        table, state = open_states(file, *trained_columns(workspace, folder))
         carried = _carries_questions(table) or not questions
         ask = _reader(table, state, questions, carried)
         if carried and out and out.suffix.lower() not in JSON_LINES:
             raise UserError(f"--out {out}: the records carry their own questions, so no columns fit. Write a .jsonl.")
         added = [] if carried else [f"{name}_{field}" for name in questions for field in FIELDS]
+        thresholds = thresholds_of(workspace, folder)
+        if thresholds and thresholds.min_familiarity is not None and not carried:
+            added += [f"{name}_unfamiliar" for name in questions]  # last, so that the other columns keep their places
         _refuse_taken(table, added)
-        rows = _answered(table, ask, folder, _thresholds(workspace, folder))
+        rows = _answered(table, ask, Model(folder, workspace=workspace), thresholds)
         if out:
             write_rows(out, table.columns + added, rows)
         else:
             as_table = file.suffix.lower() in SPREADSHEETS and not carried
             stream_rows(console, ".csv" if as_table else ".jsonl", table.columns + added, rows)
-
-
-def _trained_columns(workspace: Workspace, folder: ModelFolder) -> tuple[State, list[str] | None]:
-    """A version remembers them, since params.yaml may have moved on."""
-    if manifest := folder.manifest:
-        return manifest.state, manifest.columns
-    data = last_section(workspace, "data")
-    return data.get("state"), data.get("columns")
-
-
-def _open_input(file: Path, state: State, headerless: list[str] | None) -> tuple[Table, State]:
-    """By the columns that the model was trained on, or by `state`, or with no header where training had none."""
-    for each in (state, None):
-        table = open_table(file, state_columns(each))
-        if set(map(normalise, state_columns(each))) <= set(map(normalise, table.columns)):
-            return table, each
-    if headerless and file.suffix.lower() in SPREADSHEETS:
-        return open_table(file, state_columns(state), columns=headerless), state
-    raise UserError(
-        f"{file} lacks what the model reads, {listed(state_columns(state))}. "
-        f"Its columns are {listed(table.columns, 40)}. Rename them, or add a header."
-    )
 
 
 def _carries_questions(table: Table) -> bool:
@@ -106,29 +83,20 @@ def _refuse_taken(table: Table, names: list[str]) -> None:
             raise UserError(f"{table.name} has a column {quoted(name)}, where an answer would go. Rename or remove it.")
 
 
-def _thresholds(workspace: Workspace, folder: ModelFolder) -> Thresholds | None:
-    """The candidate's are in out/eval, once a run has gone to its end and until the next has made another model."""
-    if folder.thresholds:
-        return folder.thresholds
-    last = last_release(workspace)
-    judged = last and all(each.run and each.hash == last.model_hash for each in (folder, ModelFolder(workspace.model)))
-    if judged and (workspace.eval / THRESHOLDS_FILE).exists():
-        return Thresholds.read(workspace.eval / THRESHOLDS_FILE)
-    return None
-
-
 def _answered(
-    table: Table, ask: Callable[[Row], Asked], folder: ModelFolder, thresholds: Thresholds | None
+    table: Table, ask: Callable[[Row], Asked], model: Model, thresholds: Thresholds | None
 ) -> Iterator[dict[str, JsonValue]]:
     ahead, behind = tee(table.rows)
     counts: Counter[str] = Counter()
     told = monotonic()
-    for row, answers in zip(behind, Model(folder, thresholds=thresholds).answer_all(map(ask, ahead)), strict=True):
+    for row, answers in zip(behind, model.answer_all(map(ask, ahead)), strict=True):
         added: dict[str, JsonValue] = {}
         for name, each in answers.items():
             values: list[JsonValue] = [each.answer, round(each.probability, SERVED_DECIMALS), each.clears]
             added |= {f"{name}_{field}": value for field, value in zip(FIELDS, values, strict=True)}
-            counts.update(answers=1, cleared=each.clears)
+            counts.update(answers=1, cleared=each.clears, unfamiliar=each.unfamiliar)
+        if thresholds and thresholds.min_familiarity is not None:
+            added |= {f"{name}_unfamiliar": each.unfamiliar for name, each in answers.items()}
         _refuse_taken(table, list(added))
         yield row.cells | added
         counts["answered" if answers else "empty"] += 1
@@ -141,6 +109,11 @@ def _answered(
 def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -> None:
     cleared = f"Answers that clear their threshold: {counts['cleared']:,} of {counts['answers']:,}."
     log.info("Answered %s. %s", counted(counts["answered"], "row"), cleared if thresholds else NO_THRESHOLDS)
+    if counts["unfamiliar"]:
+        log.info(
+            "The guard held back %s as unlike the training data.",
+            counted(counts["unfamiliar"], "answer"),
+        )
     if counts["empty"]:
         log.warning("Gave no answer for %s with no state or no question.", counted(counts["empty"], "row"))
     for reason, count in Counter(reason for _, reason in table.skipped).items():

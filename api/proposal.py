@@ -2,23 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
 from pydantic import JsonValue
 
-from deciderflow.core.data.records import Record
+from deciderflow.core.data.records import NONE, Record
 from deciderflow.core.data.tables import Table, is_empty
 from deciderflow.core.data.text import normalise
+from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import as_text
-from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.defaults import MANY_ROWS, RAW, Situation, default_value
+from deciderflow.core.params.model import TO_ENCODER, ModelParams
 from deciderflow.core.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
+from deciderflow.models.kinds import KINDS
 from deciderflow.stages.prepare_data.columns import TRUTH, as_number
+from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.table_labels import split_labels, written_list
 
 RAW_BASE = ModelParams().base
+WORTHWHILE_GAIN = 4  # what schema_first must save to make up for the stock calls that cannot read it
 SMALL_CARD = 11 * 2**30
 SCALES = [
     ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
@@ -39,6 +44,35 @@ def base_for(memory: int) -> str:
     return RAW_BASE if not memory else "Mapika/decider-0.8b" if memory < SMALL_CARD else "Mapika/decider-2b"
 
 
+def model_lines(kind: str | None, dataset: Dataset, rows: int) -> Iterator[str]:
+    """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
+    fixed, memory = dataset.labels.fixed, gpu_memory()
+    if kind and not KINDS[kind].ANSWERS_ANY:
+        if not fixed.complete:
+            raise UserError(f"--kind {kind}: the questions differ by record, so use --kind decoder.")
+        best = default_value(KINDS[kind].DEFAULTS, Situation("", "", "", MANY_ROWS), "model.base")
+        yield from [
+            "model:",
+            f"  kind: {kind}",
+            *([f"  base: {best}  # the larger base, which costs this GPU nothing"] if memory else []),
+        ]
+    elif (base := base_for(memory)) != RAW_BASE:
+        yield from ["model:", f"  base: {base}  # a released decision model that suits this GPU"]
+    elif fixed.complete:
+        if kind is None:
+            yield "# With fixed questions and no GPU, an encoder is likely to be as accurate, and trains in seconds."
+            yield f"# To use one, {TO_ENCODER}"
+        batch_size = default_value(
+            KINDS["decoder"].DEFAULTS, Situation(RAW, "lora", "state_first", rows), "train.batch_size"
+        )
+        gain = schema_first_gain((record for record, _, _ in dataset), fixed.questions, batch_size)
+        if gain >= WORTHWHILE_GAIN:
+            yield "model:"
+            yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work here."
+            yield "  # The model then needs the calls on its card. Every stock decider-ai call reads state_first."
+            yield "  layout: schema_first"
+
+
 @dataclass
 class _Cells:
     classes: dict[str, str] = field(default_factory=dict)
@@ -46,6 +80,8 @@ class _Cells:
     empty: bool = False
 
     def add(self, cell: JsonValue) -> None:
+        if cell == NONE:
+            return
         if is_empty(cell):
             self.empty = True
         elif written_list(cell) is not None:

@@ -51,16 +51,22 @@ class Workspace(paths.Workspace):
         labels: str | Sequence[str] = (),
         test: FilePath | None = None,
         columns: Sequence[str] | None = None,
+        *,
+        kind: str | None = None,
+        unlabelled: FilePath | None = None,
     ) -> Self:
         """Make a workspace for the labelled examples in the file `data`, or for the sample.
 
         The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
-        in place of a share of `data`. `columns` names the columns of a file with no header.
+        in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder`, or by
+        default `decoder`. `unlabelled` is a file of states with no labels, for an encoder to learn from.
         """
         from deciderflow.api.creation import init_workspace
 
         state, labels = ([names] if isinstance(names, str) else names for names in (state, labels))
-        init_workspace(Path(folder).expanduser(), _path(data), state, labels, _path(test), columns)
+        init_workspace(
+            Path(folder).expanduser(), _path(data), state, labels, _path(test), columns, kind, _path(unlabelled)
+        )
         return cls(folder)
 
     @disk_faults()

@@ -14,11 +14,24 @@ def init(
     label: Annotated[list[str] | None, Option(metavar="COLUMN", help="What it decides. Repeatable.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="A test set. Default: split from --data.")] = None,
     columns: Annotated[str | None, Option(metavar="A,B,C", help="The columns of a file with no header.")] = None,
+    kind: Annotated[
+        str | None, Option(metavar="decoder|encoder", help="An encoder trains in seconds on a CPU. Default: decoder.")
+    ] = None,
+    unlabelled: Annotated[Path | None, Option(metavar="FILE", help="States with no labels, for an encoder.")] = None,
 ) -> None:
     """Make a workspace, for your data or the sample."""
     from deciderflow.api import Workspace
 
-    workspace = Workspace.create(folder, data, state or [], label or [], test, columns.split(",") if columns else None)
+    workspace = Workspace.create(
+        folder,
+        data,
+        state or [],
+        label or [],
+        test,
+        columns.split(",") if columns else None,
+        kind=kind,
+        unlabelled=unlabelled,
+    )
     print(
         f"Made a workspace in {folder}, with this params.yaml:\n\n{workspace.params_file.read_text(encoding='utf-8')}"
     )

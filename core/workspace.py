@@ -56,6 +56,10 @@ class Workspace:
     def eval(self) -> Path:
         return self.out / "eval"
 
+    @property
+    def unlabelled(self) -> Path:
+        return self.data / "unlabelled.arrow"
+
     def inputs(self, stage: str) -> Path:
         return self.out / "inputs" / f"{stage}.json"
 

@@ -17,7 +17,8 @@ from deciderflow.flows.failure import FAILURE_FILE, Failure, telling_parent
 from deciderflow.flows.lease import stopping_with
 from deciderflow.flows.outcome import RejectionError
 from deciderflow.flows.output_forwarding import OutputForwarder
-from deciderflow.flows.repro import run_in_group, stage_environment
+from deciderflow.flows.process_group import ChildGroup
+from deciderflow.flows.repro import stage_environment
 
 
 def run_in_child(workspace: Workspace, overrides: Overrides, until: str | None, console: TextIO) -> None:
@@ -26,7 +27,12 @@ def run_in_child(workspace: Workspace, overrides: Overrides, until: str | None, 
         failure, forwarder = Path(scratch, "failure.json"), OutputForwarder(console)
         environment = stage_environment(overrides) | {FAILURE_FILE: str(failure)}
         command = [sys.executable, "-P", "-m", __name__, *([] if until is None else [until])]
-        if run_in_group(command, workspace.root, environment, forwarder):
+        child = ChildGroup(command, workspace.root, environment)
+        try:
+            child.follow(forwarder)
+        finally:
+            child.stop(forwarder)
+        if child.process.returncode:
             raise (
                 Failure.read(failure).error()
                 if failure.exists()

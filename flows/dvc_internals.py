@@ -1,7 +1,7 @@
 """All that is taken from DVC beyond its commands and its documented calls."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +27,29 @@ def cached_runs(workspace: Workspace) -> Iterator[dict[str, Path]]:
                 for folder, listing in listings.items()
                 for file in json.loads(listing.read_bytes())
             }
+
+
+def run_command(arguments: list[str]) -> int:
+    """What the `dvc` script calls. Its Python API prints nothing of a stage's progress."""
+    from dvc.cli import main
+
+    return int(main(arguments))
+
+
+def intercept_commands(run: Callable[[str, str, Mapping[str, str]], int | None]) -> None:
+    """Offer each stage's command to `run`, which gives its exit status or None. DVC has no hook for this.
+
+    If a later DVC starts commands another way, they run as its ordinary subprocesses, only more slowly.
+    """
+    from dvc.stage import run as commands
+    from dvc.stage.exceptions import StageCmdFailedError
+
+    ordinary: Any = getattr(commands, "_run", None)
+
+    def intercepted(executable: str, command: str, **options: Any) -> None:
+        if (status := run(command, options["cwd"], options["env"])) is None:
+            ordinary(executable, command, **options)
+        elif status:
+            raise StageCmdFailedError(command, status)
+
+    commands._run = intercepted

@@ -75,10 +75,10 @@ def is_dvc(process: psutil.Process) -> bool:
 
 
 @contextmanager
-def stage_lease(workspace: Workspace) -> Iterator[None]:
+def stage_lease(workspace: Workspace, dvc: psutil.Process | None) -> Iterator[None]:
     """Join the run that this stage belongs to, and stop when its owner or its `dvc` dies."""
     this = psutil.Process()
-    dvc = next(filter(is_dvc, this.parents()), this)
+    dvc = dvc or next(filter(is_dvc, this.parents()), this)
     with stopping_with({claim(workspace, dvc), dvc}), only_stage(workspace):
         yield
 

@@ -16,6 +16,7 @@ DVC_CHATTER = re.compile(
     r"|Data and pipelines are up to date|'.*\.dvc' didn't change|WARNING: Process .* in RWLock-file"
 )
 DVC_SKIPPED = re.compile(r"Stage '.*' (didn't change|is cached)")
+STATUS = "\0status "  # opens the line that ends a request to the DVC process
 SKIP_REASONS = {"didn't change": "Up to date.", "is cached": "Restored from the cache."}
 
 
@@ -24,6 +25,7 @@ class OutputForwarder:
         self.console = console
         self.log = log
         self.skipped: str | None = None  # why DVC ran nothing
+        self.status: int | None = None
         self.errors: list[str] = []
         self.last_line = ""
         self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -62,7 +64,9 @@ class OutputForwarder:
         plain = ESCAPES.sub("", line).rpartition("\r")[2].rstrip()
         if skipped := DVC_SKIPPED.match(plain):
             self.skipped = plain = line = SKIP_REASONS[skipped[1]]
-        if plain.startswith("ERROR: "):
+        if plain.startswith(STATUS):
+            self.status = int(plain.removeprefix(STATUS))
+        elif plain.startswith("ERROR: "):
             self.errors.append(plain.removeprefix("ERROR: "))
         elif plain and not DVC_CHATTER.match(plain):
             self.show(line[self.shown :] + "\n")

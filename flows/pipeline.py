@@ -18,6 +18,7 @@ from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.abandoned import closing_abandoned_run
 from deciderflow.flows.addresses import Addresses
+from deciderflow.flows.dvc_session import dvc_session
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.outcome import RejectionError, check_release, training_run_id
 from deciderflow.flows.output_forwarding import OutputForwarder
@@ -79,7 +80,7 @@ def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | Non
         "DECIDERFLOW_PREFECT_RUN": flow_run.id,
         "DECIDERFLOW_PREFECT_URL": public_text(f"{get_current_settings().ui_url}/runs/flow-run/{flow_run.id}"),
     }
-    with holding_lease(workspace), closing_abandoned_run(workspace):
+    with holding_lease(workspace), closing_abandoned_run(workspace), dvc_session(workspace, environment):
         try:
             for name in names:
                 # The environment goes as a function: Prefect may record a task's arguments, and it may hold secrets.

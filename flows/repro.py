@@ -1,13 +1,11 @@
 """Running stages through DVC, which alone decides what is stale."""
 
+import io
 import json
 import os
 import shutil
-import signal
-import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -16,12 +14,12 @@ from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.dvc_session import dvc_session
 from deciderflow.flows.failure import FAILURE_FILE, Failure
 from deciderflow.flows.output_forwarding import OutputForwarder
 
 # -P: a file of the user's in the workspace must not stand in for a module.
 DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]
-GRACE_SECONDS = 600  # for a training to finish its step and save
 
 
 def read_stages(workspace: Workspace, until: str | None = None) -> dict[str, bool]:
@@ -46,9 +44,13 @@ def data_sources(workspace: Workspace) -> list[str]:
     return sorted(str(path.relative_to(workspace.root)) for path in (workspace.root / "data").rglob("*.dvc"))
 
 
-def stale_stages(workspace: Workspace, names: list[str]) -> list[str]:
-    done = subprocess.run([*DVC, "status", "--json", *names], cwd=workspace.root, capture_output=True)
-    return names if done.returncode else list(json.loads(done.stdout))
+def any_stale(workspace: Workspace, names: list[str], environment: Mapping[str, str]) -> bool:
+    listing = OutputForwarder(io.StringIO())
+    with dvc_session(workspace, environment) as dvc:
+        return (
+            bool(dvc.call(["--wait-for-lock", "status", "--json", *names], environment, listing))
+            or listing.last_line != "{}"
+        )
 
 
 def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
@@ -68,12 +70,13 @@ def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
 def reproduce(
     workspace: Workspace, names: list[str], environment: Mapping[str, str], forwarder: OutputForwarder
 ) -> None:
-    """Run these stages and no others. Nothing that they started outlives the call."""
+    """Run these stages and no others."""
     failure_file = workspace.local / "failure.json"
     failure_file.unlink(missing_ok=True)
     sources = data_sources(workspace) if "validate_params" in names else []
-    command = [*DVC, "repro", "--single-item", *sources, *names]
-    status = run_in_group(command, workspace.root, {**environment, FAILURE_FILE: str(failure_file)}, forwarder)
+    with dvc_session(workspace, environment) as dvc:
+        arguments = ["--wait-for-lock", "repro", "--single-item", *sources, *names]
+        status = dvc.call(arguments, {**environment, FAILURE_FILE: str(failure_file)}, forwarder)
     if status == 0:
         return
     if failure_file.exists():
@@ -81,37 +84,3 @@ def reproduce(
     if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in forwarder.errors):
         raise UserError("It was killed, by someone or for lack of memory. Run again to resume.")
     raise UserError(forwarder.cause())
-
-
-def run_in_group(command: list[str], folder: Path, environment: Mapping[str, str], forwarder: OutputForwarder) -> int:
-    reader, writer = os.pipe()
-    # DVC keeps the reading end open too, so a stage can still print and save after this process is killed.
-    process = subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=writer,
-        stderr=writer,
-        pass_fds=[reader],
-        start_new_session=True,
-    )
-    os.close(writer)
-    try:
-        forwarder.follow(reader, while_true=lambda: process.poll() is None)
-        process.wait()
-        signal_group(process, signal.SIGTERM)  # what a killed stage left behind
-    finally:
-        try:
-            process.terminate()  # DVC alone: the stage sees it die, and stops in its own way
-            forwarder.drain(reader, GRACE_SECONDS)
-        finally:
-            signal_group(process, signal.SIGKILL)
-            process.wait()
-            os.close(reader)
-    return process.returncode
-
-
-def signal_group(leader: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
-        os.killpg(leader.pid, number)

@@ -14,10 +14,11 @@ from uuid import UUID
 
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.dvc_session import dvc_session
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.outcome import check_release, training_run_id
 from deciderflow.flows.output_forwarding import OutputForwarder
-from deciderflow.flows.repro import read_stages, reproduce, stage_environment, stale_stages
+from deciderflow.flows.repro import any_stale, read_stages, reproduce, stage_environment
 from deciderflow.stages.validate_params.loading import check_params
 from deciderflow.stages.validate_params.upgrade import upgrade
 
@@ -31,9 +32,11 @@ def run_workspace(workspace: Workspace, overrides: dict[str, Any], until: str | 
     stages = read_stages(workspace, until)
     check_params(workspace, overrides)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with holding_lease(workspace):
+    with holding_lease(workspace), dvc_session(workspace, stage_environment(overrides)) as dvc:
         upgrade(workspace)
         if not finish_if_current(workspace, stages, overrides):
+            if "check_gpu" in stages:
+                dvc.warm_up()
             with prefect_api(workspace):
                 run_flow(workspace, overrides, list(stages))
         print_result(workspace, list(stages))
@@ -50,7 +53,7 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
     try:
         # In silence, since the flow runs these again if there is work.
         reproduce(workspace, opening, environment, OutputForwarder(io.StringIO() if cached else sys.stdout))
-        if cached and stale_stages(workspace, cached):
+        if cached and any_stale(workspace, cached, environment):
             return False
     except UserError:
         return False  # the flow shows it in full, and retries what is transient

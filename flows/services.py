@@ -15,7 +15,7 @@ import httpx
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.repro import signal_group
+from deciderflow.flows.process_group import signal_group
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 300

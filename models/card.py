@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from deciderflow.core.artifacts.evidence import BASELINE_TITLES, Evidence
+from deciderflow.core.artifacts.evidence import Evidence
 from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import kind_of
@@ -27,7 +27,9 @@ def render_card(
         serving=kind_of(folder).serving_calls(folder, shown_as),
         evidence=evidence,
         thresholds=thresholds,
-        titles=BASELINE_TITLES,
+        titles=evidence.baseline_titles if evidence else {},
+        stock=kind_of(folder).STOCK_LOADS,
+        facts=kind_of(folder).describe_training(folder.own_lineage),
     )
 
 

@@ -39,7 +39,7 @@ class PairedAnswers(NamedTuple):
 
 def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str) -> PairedAnswers:
     cases, notes = _fair_cases(workspace, a, b)
-    answers = [_answers(each, side, cases, device) for side, each in enumerate((a, b))]
+    answers = [_answers(workspace, each, side, cases, device) for side, each in enumerate((a, b))]
     pairs = [
         Pair(each.id, record.group, each.label, first, second, all(each.label in own.names for own in asked))
         for (_, record, each, asked), first, second in zip(cases, *answers, strict=True)
@@ -55,10 +55,14 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
     if seen.any():
         notes.append(f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two trained on.")
     learnt = [each.folder.questions for each in (a, b)]
+    answers_any = [kind_of(each.folder).ANSWERS_ANY for each in (a, b)]
     decisions = ((index, each) for index, record in enumerate(records) for each in record.decisions)
     cases, unlike = [], set()
     for place, (index, decision) in enumerate(decisions):
-        first, second = (_as_learnt(decision, own if decision.id in fixed else {}) for own in learnt)
+        first, second = (
+            _as_learnt(decision, own if decision.id in fixed or not free else {})
+            for own, free in zip(learnt, answers_any, strict=True)
+        )
         if first is None or second is None:
             unlike.add(decision.id)
         elif not seen[index]:
@@ -81,14 +85,14 @@ def _as_learnt(decision: Decision, learnt: dict[str, Question]) -> Question | No
     return own
 
 
-def _answers(candidate: Candidate, side: int, cases: Sequence[Case], device: str) -> list[str]:
+def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Sequence[Case], device: str) -> list[str]:
     if candidate.answers is not None:
         return [candidate.answers[case.place] for case in cases]
     if not cases:
         return []
     scored = (
         kind_of(candidate.folder)
-        .open_scorer(candidate.folder, device)
+        .open_scorer(candidate.folder, device, workspace)
         .probabilities((each.record.state, each.asked[side]) for each in cases)
     )
     shown = with_progress(scored, len(cases), f"Scoring the test set with {candidate.name}")

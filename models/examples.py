@@ -8,7 +8,7 @@ from typing import Protocol
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, Record
+from deciderflow.core.data.records import UNKNOWN, Decision, Record
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import Row
@@ -31,6 +31,12 @@ class ExampleWriter(Protocol):
 
 def decision_target(decision: Decision) -> Sequence[float]:
     return decision.target or decision.one_hot
+
+
+def training_target(decision: Decision) -> Sequence[float]:
+    """A state that fits no option teaches doubt."""
+    options = len(decision.question.names)
+    return [1 / options] * options if decision.answer == UNKNOWN else decision_target(decision)
 
 
 def class_weights(records: Iterable[Record], params: TrainParams) -> dict[tuple[str, str], float]:

@@ -1,6 +1,7 @@
 """A model's folder: out/model, a released version, an export, or a model from elsewhere."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,6 +33,16 @@ class ModelFolder:
         return (self.path / "config.json").is_file() and any(self.path.glob("model*.safetensors"))
 
     @property
+    def kind(self) -> str:
+        """The kind that it is, or that it is the base for."""
+        if lineage := self.lineage:
+            return lineage.model.kind
+        config = self.architecture
+        classes = " ".join(config.get("architectures") or [])
+        embeds = (self.path / "modules.json").exists() or re.search("bert|mpnet|electra", config.get("model_type", ""))
+        return "encoder" if (embeds or "MaskedLM" in classes) and "CausalLM" not in classes else "decoder"
+
+    @property
     def lineage(self) -> Lineage | None:
         return self._stored(Lineage, LINEAGE_FILE)
 
@@ -56,15 +67,15 @@ class ModelFolder:
     @property
     def config(self) -> dict[str, Any] | None:
         """Its name and its temperatures, in decider-ai's form."""
-        return self._json(CONFIG_FILE)
+        return self.read_json(CONFIG_FILE)
 
     @property
     def architecture(self) -> dict[str, Any]:
-        return self._json("config.json") or {}
+        return self.read_json("config.json") or {}
 
     @property
     def questions(self) -> dict[str, Question]:
-        return {name: Question(**each) for name, each in (self._json(QUESTIONS_FILE) or {}).items()}
+        return {name: Question(**each) for name, each in (self.read_json(QUESTIONS_FILE) or {}).items()}
 
     @property
     def seen_rows(self) -> Hashes:
@@ -82,7 +93,7 @@ class ModelFolder:
     def _stored(self, kind: type[Stored], name: str) -> Stored | None:
         return kind.read(self.path / name) if (self.path / name).exists() else None
 
-    def _json(self, name: str) -> dict[str, Any] | None:
+    def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.path / name
         try:
             return {**json.loads(path.read_bytes())} if path.exists() else None

@@ -12,8 +12,10 @@ from pydantic import JsonValue
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.inputs import CheckGpuInput, TrainInput
+from deciderflow.core.artifacts.training import Lineage
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import Record, fixed_questions, open_split
+from deciderflow.core.errors import UserError
 from deciderflow.core.findings import Finding
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import Advice, Default, Situation
@@ -28,6 +30,7 @@ from deciderflow.models.folder import ModelFolder
 
 if TYPE_CHECKING:
     from deciderflow.core.planning.machine import Machine
+    from deciderflow.models.sentences.guard import Guard
     from deciderflow.models.training import Trainee
 
 Request = tuple[JsonValue, Question]
@@ -60,6 +63,7 @@ class Scorer(ABC):
 
     config: Mapping[str, Any]  # with the temperatures; empty for a raw base
     precision: str
+    guard: "Guard | None" = None
 
     @abstractmethod
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
@@ -76,6 +80,14 @@ class Scorer(ABC):
         ahead, behind = tee(requests)
         for logits, (_, question) in zip(self.logits(ahead), behind, strict=True):
             yield probabilities(logits, self.temperature(question))
+
+    def familiar(self, asked: Sequence[tuple[JsonValue, str]], floor: float | None) -> list[bool]:
+        """Whether each state passes the guard, for the question with that id."""
+        if floor is None or not asked:
+            return [True] * len(asked)
+        if self.guard is None:
+            raise UserError("This model's thresholds need its guard, whose files are missing. Export it again.")
+        return list(self.guard.familiarity(asked) >= floor)
 
     def in_other_layout(self) -> "Scorer | None":
         """None where prompts have no layout."""
@@ -102,6 +114,8 @@ class Kind(Protocol):
     """The module `kind` in a kind's folder. It imports torch only inside its functions."""
 
     DEFAULTS: list[Default]
+    ANSWERS_ANY: bool  # also a question that it was not trained on
+    STOCK_LOADS: bool  # decider-ai's own calls serve it, and they know nothing of the guard
 
     def advise(self, params: Params, situation: Situation) -> Iterator[Advice]:
         """On values that are each in range, and do not suit this kind or each other."""
@@ -109,18 +123,31 @@ class Kind(Protocol):
     def forecast_run(self, setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[Forecast, list[Finding]]:
         """What the training needs of a machine with this much free disk."""
 
+    def rough_seconds(self, rows: int, tokens: float, machine: "Machine") -> float:
+        """The time to train on this much data with the kind's defaults, without a download."""
+
     def make_plan(self, setup: TrainingSetup) -> Plan:
         """Raises UserError where this machine cannot do the training."""
 
     def make_trainee(self, setup: TrainingSetup, plan: Plan) -> "Trainee": ...
 
+    def finish_training(self, setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
+        """Write to `folder` what is fitted over the best `weights`, or over the base. Returns its held-out logits."""
+
     def write_weights(self, workspace: Workspace, folder: Path) -> None:
         """From out/train, all that the model needs of its base and its training."""
 
-    def open_scorer(self, folder: ModelFolder, device: str) -> Scorer: ...
+    def held_out_logits(self, workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
+        """For the first decisions of `learnt_records`, each from a model that did not learn it."""
+
+    def open_scorer(self, folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+        """A workspace lends its cache."""
 
     def open_untuned(self, workspace: Workspace, device: str) -> Scorer:
         """The base of the model in out/train."""
 
     def serving_calls(self, folder: ModelFolder, shown_as: str) -> Serving:
         """The calls name the folder as `shown_as`."""
+
+    def describe_training(self, lineage: Lineage) -> dict[str, str]:
+        """Lines for the report and the card, by their titles."""

@@ -36,6 +36,13 @@ def tiny_base(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def encoder_base(tmp_path_factory):
+    from support.models import save_tiny_encoder
+
+    return save_tiny_encoder(tmp_path_factory.mktemp("tiny-bert"))
+
+
+@pytest.fixture(scope="session")
 def public_data():
     folder = Path(os.environ.get("DECIDERFLOW_PUBLIC_DATA", CHECKOUT.parent / "shared" / "data"))
     if not folder.is_dir():

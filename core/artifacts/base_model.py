@@ -9,7 +9,7 @@ from deciderflow.core.files import Frozen
 from deciderflow.core.workspace import user_path
 
 # No pickled weights and no code: loading a model runs nothing from its repository.
-TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model"]
+TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model", "*_Pooling/config.json"]
 WEIGHT_FILES = ["model*.safetensors", "vision/*"]
 
 
@@ -18,6 +18,7 @@ class Base(Frozen):
     is_folder: bool
     revision: str  # the Hub's commit, or a hash of the folder
     decider_config: dict[str, JsonValue] | None  # None: a raw base, never trained as a decision model
+    kind: str = "decoder"
 
     @property
     def public_name(self) -> str:

@@ -18,13 +18,13 @@ LOGITS_FILE = "validation_logits.arrow"
 class Temperature(Frozen):
     value: float
     source: Literal["own", "pooled", "unfitted"]
-    decisions: int  # of this type, in the validation set
+    decisions: int  # of this type, that were held out
 
     def describe(self) -> str:
         if self.source == "own":
-            return f"{self.value:.3g}, fitted on {self.decisions:,} validation decisions"
+            return f"{self.value:.3g}, fitted on {self.decisions:,} held-out decisions"
         origin = "pooled with the other types" if self.source == "pooled" else "not fitted"
-        return f"{self.value:.3g}, {origin}, since {self.decisions:,} validation decisions are too few"
+        return f"{self.value:.3g}, {origin}, since {self.decisions:,} held-out decisions are too few"
 
 
 class Calibration(StoredFile):
@@ -33,7 +33,7 @@ class Calibration(StoredFile):
 
 
 def write_logits(path: Path, logits: Sequence[Logits]) -> None:
-    """One entry for each decision of the validation set, in its order."""
+    """One entry for each decision of the validation set, and then of the training set where those are held out too."""
     table = pa.table({"logits": pa.array([list(each) for each in logits], pa.list_(pa.list_(pa.float64())))})
     with pa.ipc.new_file(str(path), table.schema) as writer:
         writer.write_table(table)

@@ -17,8 +17,13 @@ SUMMARY_FILE = "summary.txt"
 REPORT_FILE = "report.html"
 
 MetricName = Literal["accuracy", "macro_f1", "nll", "brier", "ece", "aurc", "auroc", "mae"]
-BaselineName = Literal["untuned", "majority", "tfidf"]
-BASELINE_TITLES: dict[BaselineName, str] = {"untuned": "untuned model", "majority": "majority class", "tfidf": "TF-IDF"}
+BaselineName = Literal["untuned", "majority", "tfidf", "encoder"]
+BASELINE_TITLES: dict[BaselineName, str] = {
+    "untuned": "untuned model",
+    "majority": "majority class",
+    "tfidf": "TF-IDF",
+    "encoder": "frozen encoder",
+}
 
 
 class QuestionMetrics(Frozen):
@@ -111,12 +116,28 @@ class Fragility(Frozen):
     unknown: UnknownCases | None
 
 
+class Trade(Frozen):
+    """An estimate, not a certificate: the error among the most confident share of the answers."""
+
+    coverage: float
+    min_probability: float
+    error: Estimate
+
+
 class Evidence(StoredFile):
     """evidence.json. Its class names come from the records where a question's options differ by record."""
 
+    format: int = 2
     questions: dict[str, Result]  # the most asked ones, where there are very many
     pooled: Result | None  # None: there is one question
     fragility: Fragility
     tfidf_records: int
     losses: list[str]  # to a cheap baseline, with what to try: to be shown before anything else
     warnings: list[str]
+    trades: dict[str, list[Trade]] = {}  # noqa: RUF012 - of the questions with no certificate
+
+    @property
+    def baseline_titles(self) -> dict[BaselineName, str]:
+        """An encoder is not its own baseline."""
+        tried = any("encoder" in result.baselines for result in self.questions.values())
+        return {name: title for name, title in BASELINE_TITLES.items() if name != "encoder" or tried}

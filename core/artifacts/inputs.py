@@ -23,6 +23,7 @@ class StageInput(StoredFile):
 class PrepareDataInput(StageInput):
     data: DataParams
     files: dict[Split, list[DataFile]]
+    unlabelled: list[DataFile] = []  # noqa: RUF012 - pydantic copies it
     base: Base  # its tokenizer tells which states will be cut
     conventions: Conventions
 
@@ -47,7 +48,9 @@ class CheckGpuInput(StageInput):
 
 class CalibrateInput(StageInput):
     calibrate: CalibrateParams
+    encoder: Base | None = None
 
 
 class EvaluateInput(StageInput):
     evaluate: EvaluateParams
+    encoder: Base | None = None

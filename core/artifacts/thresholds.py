@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.files import Frozen, StoredFile
-
-if TYPE_CHECKING:  # it imports scipy, which would slow a run that has nothing to do
-    from deciderflow.core.statistics.probabilities import Probabilities
+from deciderflow.core.statistics.probabilities import Probabilities
 
 THRESHOLDS_FILE = "thresholds.json"
 SERVED_DECIMALS = 4
@@ -21,6 +19,11 @@ PROMISE = (
 
 # A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
 Side = Literal["any", "true", "false"]
+
+
+def least_rows(max_error: float, risk: float) -> int:
+    """How many answers it takes if none is wrong."""
+    return math.ceil(math.log(risk) / math.log1p(-max_error))
 
 
 def rounded_up(rows: float) -> int:
@@ -45,7 +48,7 @@ class Rule(Frozen):
     rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
     withheld: bool = False  # it met the target, but did little better than one constant answer
 
-    def clears(self, probabilities: "Sequence[float] | Probabilities") -> bool:
+    def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
             return False
         served = round(float(probabilities[1] if self.field == "noul" else max(probabilities)), SERVED_DECIMALS)
@@ -101,14 +104,24 @@ _SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
 
 
 class Thresholds(StoredFile):
+    format: int = 2
     promise: str = PROMISE
+    min_familiarity: float | None = None  # the guard's part of every rule; None: there is no guard
     precision: str  # that the test set was scored in
     questions: dict[str, QuestionThresholds]
 
-    def clears(self, question_id: str, question: Question, probabilities: "Sequence[float] | Probabilities") -> bool:
+    def clears(self, question_id: str, question: Question, probabilities: Sequence[float] | Probabilities) -> bool:
         """`probabilities` follow `question.names`. A question that was not certified as it is asked never clears."""
         found = self.questions.get(question_id)
         if found is None or (found.asked is not None and found.asked.key != question.key):
             return False
         field = "noul" if question.type == "noul" else "x_p_max"
         return any(rule.clears(probabilities) for rule in found.rules if rule.field == field)
+
+    def describe_guard(self) -> str:
+        if self.min_familiarity is None:
+            return ""
+        return (
+            "deciderflow clears an answer only if its state is also like the training data: its familiarity must be "
+            f"{self.min_familiarity:g} or more."
+        )

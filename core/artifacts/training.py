@@ -11,6 +11,7 @@ from deciderflow.core.planning.plan import Plan
 from deciderflow.core.prompts import Conventions
 
 WEIGHTS_FILE = "weights.safetensors"
+FITTED = "fitted"  # the folder of what a kind fits after the last step
 
 
 class TrainedModel(Frozen):
@@ -76,7 +77,7 @@ class Validations(StoredFile):
 class TrainingRun(StoredFile):
     """out/train/run.json. Its base and parameters may hold paths of this machine: publish `lineage` instead."""
 
-    format: int = 2
+    format: int = 3
     mlflow_run: str
     base: Base
     conventions: Conventions
@@ -111,7 +112,7 @@ class TrainingRun(StoredFile):
 class Lineage(StoredFile):
     """lineage.json in a model's folder: what made the model, and how its prompts are written."""
 
-    format: int = 2
+    format: int = 3
     mlflow_run: str
     base: str
     base_revision: str

@@ -1,5 +1,6 @@
 """Typed questions, as /v1/systemone takes them."""
 
+import json
 from functools import cached_property
 from typing import Any, Literal
 
@@ -31,6 +32,13 @@ class Question(Frozen):
     def key(self) -> str:
         """Equal for two questions only when they have the same options in the same order."""
         return self.model_dump_json(exclude_none=True)
+
+    @cached_property
+    def meaning(self) -> str:
+        """Equal for two questions that differ only in the order of a choice's options."""
+        listed = self.type == "choice" and isinstance(self.criteria, list)
+        criteria = dict.fromkeys(self.names) if listed else self.criteria
+        return json.dumps([self.type, self.instructions, criteria], sort_keys=True)
 
     def request(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)

@@ -1,13 +1,15 @@
 """Prepared records, and the Arrow files that hold them."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
@@ -15,6 +17,7 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.workspace import Split, Workspace
 
 UNKNOWN = -1
+NONE = "(none)"  # the label of a state that fits no option
 DECISION = pa.struct(
     [
         ("id", pa.string()),
@@ -45,7 +48,7 @@ class FixedQuestions(StoredFile):
 class Decision:
     id: str
     question: Question
-    label: str  # one of `question.names`, unless it is an unknown case in the test set
+    label: str  # one of `question.names`, unless it is NONE, or an unknown case in the test set
     target: Sequence[float] | None = None  # a soft label, by option
 
     @property
@@ -129,3 +132,26 @@ def fixed_questions(workspace: Workspace) -> FixedQuestions:
 
 def open_split(workspace: Workspace, split: Split) -> RecordFile:
     return RecordFile(workspace.split(split), fixed_questions(workspace).questions)
+
+
+def open_unlabelled(workspace: Workspace) -> RecordFile:
+    return RecordFile(workspace.unlabelled, {})
+
+
+def learnt_records(workspace: Workspace) -> list[Record]:
+    """The validation set, and then the training set."""
+    return [*open_split(workspace, "validation"), *open_split(workspace, "train")]
+
+
+def group_numbers(records: Iterable[Record]) -> NDArray[np.intp]:
+    """Equal for records that are not independent."""
+    groups: dict[str | int, int] = {}
+    return np.array(
+        [groups.setdefault(record.group or index, len(groups)) for index, record in enumerate(records)], np.intp
+    )
+
+
+def random_subset(count: int, limit: int | None, seed: int) -> NDArray[np.int64]:
+    if limit is None or limit >= count:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(seed).choice(count, limit, replace=False))

@@ -32,6 +32,7 @@ OBJECTS = {
     ".ndjson": objects.read_json_lines,
     ".parquet": objects.read_parquet,
 }
+State = str | list[str] | None
 
 
 class Row(NamedTuple):
@@ -167,3 +168,17 @@ def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[sprea
             table.skipped.append((line, "repeats the header"))
         else:
             yield Row(line, dict(zip_longest(table.columns, cells[:width], fillvalue="")))
+
+
+def open_states(file: Path, state: State, headerless: list[str] | None, name: str | None = None) -> tuple[Table, State]:
+    """By the columns that the model was trained on, or by `state`, or with no header where training had none."""
+    for each in (state, None):
+        table = open_table(file, state_columns(each), name=name)
+        if set(map(normalise, state_columns(each))) <= set(map(normalise, table.columns)):
+            return table, each
+    if headerless and file.suffix.lower() in SPREADSHEETS:
+        return open_table(file, state_columns(state), columns=headerless, name=name), state
+    raise UserError(
+        f"{table.name} lacks what the model reads, {listed(state_columns(state))}. "
+        f"Its columns are {listed(table.columns, 40)}. Rename them, or add a header."
+    )

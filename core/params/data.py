@@ -76,6 +76,9 @@ class DataParams(Frozen):
     train: Files = Field(description="A file, a glob or a list of them.")
     validation: Files | None = Field(None, description="Null: split from `train`.")
     test: Files | None = Field(None, description="Null: split from `train`.")
+    unlabelled: Files | None = Field(
+        None, description="States with no labels, from which an encoder learns how messages cluster."
+    )
     columns: list[str] | None = Field(None, min_length=1, description="The columns of files that have no header.")
     state: str | list[str] | None = Field(None, description="A column, or a list of columns that make a JSON state.")
     questions: dict[str, QuestionParams] = Field(

@@ -7,6 +7,11 @@ from deciderflow.core.files import Frozen
 
 class CalibrateParams(Frozen):
     min_decisions: int = Field(30, ge=1, description="The fewest validation decisions that a temperature is fitted on.")
+    encoder: str | None = Field(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        min_length=1,
+        description="The sentence encoder in a decoder's guard, and in its report's baseline. Null: it has neither.",
+    )
 
 
 class QuestionTarget(Frozen):
@@ -18,11 +23,17 @@ class EvaluateParams(Frozen):
     target_error: float = Field(0.05, gt=0, lt=1, description="The error allowed among automated decisions.")
     confidence: float = Field(0.95, gt=0.5, lt=1, description="How sure the certificate of that error is.")
     questions: dict[str, QuestionTarget] = Field({}, description="A question's own target and confidence, by its id.")
+    guard_share: float = Field(
+        0.05,
+        ge=0,
+        le=0.5,
+        description="The share of ordinary messages that the guard holds back as unfamiliar. 0: no guard.",
+    )
     fragility_decisions: int = Field(
         300, ge=0, description="The most test decisions asked again, reordered or in the other layout. 0: none."
     )
     fragility_tokens: int = Field(24000, ge=1, description="The most tokens that each of those two trials computes.")
-    baseline_records: int = Field(50000, ge=0, description="The most training records that TF-IDF learns. 0: none.")
+    baseline_records: int = Field(50000, ge=0, description="The most training records that a baseline learns. 0: none.")
 
     def target(self, question: str) -> tuple[float, float]:
         """The target error and the confidence of the question with this id."""

@@ -11,10 +11,12 @@ import torch
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
+from deciderflow.core.planning.units import gib
 
 # Sustained in training, and rough.
 CPU_CORE_FLOPS, MPS_FLOPS, RENTED_FLOPS = 50e9, 2e12, 100e12
 MULTIPROCESSOR_FLOPS = {7: 0.4e12, 8: 0.8e12, 9: 2.5e12}  # by CUDA capability, in 16 bits
+USABLE = 0.9  # of the memory; the rest absorbs the estimate's error
 NVIDIA_VENDOR = "0x10de"
 
 
@@ -31,6 +33,13 @@ class Machine(Frozen):
     free_memory: int  # of the first device
     fast_kernels: bool = False  # for recurrent layers
     rented: bool = False  # not this one
+
+    def describe(self) -> list[str]:
+        return [
+            f"Device {index}: {device.name}, {gib(device.memory)}"
+            + (", capability {}.{}".format(*device.capability) if device.capability else "")
+            for index, device in enumerate(self.devices)
+        ]
 
 
 def detect_machine(asked: str) -> Machine:

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from deciderflow.core.artifacts.training import TrainingRun
+from deciderflow.core.artifacts.training import Lineage, TrainingRun
+from deciderflow.core.data.records import open_split
 from deciderflow.core.findings import Finding
 from deciderflow.core.planning.plan import Plan
+from deciderflow.core.progress import with_progress
+from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.decoder import serving, settings
 from deciderflow.models.folder import ModelFolder
@@ -16,7 +19,9 @@ if TYPE_CHECKING:
     from deciderflow.models.training import Trainee
 
 DEFAULTS = settings.DEFAULTS
+ANSWERS_ANY = STOCK_LOADS = True
 advise = settings.advise
+rough_seconds = settings.rough_seconds
 serving_calls = serving.stock_calls
 
 
@@ -40,16 +45,34 @@ def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
     return load_trainee(setup.base_folder(), setup.conventions, setup.records, setup.model, setup.train, plan)
 
 
+def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
+    """A decoder is whole after its last step."""
+    return []
+
+
 def write_weights(workspace: Workspace, folder: Path) -> None:
     from deciderflow.models.decoder.writing import write_merged
 
     write_merged(workspace, folder)
 
 
-def open_scorer(folder: ModelFolder, device: str) -> Scorer:
+def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
     from deciderflow.models.decoder.scoring import DecoderScorer
 
-    return DecoderScorer(folder, device)
+    asked = [
+        (record.state, each.question) for record in open_split(workspace, "validation") for each in record.decisions
+    ]
+    return list(with_progress(DecoderScorer(folder, device).logits(asked), len(asked), "Scoring the validation set"))
+
+
+def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+    from deciderflow.models.decoder.scoring import DecoderScorer
+    from deciderflow.models.sentences.guard import GUARD_FOLDER, open_guard
+
+    scorer = DecoderScorer(folder, device)
+    if (folder.path / GUARD_FOLDER).is_dir():
+        scorer.guard = open_guard(folder.path / GUARD_FOLDER, device, workspace)
+    return scorer
 
 
 def open_untuned(workspace: Workspace, device: str) -> Scorer:
@@ -57,3 +80,12 @@ def open_untuned(workspace: Workspace, device: str) -> Scorer:
 
     run = TrainingRun.of(workspace.train)
     return DecoderScorer(ModelFolder(run.base.folder(workspace.root)), device, run.conventions)
+
+
+def describe_training(lineage: Lineage) -> dict[str, str]:
+    train, conventions = lineage.train, lineage.conventions
+    return {
+        "Method": f"{lineage.model.method}, with epochs {train.epochs:g}, learning rate {train.lr:g} "
+        f"and seed {train.seed}",
+        "Layout": f"{conventions.layout}, with states cut at {conventions.max_state_tokens} tokens",
+    }

@@ -1,12 +1,16 @@
 """The values that suit a decoder."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from deciderflow.core.findings import recommendation, warning
+from deciderflow.core.findings import error, recommendation, warning
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import MANY_ROWS, RAW, RELEASED, Advice, Default, Situation, default_value, idle
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
+
+if TYPE_CHECKING:
+    from deciderflow.core.planning.machine import Machine
 
 DEFAULTS = [
     Default(
@@ -37,6 +41,12 @@ USUAL_RATES = {"lora": (2e-5, 2e-3), "full": (5e-7, 1e-4)}
 
 
 def advise(params: Params, situation: Situation) -> Iterator[Advice]:
+    if params.model.method == "frozen":
+        yield Advice(
+            "model.method", error("only an encoder is `frozen`. Set `model.kind: encoder`, or remove the key.")
+        )
+        return
+    yield idle("data.unlabelled", "`model.kind` is `decoder`")
     yield from _learning_rate(params.train, situation)
     yield from _options(params.model, params.train, situation.base)
     if params.model.method == "full":
@@ -45,6 +55,11 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
         yield from (idle(key, "`model.label_rows` is `keep`") for key in ("train.head_lr", "model.pooling_depth"))
     if params.recipe.mode == "delta" and situation.base == RAW:
         yield Advice("recipe.mode", warning("`delta` continues a decision model, but the base is raw."))
+
+
+def rough_seconds(rows: int, tokens: float, machine: "Machine") -> float:
+    """For the default base's 67M active weights, under LoRA. A prompt is about twice its state."""
+    return 4 * 67e6 * 3 * 2 * tokens / machine.devices[0].flops
 
 
 def _learning_rate(train: TrainParams, situation: Situation) -> Iterator[Advice]:

@@ -1,19 +1,22 @@
-"""Fit the temperatures on the validation set, and build the model's folder."""
+"""Fit the temperatures on held-out decisions, and build the model's folder."""
 
 import logging
+from itertools import chain, islice
+from pathlib import Path
 
+from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, LOGITS_FILE, write_logits
 from deciderflow.core.artifacts.inputs import CalibrateInput
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.records import fixed_questions, open_split
 from deciderflow.core.files import building, write_text
 from deciderflow.core.params import Params
-from deciderflow.core.progress import with_progress
 from deciderflow.core.prompts import CONFIG_FILE
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, QUESTIONS_FILE, ModelFolder
 from deciderflow.models.kinds import KINDS
+from deciderflow.models.sentences.guard import GUARD_FILE, write_guard
 from deciderflow.stages.calibrate.config import decider_config
 from deciderflow.stages.calibrate.temperatures import calibrate
 
@@ -21,20 +24,25 @@ logger = logging.getLogger(__name__)
 
 
 def run(workspace: Workspace) -> None:
-    params = CalibrateInput.read(workspace.inputs("calibrate")).calibrate
+    inputs = CalibrateInput.read(workspace.inputs("calibrate"))
     device = Params.read(workspace.resolved_params).hardware.device
     training = TrainingRun.of(workspace.train)
     fixed = fixed_questions(workspace).questions
-    asked = [(record.state, each) for record in open_split(workspace, "validation") for each in record.decisions]
+    decisions = (
+        each
+        for record in chain(open_split(workspace, "validation"), open_split(workspace, "train"))
+        for each in record.decisions
+    )
 
     with building(workspace.model) as draft, building(workspace.calibration) as record:
         kind, model = KINDS[training.model.kind], ModelFolder(draft)
         kind.write_weights(workspace, draft)
         training.lineage().write(draft / LINEAGE_FILE)
-        scored = kind.open_scorer(model, device).logits((state, each.question) for state, each in asked)
-        logits = list(with_progress(scored, len(asked), "Scoring the validation set"))
+        logits = kind.held_out_logits(workspace, model, device)
+        if inputs.encoder:
+            _add_guard(workspace, inputs.encoder, device, draft)
         types = {question.type for question in fixed.values()}
-        calibration = calibrate([each for _, each in asked], logits, types, params.min_decisions)
+        calibration = calibrate(list(islice(decisions, len(logits))), logits, types, inputs.calibrate.min_decisions)
 
         calibration.write(record / CALIBRATION_FILE)
         write_logits(record / LOGITS_FILE, logits)
@@ -46,3 +54,9 @@ def run(workspace: Workspace) -> None:
     for type, temperature in calibration.by_type.items():
         level = logging.INFO if temperature.source == "own" else logging.WARNING
         logger.log(level, "Temperature of %s questions: %s.", type, temperature.describe())
+
+
+def _add_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
+    if not (folder / GUARD_FILE).exists():  # a model that is a sentence encoder has made its own
+        logger.info("Reading the training states with %s, for the guard", encoder.public_name)
+        write_guard(workspace, encoder, device, folder)

@@ -10,6 +10,7 @@ from deciderflow.core.planning.machine import Machine, detect_machine
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
+from deciderflow.stages.check_gpu.advice import about_test_set, other_kinds
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,8 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
     disk = shutil.disk_usage(workspace.root).free if free_disk is None else free_disk
     setup = TrainingSetup.of(workspace, inputs, inputs.hardware)
     forecast, findings = KINDS[inputs.model.kind].forecast_run(setup, machine, disk)
-    log.info("%s", forecast.describe())
-    announce(log, findings)
+    log.info("%s", "\n".join([forecast.describe(), *other_kinds(setup, machine)]))
+    announce(log, [*findings, *about_test_set(workspace)])
     forecast.write(workspace.out / "plan.json")
     # Always the same bytes: train waits for the check, and other hardware does not make it stale.
     write_text(workspace.out / "hardware_checked", "The plan is in plan.json.\n")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,11 +25,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Scored:
-    """A split, as the tuned model read it."""
+    """Decisions that the model did not learn, as it read them."""
 
     cases: Sequence[Case]
     logits: Sequence[Logits]
     temperatures: Sequence[float]
+    familiar: Sequence[bool] | None = None  # whether each passes the guard
 
     @cached_property
     def probabilities(self) -> list[Probabilities]:
@@ -47,8 +48,14 @@ class Scored:
     def questions(self) -> dict[str, Indices]:
         return by_question(self.cases)
 
-    def of(self, question: str) -> Outcomes:
-        return self.outcomes[self.questions.get(question, np.array([], dtype=int))]
+    @cached_property
+    def guarded(self) -> Outcomes:
+        """With no confidence where the guard holds an answer back."""
+        passes = True if self.familiar is None else np.array(self.familiar, bool)
+        return replace(self.outcomes, confidence=self.outcomes.confidence * passes)
+
+    def of(self, question: str, *, guarded: bool = False) -> Outcomes:
+        return (self.guarded if guarded else self.outcomes)[self.questions.get(question, np.array([], dtype=int))]
 
 
 class Assessment:
@@ -61,28 +68,42 @@ class Assessment:
         self._questions = {name: test.questions[name] for name in (*fixed, *test.questions) if name in test.questions}
         self.tfidf_records = min(len(train), params.baseline_records)
 
-    def thresholds(self, validation: Scored, precision: str) -> Thresholds:
-        questions = {
-            name: question_thresholds(
+    def thresholds(
+        self,
+        held_out: Scored,
+        precision: str,
+        floor: float | None = None,
+        *,
+        unguarded_too: bool = False,
+        overlaps: bool = False,
+    ) -> Thresholds:
+        """`floor` is the guard's. `overlaps` says that the held-out decisions are among the training set's."""
+        questions = {}
+        for name in self._questions:
+            test, trained = self._test.of(name, guarded=True), self._trained[name]
+            found = question_thresholds(
                 self._fixed.get(name),
-                validation.of(name),
-                self._test.of(name),
-                self._trained[name],
+                held_out.of(name, guarded=True),
+                test,
+                trained,
                 self._params.target(name),
+                self._test.of(name) if unguarded_too else None,
             )
-            for name in self._questions
-        }
-        return Thresholds(precision=precision, questions=questions)
+            questions[name] = (
+                found.model_copy(update={"labelled_rows": trained.total() + len(test)}) if overlaps else found
+            )
+        return Thresholds(precision=precision, min_familiarity=floor, questions=questions)
 
     def cleared(self, thresholds: Thresholds) -> Flags:
         pairs = zip(self._test.cases, self._test.probabilities, strict=True)
-        return np.array([thresholds.clears(case.decision.id, case.decision.question, each) for case, each in pairs])
+        clears = np.array([thresholds.clears(case.decision.id, case.decision.question, each) for case, each in pairs])
+        return np.asarray(clears & (self._test.guarded.confidence > 0))
 
     def metrics(self, thresholds: Thresholds) -> Metrics:
         found = thresholds.questions.items()
         return Metrics(questions={name: question_metrics(self._test.of(name), each.coverage) for name, each in found})
 
-    def results(self, untuned: Names) -> tuple[dict[str, Result], Result | None]:
+    def results(self, untuned: Names, encoder: Names | None = None) -> tuple[dict[str, Result], Result | None]:
         """Of the most asked questions, and of all pooled if there are several."""
         test, questions = self._test, self._questions
         most_asked = set(sorted(questions, key=lambda name: -len(questions[name]))[:MOST_DETAILED])
@@ -93,6 +114,8 @@ class Assessment:
             # It reads the state alone, so it is no match for a question that differs by record.
             "tfidf": self._tfidf({name: rows for name, rows in detailed.items() if name in self._fixed}),
         }
+        if encoder is not None:
+            baselines["encoder"] = encoder
 
         def result(rows: Indices) -> Result:
             answers = {name: each[rows] for name, each in baselines.items()}
@@ -103,5 +126,8 @@ class Assessment:
 
     def _tfidf(self, questions: Mapping[str, Indices]) -> Names:
         logger.info("Fitting the baselines and finding the intervals")
-        drawn = np.random.default_rng(0).permutation(len(self._train))[: self.tfidf_records if questions else 0]
-        return tfidf_answers([self._train[int(index)] for index in np.sort(drawn)], self._test.cases, questions)
+        return tfidf_answers(self.baseline_records() if questions else [], self._test.cases, questions)
+
+    def baseline_records(self) -> list[Record]:
+        drawn = np.random.default_rng(0).permutation(len(self._train))[: self.tfidf_records]
+        return [self._train[int(index)] for index in np.sort(drawn)]

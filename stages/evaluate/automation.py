@@ -5,16 +5,24 @@ from collections import Counter
 
 import numpy as np
 
-from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, QuestionThresholds, Rule, Side
+from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, QuestionThresholds, Rule, Side, least_rows
 from deciderflow.core.data.questions import Question
-from deciderflow.stages.evaluate.certificate import Answers, Certificate, certify, least_rows
+from deciderflow.stages.evaluate.certificate import Answers, Certificate, certify
 from deciderflow.stages.evaluate.outcomes import Flags, Outcomes
 
 
 def question_thresholds(
-    asked: Question | None, validation: Outcomes, test: Outcomes, trained: Counter[str], target: tuple[float, float]
+    asked: Question | None,
+    validation: Outcomes,
+    test: Outcomes,
+    trained: Counter[str],
+    target: tuple[float, float],
+    unguarded: Outcomes | None = None,
 ) -> QuestionThresholds:
-    """`trained` counts the question's training labels, and `target` is its error and confidence."""
+    """`trained` counts the question's training labels, and `target` is its error and confidence.
+
+    With `unguarded`, the rules also hold for a client that applies the threshold alone.
+    """
     target_error, confidence = target
     sides: list[Side] = ["any"] if (test.type != "noul").any() else []
     sides += ["true", "false"] if (test.type == "noul").any() else []
@@ -25,16 +33,27 @@ def question_thresholds(
         confidence=confidence,
         test_rows=len(set(test.group)),
         labelled_rows=trained.total() + len(validation) + len(test),
-        rules=[_rule(side, validation, test, trained, target_error, risk) for side in sides],
+        rules=[_rule(side, validation, test, trained, target_error, risk, unguarded) for side in sides],
     )
 
 
-def _rule(side: Side, validation: Outcomes, test: Outcomes, trained: Counter[str], target: float, risk: float) -> Rule:
+def _rule(
+    side: Side,
+    validation: Outcomes,
+    test: Outcomes,
+    trained: Counter[str],
+    target: float,
+    risk: float,
+    unguarded: Outcomes | None,
+) -> Rule:
     # Where one constant answer would meet the target, meeting it is no automation: a rule must halve its errors.
     constant = max(trained, key=trained.__getitem__, default="") if side == "any" else side
     constant_share = (trained[constant] + 1) / (trained.total() + 2)
     max_error = min(target, (1 - constant_share) / 2)
-    found = certify(_answers(side, validation), _answers(side, test), max_error, risk, 0 if side == "any" else 0.5)
+    also = None if unguarded is None else _answers(side, unguarded)
+    found = certify(
+        _answers(side, validation), _answers(side, test), max_error, risk, 0 if side == "any" else 0.5, also
+    )
     cleared = _on_side(side, test) & (np.round(test.confidence, SERVED_DECIMALS) >= (found.threshold or np.inf))
 
     # A test set that happens to hold few of the other labels would still let the constant answer pass.

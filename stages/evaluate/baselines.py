@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 
-from deciderflow.core.data.records import Record
+from deciderflow.core.data.records import UNKNOWN, Record
 from deciderflow.core.prompts import render_state
 from deciderflow.stages.evaluate.outcomes import Case, Indices, Names
 
@@ -67,7 +67,7 @@ def _examples(train: Sequence[Record], questions: Collection[str]) -> dict[str, 
     examples: dict[str, dict[int, str]] = defaultdict(dict)
     for row, record in enumerate(train):
         for decision in record.decisions:
-            if decision.id in questions:
+            if decision.id in questions and decision.answer != UNKNOWN:
                 examples[decision.id][row] = decision.label
     return examples
 

@@ -4,14 +4,13 @@ Each test is an exact binomial one at the full level, and stopping at the first 
 certifying any threshold that breaks its target within that level.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, expit
 
-from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, rounded_up
+from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, least_rows, rounded_up
 from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.stages.evaluate.outcomes import Flags
 
@@ -45,17 +44,19 @@ class Certificate:
     rows_needed: int | None = None
 
 
-def least_rows(max_error: float, risk: float) -> int:
-    """How many answers it takes if none is wrong."""
-    return math.ceil(math.log(risk) / math.log1p(-max_error))
+def certify(
+    validation: Answers, test: Answers, max_error: float, risk: float, floor: float = 0, also: Answers | None = None
+) -> Certificate:
+    """The lowest threshold above `floor` that is certified. `risk` is one less the confidence.
 
-
-def certify(validation: Answers, test: Answers, max_error: float, risk: float, floor: float = 0) -> Certificate:
-    """The lowest threshold above `floor` that is certified. `risk` is one less the confidence."""
+    `also` is the test set under another rule, which each threshold must pass too.
+    """
     candidates = CANDIDATES[floor < CANDIDATES]
     cleared, errors, _ = test.above(candidates)
     start = _safest_start(candidates, validation, test.rows, max_error, risk)
-    passed = int(np.cumprod(bdtr(errors, cleared, max_error)[start:] <= risk).sum())
+    other_cleared, other_errors, _ = (also or test).above(candidates)
+    chance = np.maximum(bdtr(errors, cleared, max_error), bdtr(other_errors, other_cleared, max_error))
+    passed = int(np.cumprod(chance[start:] <= risk).sum())
     if not passed:
         return Certificate(rows_needed=_rows_needed(cleared, errors, test.rows, max_error, risk))
     last = start + passed - 1

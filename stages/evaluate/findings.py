@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from deciderflow.core.artifacts.calibration import Calibration
 from deciderflow.core.artifacts.evidence import BaselineName, Fragility, Result
 from deciderflow.core.artifacts.training import TrainedModel, TrainedWith
+from deciderflow.core.params.model import TO_ENCODER
 
 MOST_CHANGED = 0.1
 MOST_LAYOUT_LOSS = 0.05
@@ -12,16 +13,16 @@ MOST_UNKNOWN_CLEARED = 0.1
 MOST_NAMED = 5
 
 RIVALS: dict[BaselineName, str] = {
+    "encoder": "A frozen sentence encoder",
     "tfidf": "TF-IDF with logistic regression",
     "majority": "Always giving the commonest answer",
     "untuned": "The untuned base model",
 }
 ADVICE: dict[BaselineName, str] = {
-    "tfidf": "It is far cheaper to run, so consider it. To pass it, try a larger or a released decider model as "
-    "model.base, more train.epochs, or more labelled rows.",
-    "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes, or more "
-    "train.epochs.",
-    "untuned": "Try a lower train.lr, or ship the base model as it is with train.epochs=0.",
+    "encoder": f"It is far cheaper to train and to serve. To use one, {TO_ENCODER}.",
+    "tfidf": "It is far cheaper to run, so consider it. To pass it, try a larger model.base, or more labelled rows.",
+    "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes.",
+    "untuned": "Label more rows. If it is tuned, try a lower train.lr; a decoder ships untuned with train.epochs=0.",
 }
 
 
@@ -39,6 +40,14 @@ def losses(results: Mapping[str, Result]) -> list[str]:
         if lost:
             sentences.append(f"{RIVALS[baseline]} beats this model on {_some(lost)}. {advice}")
     return sentences
+
+
+def ties(results: Mapping[str, Result], pooled: Result | None) -> Iterator[str]:
+    """A loss to the encoder is told by `losses`."""
+    gains = [each.baselines["encoder"].accuracy_gain for each in results.values() if "encoder" in each.baselines]
+    overall = (pooled or next(iter(results.values()))).baselines.get("encoder")
+    if overall and overall.accuracy_gain.low <= 0 and all(each.value >= 0 for each in gains):
+        yield f"{RIVALS['encoder']} is as accurate as this model, within chance. {ADVICE['encoder']}"
 
 
 def warnings(
@@ -59,11 +68,11 @@ def warnings(
     if (unknown := fragility.unknown) and unknown.cleared.value > MOST_UNKNOWN_CLEARED:
         yield (
             f"Of {unknown.decisions:,} unknown cases, whose label is no option, {unknown.cleared.value:.0%} cleared a "
-            "threshold. The thresholds do not catch new kinds of case: train an option for them, such as other."
+            "threshold. Label such training rows (none), raise evaluate.guard_share, or train an option for them."
         )
     for kind, temperature in calibration.by_type.items():
         if temperature.source != "own":
-            yield f"The temperature of {kind} questions is {temperature.describe()}. Add validation rows."
+            yield f"The temperature of {kind} questions is {temperature.describe()}. Label more rows."
     if untested:
         yield f"The test set never asks {_some(untested)}, so there is no result and no threshold for that."
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import UNKNOWN, Decision, Record
+from deciderflow.core.data.records import UNKNOWN, Decision, Record, group_numbers
 from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.core.statistics.probabilities import Probabilities
 
@@ -26,11 +26,10 @@ class Case(NamedTuple):
 
 
 def cases_of(records: Iterable[Record]) -> list[Case]:
-    groups: dict[str | int, int] = {}
+    records = list(records)
+    groups = group_numbers(records).tolist()
     return [
-        Case(record, decision, groups.setdefault(record.group or index, len(groups)))
-        for index, record in enumerate(records)
-        for decision in record.decisions
+        Case(record, each, group) for record, group in zip(records, groups, strict=True) for each in record.decisions
     ]
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from deciderflow.core.artifacts.calibration import Calibration
-from deciderflow.core.artifacts.evidence import BASELINE_TITLES, Evidence, MetricName
+from deciderflow.core.artifacts.evidence import Evidence, MetricName
 from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.training import StepRecord, TrainingRun, ValidationRecord
 from deciderflow.core.data.questions import Question
 from deciderflow.models.interface import Serving
+from deciderflow.models.kinds import KINDS
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.charts import confidence_chart, learning_chart
 from deciderflow.stages.evaluate.listings import Disagreement
@@ -86,7 +87,8 @@ class Report:
             thresholds=self.thresholds,
             lineage=self.training.lineage(),
             with_text=with_text,
-            baseline_titles=BASELINE_TITLES,
+            baseline_titles=self.evidence.baseline_titles,
+            facts=KINDS[self.training.model.kind].describe_training(self.training.lineage()),
             metric_titles=METRIC_TITLES,
         )
 

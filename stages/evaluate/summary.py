@@ -1,9 +1,16 @@
 """summary.txt: the run's last lines."""
 
 import textwrap
+from collections.abc import Iterable
 from itertools import islice
 
-from deciderflow.core.artifacts.evidence import BASELINE_TITLES, METRICS_FILE, REPORT_FILE, Evidence, Result
+from deciderflow.core.artifacts.evidence import (
+    METRICS_FILE,
+    REPORT_FILE,
+    BaselineName,
+    Evidence,
+    Result,
+)
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.models.interface import Serving
 
@@ -21,34 +28,51 @@ def summary_text(evidence: Evidence, thresholds: Thresholds, serving: Serving) -
         rest = len(thresholds.questions) - shown
         return [f"  ... and {rest:,} more in out/eval/{file}"] if rest > 0 else []
 
+    guard = (
+        [_wrapped(thresholds.describe_guard())] if thresholds.describe_guard() and by_coverage[0][1].coverage else []
+    )
     automated = "What can be automated, on traffic like the test set"
     sections = [
         [_wrapped(loss, "") for loss in evidence.losses],
         ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE)],
-        [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE)],
+        [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
+        _trades(evidence),
         ["Warnings", *map(_wrapped, evidence.warnings)] if evidence.warnings else [],
         [f"Report: out/eval/{REPORT_FILE}"],
         ["Serve the model with", textwrap.indent(serving.python, "  ")],
-        ["Calls to avoid", *(_wrapped(sentence.replace("`", "")) for sentence in serving.avoid)],
+        ["Calls to avoid", *(_wrapped(sentence.replace("`", "")) for sentence in serving.avoid)]
+        if serving.avoid
+        else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
 def _table(evidence: Evidence) -> list[str]:
-    rows = [["question", "n", "this model (95% interval)", *BASELINE_TITLES.values(), "ECE"]]
-    rows += [_row(name, result) for name, result in islice(evidence.questions.items(), MOST_IN_TABLE)]
-    rows += [_row("(all)", evidence.pooled)] if evidence.pooled else []
+    rows = [["question", "n", "this model (95% interval)", *evidence.baseline_titles.values(), "ECE"]]
+    rows += [
+        _row(name, result, evidence.baseline_titles)
+        for name, result in islice(evidence.questions.items(), MOST_IN_TABLE)
+    ]
+    rows += [_row("(all)", evidence.pooled, evidence.baseline_titles)] if evidence.pooled else []
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return ["  ".join(["", name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
 
 
-def _row(name: str, result: Result) -> list[str]:
+def _trades(evidence: Evidence) -> list[str]:
+    lines = [
+        _wrapped(f"{name}: " + ", ".join(f"{each.error.value:.1%} at {each.coverage:.0%}" for each in trades))
+        for name, trades in islice(evidence.trades.items(), MOST_WITH_RULES)
+    ]
+    return ["Estimated error if the most confident share is automated (NOT certified)", *lines] if lines else []
+
+
+def _row(name: str, result: Result, baselines: Iterable[BaselineName]) -> list[str]:
     found = result.baselines
     return [
         _printable(name)[:MOST_ID_CHARACTERS],
         f"{result.n:,}",
         result.calibrated["accuracy"].percent(),
-        *(f"{found[each].accuracy.value:.1%}" if each in found else "-" for each in BASELINE_TITLES),
+        *(f"{found[each].accuracy.value:.1%}" if each in found else "-" for each in baselines),
         f"{result.calibrated['ece'].value:.3f}",
     ]
 

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.data.objects import decode
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, FixedQuestions
+from deciderflow.core.data.records import NONE, Decision, FixedQuestions
 from deciderflow.core.data.tables import Row, Table, is_empty
 from deciderflow.core.data.text import listed, nearest, normalise, quoted
 from deciderflow.core.errors import UserError
@@ -124,6 +124,8 @@ def _option(question: Question, label: JsonValue) -> str:
         known = {normalise(as_text(level)): name for level, name in zip(question.criteria or [], names, strict=True)}
     if normalise(text) in known:
         return known[normalise(text)]
+    if normalise(text) == NONE:
+        return NONE
     if question.type == "score":
         raise ValueError(f"the label {quoted(text)} is no level: they count from 0 to {names[-1]}")
     raise ValueError(f"the label {quoted(text)} is no option. The nearest is {quoted(nearest(text, names))}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from deciderflow.core.artifacts.data_summary import DataSummary, QuestionSummary
+from deciderflow.core.data.records import NONE
 from deciderflow.core.data.text import counted, is_alike, listed, nearest, quoted
 from deciderflow.core.workspace import SPLITS
 from deciderflow.stages.prepare_data.counts import RARE
@@ -58,16 +59,16 @@ def _about(id: str, question: QuestionSummary, summary: DataSummary) -> Iterator
     if question.rare:
         yield f"{id}: fewer than {RARE} training rows have {shown(question.rare)}."
     common = [name for name, count in question.splits["train"].items() if count >= RARE]
-    for name in [name for name in question.labels if name not in common and question.type == "choice"][:100]:
+    for name in [name for name in question.labels if name not in (*common, NONE) and question.type == "choice"][:100]:
         if common and question.labels[name] < RARE and is_alike(name, near := nearest(name, common)):
             yield f"{id}: {quoted(name)} is rare, and may be a typo of {quoted(near)}."
     for split, names in question.absent.items():
         if names and summary.rows[split]:
             yield f"{id}: no {split} row has {shown(names)}."
-    if question.unknown:
-        rows = counted(sum(question.unknown.values()), "unknown case")
-        yield f"{id}: no option is {shown(list(question.unknown))}, so the test set keeps {rows}."
+    if unknown := {name: count for name, count in question.unknown.items() if name != NONE}:
+        rows = counted(sum(unknown.values()), "unknown case")
+        yield f"{id}: no option is {shown(list(unknown))}, so the test set keeps {rows}."
 
 
 def _shown(question: QuestionSummary, name: str) -> str:
-    return question.levels[int(name)] if question.levels else name
+    return question.levels[int(name)] if question.levels and name != NONE else name

@@ -19,6 +19,9 @@ class OptionOrder:
         self._before = OptionLock.read(self._path).options if self._path.exists() else {}
         self._options = dict(self._before)
 
+    def earlier(self, question: str) -> list[str]:
+        return self._before.get(question, [])
+
     def arrange(self, question: str, seen: Sequence[str], notes: list[str]) -> list[str]:
         """The earlier options in their order and spelling, and then the new ones."""
         present, old = set(map(normalise, seen)), self._options.get(question, [])

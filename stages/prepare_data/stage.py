@@ -20,6 +20,7 @@ from deciderflow.stages.prepare_data.cuts import CutCounter
 from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.notes import findings, overview
 from deciderflow.stages.prepare_data.option_order import OptionOrder
+from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
 
 log = logging.getLogger(__name__)
 BATCH_BYTES = 4_000_000
@@ -35,6 +36,7 @@ def run(workspace: Workspace) -> None:
         dataset = Dataset(workspace.root, files, inputs.data, order, scratch)
         dataset.labels.fixed.write(folder / "questions.json")
         counts = _write_splits(folder, dataset, cuts)
+        pooled = _write_unlabelled(folder / workspace.unlabelled.name, workspace.root, inputs, dataset)
         with (folder / "set_aside.jsonl").open("w", encoding="utf-8", newline="\n") as stream:
             stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
         summary = _summary(dataset, counts, cuts)
@@ -43,6 +45,10 @@ def run(workspace: Workspace) -> None:
         order.save()
     for line in overview(summary):
         log.info("%s", line)
+    if inputs.unlabelled:
+        log.info(
+            "Unlabelled states: %s.", ", ".join(f"{count:,} {fate}" for fate, count in pooled.most_common()) or "none"
+        )
     for note in summary.notes:
         log.warning("%s", note)
 
@@ -80,6 +86,16 @@ def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> DatasetCo
             cuts.add(record.state)
         for writer in writers.values():
             writer.flush()
+    return counts
+
+
+def _write_unlabelled(path: Path, root: Path, inputs: PrepareDataInput, dataset: Dataset) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    with pa.ipc.new_file(path, SCHEMA) as file:
+        writer = _SplitWriter(file)
+        for record in unlabelled_records(root, [each.path for each in inputs.unlabelled], inputs.data, dataset, counts):
+            writer.add(as_arrow_row(record, {}))
+        writer.flush()
     return counts
 
 

@@ -3,13 +3,14 @@
 import ast
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, FixedQuestions
+from deciderflow.core.data.records import NONE, Decision, FixedQuestions
 from deciderflow.core.data.tables import Row, Table, is_empty, state_columns
-from deciderflow.core.data.text import listed, quoted
+from deciderflow.core.data.text import listed, normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams, as_text
 from deciderflow.core.prompts import check_question
@@ -80,13 +81,13 @@ class TableLabels:
         self._questions: dict[str, Question] = {}
         self._names: dict[str, dict[str, str]] = {}  # by column and spelling
         self._labels: dict[str, list[str]] = {}  # of each multilabel
-        for column in _survey(placed, data):
+        for column in _survey(placed, data, order):
             self._settle(column, order)
         self.fixed = FixedQuestions(questions=self._questions, complete=True)
 
     def decisions(self, entry: Entry) -> Iterator[Decision]:
         for id, spellings in entry.labels.items():
-            names = [self._names[id][spelling] for spelling in spellings]
+            names = [self._names[id].get(spelling, NONE) for spelling in spellings]
             if id not in self._labels:
                 yield Decision(id, self._questions[id], names[0])
             for label in self._labels.get(id, ()):
@@ -144,12 +145,21 @@ class TableLabels:
                 self.notes.append(str(column.outside(spelling, options, " Until then it is an unknown case.")))
 
 
-def _survey(placed: Iterable[Placed], data: DataParams) -> Iterable[Column]:
+def _survey(placed: Iterable[Placed], data: DataParams, order: OptionOrder) -> Iterable[Column]:
     columns = {id: Column(id, params) for id, params in data.questions.items()}
+    # NONE is an ordinary label where the user, or an earlier run, has made it an option.
+    ordinary = {
+        id
+        for id, params in data.questions.items()
+        if params.positive or NONE in map(normalise, [*params.declared, *order.earlier(id)])
+    }
+    is_none = cache(lambda spelling: normalise(spelling) == NONE)
     for entry, split, _, _ in placed:
         for id, spellings in entry.labels.items():
             column = columns[id]
             for spelling in spellings:
+                if is_none(spelling) and id not in ordinary:
+                    continue
                 if spelling not in column.ours:
                     column.first.setdefault(spelling, entry.place)
                     if entry.origin != "test":

@@ -10,7 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from deciderflow.core.artifacts.inputs import TrainInput
-from deciderflow.core.artifacts.training import Steps, TrainedModel, TrainedWith, TrainingRun, Validations
+from deciderflow.core.artifacts.training import FITTED, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
+from deciderflow.core.data.records import open_unlabelled
 from deciderflow.core.files import building, file_hash, text_hash
 from deciderflow.core.params import Params
 from deciderflow.core.planning.plan import Plan
@@ -25,8 +26,12 @@ KEYED_CODE = "e508f2cac2e67a69c2e8ed7ef2240c838d5e4f2a6f6550936ae07c2965d62239"
 
 
 def _keyed(inputs: TrainInput) -> str:
-    """Without the code, so that a stopped run outlasts an upgrade. The base implies the kind."""
-    return inputs.model_copy(update={"code": KEYED_CODE}).model_dump_json(exclude={"model": {"kind"}})
+    """Without the code, so that a stopped run outlasts an upgrade. Later keys count only off their defaults."""
+    later = {"model": {"kind"}, "base": {"kind"}}
+    added = inputs.model_dump(include=later, exclude_defaults=True)
+    return inputs.model_copy(update={"code": KEYED_CODE}).model_dump_json(exclude=later) + "".join(
+        str(each) for each in added.values() if each
+    )
 
 
 class Job:
@@ -38,6 +43,8 @@ class Job:
         self.kind = KINDS[self.inputs.model.kind]
         self.hashes = {name: file_hash(workspace.split(name)) for name in ("train", "validation")}
         self.hashes["questions"] = file_hash(workspace.data / "questions.json")
+        if open_unlabelled(workspace):
+            self.hashes["unlabelled"] = file_hash(workspace.unlabelled)
         if self.inputs.recipe_sha256:
             self.hashes["recipe"] = self.inputs.recipe_sha256
         self.key = text_hash(f"{_keyed(self.inputs)} {self.hashes}")[:16]
@@ -80,11 +87,14 @@ class Job:
     def finish(self, run: TrainingRun) -> None:
         """Write the stage's output, and keep the history where no later run touches it."""
         with building(self.workspace.train) as draft:
-            for name, step in (("best", run.best_step), ("last", run.steps)):
+            for name, step in (("best", run.best_step), ("last", run.steps)) if self.setup.model.descends else ():
                 shutil.copytree(self.checkpoints.path(step), draft / name)
+            if any((self.folder / FITTED).iterdir()):
+                shutil.copytree(self.folder / FITTED, draft / FITTED)
             for name in ("run.json", "steps.json", "validations.json"):
                 shutil.copy(self.folder / name, draft)
         kept = self.workspace.local / "runs" / run.mlflow_run
         kept.parent.mkdir(exist_ok=True)
         self.folder.rename(kept)
-        shutil.rmtree(kept / "checkpoints")
+        for name in ("checkpoints", FITTED):
+            shutil.rmtree(kept / name, ignore_errors=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.core.data.records import Record
+from deciderflow.core.data.records import Record, random_subset
 from deciderflow.core.params.train import TrainParams
 from deciderflow.models.examples import ExampleWriter
 
@@ -18,12 +18,6 @@ Indices = NDArray[np.int64]
 class StepRecords:
     records: list[Record]
     seed: str  # of the step's options and layouts
-
-
-def random_subset(count: int, limit: int | None, seed: int) -> Indices:
-    if limit is None or limit >= count:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(seed).choice(count, limit, replace=False))
 
 
 class StepOrder:

@@ -3,24 +3,27 @@
 import logging
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-from deciderflow.core.artifacts.training import StepRecord, TrainingRun, ValidationRecord
-from deciderflow.core.data.records import open_split
+from deciderflow.core.artifacts.training import FITTED, WEIGHTS_FILE, StepRecord, ValidationRecord
+from deciderflow.core.data.records import learnt_records, open_split, random_subset
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import write_text
+from deciderflow.core.files import building, write_text
 from deciderflow.core.planning.plan import Plan
+from deciderflow.core.statistics.temperature import Likelihood
 from deciderflow.core.tracking.runs import Tracker, tracked_run
 from deciderflow.models.distributed import ProcessGroup
+from deciderflow.models.examples import decision_target
 from deciderflow.stages.train.checkpoints import Progress
 from deciderflow.stages.train.display import logging_to, progress_display
 from deciderflow.stages.train.job import Job
 from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.loop import Training
 from deciderflow.stages.train.optimizer import describe_optimizer
-from deciderflow.stages.train.order import StepOrder, random_subset
+from deciderflow.stages.train.order import StepOrder
 from deciderflow.stages.train.start import start
 
 log = logging.getLogger(__name__)
@@ -39,11 +42,32 @@ def train(job: Job, plan: Plan, group: ProcessGroup, told_to_stop: Callable[[], 
     run_id = job.run_id_file.read_text() if job.run_id_file.exists() else None
     with logging_to(job.log_file), tracked_run(job.workspace, run_id) as tracker:
         write_text(job.run_id_file, tracker.run_id)
-        training = _assemble(job, plan, group)
-        plan = plan.model_copy(update={"fast_path": training.learner.network.fast_path})
-        _announce(job, training, plan, tracker)
-        run = _record(job, training, plan, tracker, _events(job, training, told_to_stop))
+        _tag(job, plan, tracker)
+        if job.setup.model.descends:
+            training = _assemble(job, plan, group)
+            plan = plan.model_copy(update={"fast_path": training.learner.network.fast_path})
+            _announce(job, training, plan, tracker)
+            progress = _record(job, training, plan, tracker, _events(job, training, told_to_stop))
+        else:
+            log.info("Reading the states with %s, frozen, on %s.", job.inputs.base.public_name, plan.device_name)
+            progress = Progress(base_revision=job.inputs.base.revision, optimizer="")
+        progress = _finish(job, plan, progress, tracker)
+        run = job.describe(tracker.run_id, plan, progress)
+        job.write_history(run, progress)
     job.finish(run)
+
+
+def _finish(job: Job, plan: Plan, progress: Progress, tracker: Tracker) -> Progress:
+    started, best = time.monotonic(), job.checkpoints.path(progress.standing.best_step) / WEIGHTS_FILE
+    with building(job.folder / FITTED) as folder:
+        logits = job.kind.finish_training(job.setup, plan, best if job.setup.model.descends else None, folder)
+    if logits:
+        decisions = (each for record in learnt_records(job.workspace) for each in record.decisions)
+        found = Likelihood(zip(logits, map(decision_target, decisions), strict=False))
+        loss, accuracy = found.loss() / found.decisions, found.right() / found.decisions
+        log.info("On %s held-out decisions: loss %.3f, accuracy %.1f%%", f"{found.decisions:,}", loss, 100 * accuracy)
+        tracker.log_metrics({"validation/loss": loss, "validation/accuracy": accuracy}, progress.step + 1)
+    return progress.model_copy(update={"seconds": progress.seconds + time.monotonic() - started})
 
 
 def _assemble(job: Job, plan: Plan, group: ProcessGroup) -> Training:
@@ -97,13 +121,17 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
         f", {group.size} processes" if group.size > 1 else "",
     )
     log.info(describe_optimizer(training.learner.optimizer, training.params))
+    tracker.set_tags({"plan": plan.model_dump()})
+
+
+def _tag(job: Job, plan: Plan, tracker: Tracker) -> None:
     # MLflow's parameters cannot change, and all but these may have by the time a run is resumed.
     tracker.log_params(job.params.model_dump(include={"data", "model", "train"}))
     tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"}))
     tracker.set_tags({"plan": plan.model_dump(), "sha256": job.hashes, "base_revision": job.inputs.base.revision})
 
 
-def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> TrainingRun:
+def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> Progress:
     order = training.order
     body = "adapters" if job.setup.model.method == "lora" else "weights"
     try:
@@ -119,7 +147,7 @@ def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: 
         log.info("Stopped and saved after step %d. Run the same command to resume.", run.steps)
         raise KeyboardInterrupt
     log.info("Trained %d steps in %.0f s. The weights of step %d ship.", run.steps, run.seconds, run.best_step)
-    return run
+    return training.progress
 
 
 def _metrics(record: StepRecord | ValidationRecord, body: str) -> dict[str, float | None]:

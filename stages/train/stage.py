@@ -12,7 +12,7 @@ def run(workspace: Workspace) -> None:
     job = Job(workspace)
     hardware = job.params.hardware
     plan = job.kind.make_plan(job.setup)
-    if hardware.processes * hardware.machines > 1:
+    if hardware.processes * hardware.machines > 1 and job.setup.model.descends:
         launch(job, plan)
     else:
         train(job, plan, ProcessGroup(best_device(plan.device)))

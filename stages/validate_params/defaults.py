@@ -12,6 +12,7 @@ from deciderflow.core.artifacts.training import Lineage
 from deciderflow.core.data.tables import open_table, state_columns
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
+from deciderflow.core.params import Params
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.params.defaults import MANY_ROWS, RAW, RELEASED, Situation
 from deciderflow.core.workspace import Workspace
@@ -19,21 +20,40 @@ from deciderflow.models.kinds import KINDS
 from deciderflow.stages.validate_params.settings import Layers, Settings, resolve
 
 
+def with_base(settings: Settings, rows: int | None) -> Settings:
+    """With the base that the kind and the amount of data call for, where the user names none."""
+    return resolve(settings.given, _layers(settings.params, Situation("", "", "", _used(settings.params, rows))))
+
+
 def with_defaults(
     settings: Settings, lineage: Lineage | None, base: Base, rows: int | None, layers: Layers
 ) -> tuple[Settings, Situation]:
     """`lineage` is that of a base that deciderflow trained, and `layers` outrank every default."""
-    filled = {**layers, "as the base was trained": inherited_values(lineage) if lineage else {}}
+    filled = {
+        **layers,
+        "as the base was trained": inherited_values(lineage) if lineage else {},
+        "as the base is": {"model.kind": base.kind} if base.kind != settings.params.model.kind else {},
+    }
     params = resolve(settings.given, filled).params
+    rows = _used(params, rows)
+    model = resolve(settings.given, filled | _layers(params, Situation("", "", "", rows))).params.model
     # Label rows from a probe stand for options, not letters, so such a model is tuned further as a raw base is.
     raw = base.decider_config is None or (lineage is not None and lineage.model.label_rows == "probe")
-    rows = rows and min(rows, params.train.max_records or rows)
-    situation = Situation(RAW if raw else RELEASED, params.model.method, params.model.layout, rows)
+    situation = Situation(RAW if raw else RELEASED, model.method, model.layout, rows)
+    return resolve(settings.given, filled | _layers(params, situation)), situation
+
+
+def _used(params: Params, rows: int | None) -> int | None:
+    return rows and min(rows, params.train.max_records or rows)
+
+
+def _layers(params: Params, situation: Situation) -> dict[str, dict[str, Any]]:
+    layers: dict[str, dict[str, Any]] = {}
     for default in KINDS[params.model.kind].DEFAULTS:
         if default.applies(situation):
-            source = f"default for {default.conditions}"
-            filled[source] = {**default.values, **filled.get(source, {})}
-    return resolve(settings.given, filled), situation
+            source = f"default for {default.conditions or params.model.kind}"
+            layers[source] = default.values | layers.get(source, {})
+    return layers
 
 
 def inherited_values(lineage: Lineage) -> dict[str, Any]:

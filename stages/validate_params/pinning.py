@@ -1,5 +1,6 @@
 """Pin the base model: a folder by its contents, and a Hub name by its commit at the first run."""
 
+import logging
 from pathlib import Path
 
 from deciderflow.core.artifacts.base_model import TEXT_FILES, WEIGHT_FILES, Base
@@ -8,14 +9,17 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.models.folder import ModelFolder
+from deciderflow.stages.validate_params.settings import Settings
 from deciderflow.stages.validate_params.sources import Hashes, is_folder
 
+log = logging.getLogger(__name__)
 HUB_SECONDS = 10
 
 
 class Pins(StoredFile):
     """bases.lock.json, which belongs in git. Deleting an entry takes the Hub's newest commit."""
 
+    format: int = 2
     bases: dict[str, Base]  # by name, with `@revision` where one was asked for
 
 
@@ -24,16 +28,38 @@ def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
         folder = user_path(workspace.root, model.base)
         _require_weights(model.base, [path.name for path in folder.iterdir()])
         revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
-        return Base(name=model.base, is_folder=True, revision=revision, decider_config=ModelFolder(folder).config)
+        return Base(
+            name=model.base,
+            is_folder=True,
+            revision=revision,
+            decider_config=ModelFolder(folder).config,
+            kind=ModelFolder(folder).kind,
+        )
     path = workspace.root / "bases.lock.json"
     bases = Pins.read(path).bases if path.exists() else {}
     key = f"{model.base}@{model.revision}" if model.revision else model.base
     if key not in bases:
         base = Base(name=model.base, is_folder=False, revision=_commit(model), decider_config=None)
-        config = ModelFolder(base.folder(workspace.root, weights=False)).config
-        bases[key] = base.model_copy(update={"decider_config": config})
+        files = ModelFolder(base.folder(workspace.root, weights=False))
+        bases[key] = base.model_copy(update={"decider_config": files.config, "kind": files.kind})
         Pins(bases=bases).write(path)
     return bases[key]
+
+
+def pin_encoder(workspace: Workspace, settings: Settings, hashes: Hashes) -> Base | None:
+    """`calibrate.encoder`. A run that never asked for it goes on without it."""
+    if (name := settings.params.calibrate.encoder) is None:
+        return None
+    try:
+        if is_folder(workspace.root, name) and not ModelFolder(user_path(workspace.root, name)).has_weights:
+            raise UserError(f"{name} is no folder with a model. Check the path.")
+        return pin_base(workspace, ModelParams(base=name), hashes)
+    except UserError as problem:
+        message = settings.about("calibrate.encoder", str(problem).removeprefix("model.base: "))
+        if settings.is_chosen("calibrate.encoder"):
+            raise type(problem)(message) from None
+        log.warning("%s The model gets no guard. Set the key to null to stop asking.", message)
+        return None
 
 
 def _commit(model: ModelParams) -> str:

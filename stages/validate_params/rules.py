@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.upstream import Fact, Library, Recipe
 from deciderflow.core.findings import Finding, error, recommendation, warning
 from deciderflow.core.params import Params
@@ -51,6 +52,12 @@ def _for_any_kind(params: Params) -> Iterator[Advice]:
         yield idle("hardware.strategy", "there is one process")
     if hardware.machines > 1 and hardware.address.startswith(("127.", "localhost")):
         yield Advice("hardware.address", warning("other machines cannot reach it. Give machine 0's host."))
+
+
+def about_kind(settings: Settings, base: Base) -> Iterator[Finding]:
+    if base.kind != (kind := settings.params.model.kind):
+        message = f"it is a base for the {base.kind} kind, and `model.kind` is `{kind}`. Remove one of the two."
+        yield warning(settings.about("model.base", message))
 
 
 def about_upstream(library: Library, recipe: Recipe) -> Iterator[Finding]:

@@ -32,7 +32,7 @@ def is_folder(root: Path, name: str) -> bool:
 
 def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
     root, params = workspace.root, settings.params
-    for split in SPLITS:
+    for split in (*SPLITS, "unlabelled"):
         if getattr(params.data, split) == []:
             yield error(settings.about(f"data.{split}", "the list is empty. Name a file."))
         for pattern in patterns(getattr(params.data, split)):

@@ -10,14 +10,16 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
 from deciderflow.core.findings import announce, verdict
 from deciderflow.core.params import Params
+from deciderflow.core.params.data import Files
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import SPLITS, Split, Workspace, user_path
 from deciderflow.models.folder import ModelFolder
+from deciderflow.models.kinds import KINDS
 from deciderflow.stages.validate_params import rules
-from deciderflow.stages.validate_params.defaults import training_rows, with_defaults
+from deciderflow.stages.validate_params.defaults import training_rows, with_base, with_defaults
 from deciderflow.stages.validate_params.loading import checked_settings
-from deciderflow.stages.validate_params.pinning import pin_base
+from deciderflow.stages.validate_params.pinning import pin_base, pin_encoder
 from deciderflow.stages.validate_params.recipe import recipe_values
 from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources
 from deciderflow.stages.validate_params.sources import Hashes, matches, patterns
@@ -30,16 +32,16 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     library, recipe = Library.read(workspace.out / "library.json"), Recipe.read(workspace.out / "recipe.json")
     settings = checked_settings(workspace, overrides, library.facts)
     hashes = Hashes(workspace)
-    base = pin_base(workspace, settings.params.model, hashes)
     if not workspace.rehearsal:
         upgrade(workspace)
     edition, data, mode = defaults_edition(workspace), settings.params.data, settings.params.recipe.mode
-    files = {split: _data_files(workspace, settings.params, split, hashes) for split in SPLITS}
-    rows = training_rows(workspace, data, files["train"]) if edition > 1 else None
+    files = {split: _data_files(workspace, getattr(data, split), hashes) for split in SPLITS}
+    rows = training_rows(workspace, data, files["train"]) if edition > 1 or settings.is_chosen("model.kind") else None
+    base = pin_base(workspace, with_base(settings, rows).params.model, hashes)
     lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
     layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
     settings, situation = with_defaults(settings, lineage, base, rows, layers)
-    stage_inputs = _stage_inputs(workspace, settings.params, files, base, library, recipe, hashes)
+    stage_inputs = _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
     for stage, content in stage_inputs.items():
         content.write(workspace.inputs(stage))
     hashes.save()
@@ -50,13 +52,15 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     shown = {key: value for key, value in values.items() if workspace.rehearsal or settings.source(key) != DEFAULT}
     log.info("%s", _table(shown, settings))
     findings = [
+        *rules.about_kind(settings, base),
         *rules.advice(settings, situation),
         *rules.about_upstream(library, recipe),
         *about_pipeline(workspace),
         *about_trainer(workspace, stage_inputs["train"].code, settings.params.model.kind),
     ]
     announce(log, findings)
-    named = "model that deciderflow trained" if lineage else situation.base
+    stock = KINDS[settings.params.model.kind].STOCK_LOADS
+    named = "model that deciderflow trained" if lineage else situation.base if stock else "sentence encoder"
     log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), named, base.revision[:12])
 
 
@@ -80,13 +84,14 @@ def _table(values: dict[str, str], settings: Settings) -> str:
 
 def _stage_inputs(
     workspace: Workspace,
-    params: Params,
+    settings: Settings,
     files: dict[Split, list[inputs.DataFile]],
     base: Base,
     library: Library,
     recipe: Recipe,
     hashes: Hashes,
 ) -> dict[str, inputs.StageInput]:
+    params, encoder = settings.params, pin_encoder(workspace, settings, hashes)
     model, train = params.model, params.train
     code = {stage: library.code[f"{model.kind}/{stage}"] for stage in library.code if "/" not in stage}
     try:
@@ -98,7 +103,12 @@ def _stage_inputs(
     resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None
     return {
         "prepare_data": inputs.PrepareDataInput(
-            code=code["prepare_data"], data=params.data, files=files, base=base, conventions=conventions
+            code=code["prepare_data"],
+            data=params.data,
+            files=files,
+            unlabelled=_data_files(workspace, params.data.unlabelled, hashes),
+            base=base,
+            conventions=conventions,
         ),
         "check_gpu": inputs.CheckGpuInput(
             code=code["check_gpu"],
@@ -118,12 +128,12 @@ def _stage_inputs(
             resume_sha256=hashes.of_folder(resumed) if resumed else None,
             test_sha256=text_hash(test_sources) if train.score_test else None,
         ),
-        "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate),
-        "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate),
+        "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate, encoder=encoder),
+        "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate, encoder=encoder),
     }
 
 
-def _data_files(workspace: Workspace, params: Params, split: Split, hashes: Hashes) -> list[inputs.DataFile]:
+def _data_files(workspace: Workspace, given: Files | None, hashes: Hashes) -> list[inputs.DataFile]:
     root = workspace.root
-    names = dict.fromkeys(name for each in patterns(getattr(params.data, split)) for name in matches(root, each))
+    names = dict.fromkeys(name for each in patterns(given) for name in matches(root, each))
     return [inputs.DataFile(path=name, sha256=hashes.of_file(root / name)) for name in names]

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from support import SAMPLE
 
@@ -93,4 +93,30 @@ def save_tiny_model(folder, family="llama", decider_config=None, **changes):
     tiny_tokenizer().save_pretrained(folder)
     if decider_config is not None:
         (folder / "decider_config.json").write_text(json.dumps(decider_config))
+    return folder
+
+
+def tiny_encoder(family="bert", **changes):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
+    settings = {**sizes, **tokens, "vocab_size": len(tiny_tokenizer()), "max_position_embeddings": 66, **changes}
+    torch.manual_seed(0)
+    return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, **settings))
+
+
+def save_tiny_encoder(folder, family="bert", pooling=None, window=64, **general):
+    """With the files that sentence-transformers writes."""
+    tiny_encoder(family).save_pretrained(folder)
+    tokenizer = Tokenizer.from_str(tiny_tokenizer().backend_tokenizer.to_str())
+    marks = [("<|user|>", 1), ("<|assistant|>", 2)]
+    tokenizer.post_processor = processors.TemplateProcessing("<|user|> $A <|assistant|>", special_tokens=marks)
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<|end|>").save_pretrained(folder)
+    (folder / "1_Pooling").mkdir()
+    for name, content in {
+        "1_Pooling/config.json": pooling or {"pooling_mode_mean_tokens": True},
+        "sentence_bert_config.json": {"max_seq_length": window},
+        "config_sentence_transformers.json": general,
+        "modules.json": [],
+    }.items():
+        (folder / name).write_text(json.dumps(content))
     return folder

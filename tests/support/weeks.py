@@ -19,6 +19,7 @@ PARAMS = {
     },
     "model": {"layout": "schema_first", "method": "full"},
     "train": {"epochs": 2, "lr": 1e-3, "batch_size": 32},
+    "calibrate": {"encoder": None},
     "hardware": {"device": "cpu"},
     "evaluate": {"fragility_decisions": 0, "baseline_records": 0, "target_error": 0.1},
 }

@@ -18,7 +18,7 @@ def sample_workspace(root, base, **sections):
     YAML().dump({"data": YAML(typ="safe").load(CHECKOUT / "params.yaml")["data"]}, root / "params.yaml")
     workspace = Workspace(root)
     change_params(workspace, model={"base": str(base)}, train={"epochs": 1, "batch_size": 32})
-    change_params(workspace, hardware={"device": "cpu"})
+    change_params(workspace, hardware={"device": "cpu"}, calibrate={"encoder": None})
     change_params(workspace, **sections)
     return workspace
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from deciderflow.core.findings import Finding, error, recommendation, warning
+from deciderflow.core.params.model import TO_ENCODER
 from deciderflow.core.planning.machine import why_no_cuda
 from deciderflow.core.planning.units import duration, gib
 from deciderflow.models.decoder.planning.job import PlannedJob
@@ -46,7 +47,7 @@ def about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) 
         )
 
 
-def about_work(job: PlannedJob, forecast: DecoderForecast, raw_base: bool) -> Iterator[Finding]:
+def about_work(job: PlannedJob, forecast: DecoderForecast, raw_base: bool, fixed_questions: bool) -> Iterator[Finding]:
     train, steps = job.train, forecast.steps
     if steps and train.warmup_steps and train.warmup_steps >= steps:
         yield warning(
@@ -64,6 +65,11 @@ def about_work(job: PlannedJob, forecast: DecoderForecast, raw_base: bool) -> It
         remedy = f"Use `model.max_state_tokens: {limit}`" if limit >= 8 else "Shorten the questions"
         yield warning(
             f"The longest row has {forecast.longest_row} tokens, and the base reads {job.shape.context}. {remedy}."
+        )
+    if raw_base and fixed_questions:
+        yield recommendation(
+            "The questions are fixed and the base is raw, so an encoder is likely to be as accurate, and far quicker. "
+            f"To use one, {TO_ENCODER}."
         )
     tokens = {layout: cost.tokens for layout, cost in forecast.layouts.items()}
     if (

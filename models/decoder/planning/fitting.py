@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.findings import Finding, error, refuse_errors
-from deciderflow.core.params.hardware import HardwareParams
-from deciderflow.core.planning.machine import Machine
-from deciderflow.core.planning.plan import Plan, Precision
+from deciderflow.core.planning.machine import USABLE, Machine
+from deciderflow.core.planning.plan import Plan
+from deciderflow.core.planning.precision import training_precision
 from deciderflow.core.planning.units import gib
 from deciderflow.models.decoder.planning.job import PlannedJob
 from deciderflow.models.decoder.planning.memory import peak_memory
 
-USABLE = 0.9  # of the memory; the rest absorbs the estimate's error
 # Larger micro-batches run no faster.
 MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # Below these a device idles, which costs more than the extra forward pass of checkpointing.
@@ -21,7 +19,7 @@ FEWEST_TOKENS = {"cpu": 256, "mps": 512, "cuda": 2048}
 
 def fit(job: PlannedJob, machine: Machine) -> Plan:
     """The fastest plan for the memory that is free, or else for all of it."""
-    refuse_errors(_mismatches(job.hardware, machine))
+    training_precision(job.hardware, machine)
     whole = room(job, machine)
     for memory in (min(whole, USABLE * machine.free_memory / _sharers(job, machine)), whole):
         for plan in _plans(job, machine):
@@ -43,26 +41,6 @@ def _sharers(job: PlannedJob, machine: Machine) -> int:
     return 1 if machine.kind == "cuda" else job.hardware.processes
 
 
-def _has_bfloat16(hardware: HardwareParams, machine: Machine) -> bool:
-    return all((device.capability or (0, 0)) >= (8, 0) for device in machine.devices[: hardware.processes])
-
-
-def _mismatches(hardware: HardwareParams, machine: Machine) -> Iterator[Finding]:
-    name, count = machine.devices[0].name, len(machine.devices)
-    if machine.kind != "cuda" and hardware.precision not in ("auto", "float32"):
-        yield error(f"hardware.precision: {name} trains in float32 only. Use `auto`.")
-    elif hardware.precision == "bfloat16" and not _has_bfloat16(hardware, machine):
-        yield error(f"hardware.precision: {name} lacks bfloat16. Use `float16` or `auto`.")
-    if machine.kind != "cpu" and hardware.processes > count:
-        yield error(f"hardware.processes: {hardware.processes} processes need as many GPUs. Set it to {count}.")
-
-
-def _precision(hardware: HardwareParams, machine: Machine) -> Precision:
-    if hardware.precision != "auto":
-        return hardware.precision
-    return "float32" if machine.kind != "cuda" else "bfloat16" if _has_bfloat16(hardware, machine) else "float16"
-
-
 def _plans(job: PlannedJob, machine: Machine) -> Iterator[Plan]:
     """From the fastest to the smallest."""
     hardware = job.hardware
@@ -81,7 +59,7 @@ def _plans(job: PlannedJob, machine: Machine) -> Iterator[Plan]:
                     yield Plan(
                         device=machine.kind,
                         device_name=machine.devices[0].name,
-                        precision=_precision(hardware, machine),
+                        precision=training_precision(hardware, machine),
                         micro_batch_tokens=budget,
                         gradient_checkpointing=checkpointing,
                         fast_path=job.fast_path,

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import get_args
 
 from deciderflow.core.data.questions import Layout
+from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.findings import Finding
 from deciderflow.core.params import Params
 from deciderflow.core.planning.machine import Machine
@@ -47,5 +48,10 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
     return forecast, [
         *advice.about_hardware(job, forecast),
         *advice.about_disk(job, forecast, sum(disk_bytes(with_lora, plan, keep, downloaded).values())),
-        *advice.about_work(job, forecast, raw_base=setup.base.decider_config is None),
+        *advice.about_work(
+            job,
+            forecast,
+            raw_base=setup.base.decider_config is None,
+            fixed_questions=fixed_questions(setup.workspace).complete,
+        ),
     ]

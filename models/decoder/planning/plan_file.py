@@ -28,11 +28,7 @@ class DecoderForecast(StoredFile):
 
     def describe(self) -> str:
         plan = self.plan
-        lines = [
-            f"Device {index}: {device.name}, {gib(device.memory)}"
-            + (", capability {}.{}".format(*device.capability) if device.capability else "")
-            for index, device in enumerate(self.machine.devices)
-        ]
+        lines = self.machine.describe()
         lines += [
             f"Model: {self.weights:,} weights, with {self.trained_weights:,} to train",
             f"Plan: {plan.precision}, up to {plan.micro_batch_tokens:,} tokens a pass, "

@@ -10,7 +10,7 @@ from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import PromptBuilder, Row, render_state
 from deciderflow.models.decoder.training.options import OptionDraw, foreign_options
-from deciderflow.models.examples import Example, class_weights, decision_target
+from deciderflow.models.examples import Example, class_weights, training_target
 
 
 class PromptExamples:
@@ -46,5 +46,5 @@ class PromptExamples:
 
 
 def _row_targets(decision: Decision, rows: int) -> list[Sequence[float]]:
-    target = decision_target(decision)
+    target = training_target(decision)
     return [target] if rows == 1 else [(1 - share, share) for share in target]

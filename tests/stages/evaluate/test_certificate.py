@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import beta, binomtest
 
-from deciderflow.stages.evaluate.certificate import Answers, certify, least_rows
+from deciderflow.core.artifacts.thresholds import least_rows
+from deciderflow.stages.evaluate.certificate import Answers, certify
 
 TARGET, RISK = 0.05, 0.05
 CONFIDENCE = beta(5, 0.7)
@@ -85,3 +86,10 @@ def test_no_number_of_rows_is_advised_for_a_model_that_errs_too_often():
     answers = Answers(np.full(500, 0.9), np.arange(500) % 10 != 0, 500)
     found = certify(answers, answers, TARGET, RISK)
     assert (found.threshold, found.rows_needed) == (None, None)
+
+
+def test_a_rule_that_holds_only_behind_the_guard_is_not_certified_for_a_client_without_it():
+    confidence, correct = np.full(300, 0.99), np.arange(300) < 240
+    guarded, unguarded = Answers(confidence * correct, correct, 300), Answers(confidence, correct, 300)
+    assert certify(guarded, guarded, 0.05, 0.05).cleared == 240
+    assert certify(guarded, guarded, 0.05, 0.05, also=unguarded).threshold is None

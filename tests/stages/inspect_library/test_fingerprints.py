@@ -51,6 +51,11 @@ def test_an_edit_makes_only_its_own_stages_stale(package, file, old, new, expect
     assert stale(package) == expected
 
 
+def test_one_kinds_code_leaves_the_other_current(package):
+    edit(package / "models/encoder/tuning.py", "SHARPNESS = 20", "SHARPNESS = 30")
+    assert "train" in stale(package, "encoder") and not stale(package)
+
+
 def test_moving_files_makes_nothing_stale(package):
     (package / "models/decoder/network").rename(package / "core/layers")
     (package / "models/loss.py").rename(package / "stages/train/objective.py")

@@ -183,3 +183,18 @@ def test_options_keep_their_letters_from_week_to_week(tmp_path):
     assert (options, lock) == (["fee", "tax"], ["fee", "tax", "atx"])
     assert "'atx' vanished" in notes
     assert week(["y", "x"])[:2] == (["x", "y"], ["x", "y"])
+
+
+@pytest.mark.parametrize(("type", "labels"), [("choice", "ab"), ("noul", "yn"), ("score", "12")])
+def test_none_is_no_option_but_its_rows_are_kept(tmp_path, type, labels):
+    prepared = prepare_rows(tmp_path, numbered([*labels, "(none)", " (NONE)"]), type)
+    assert len(prepared.questions["label"].names) == 2
+    assert [each["label"] for each in prepared.labels].count("(none)") == 40
+    assert "(none)" not in prepared.notes
+
+
+def test_none_stays_a_class_where_it_was_one(tmp_path):
+    rows = numbered(["a", "(none)"])
+    assert prepare_rows(tmp_path, rows, criteria=["a", "(none)"]).questions["label"].names == ["a", "(none)"]
+    (tmp_path / "options.lock.json").write_text('{"format": 1, "options": {"label": ["(none)", "a"]}}')
+    assert prepare_rows(tmp_path, rows).questions["label"].names == ["(none)", "a"]

@@ -92,3 +92,11 @@ def test_sigterm_stops_every_process_and_one_process_resumes(tmp_path, tiny_base
     log = workspace.local / "runs" / TrainingRun.of(workspace.train).mlflow_run / "train.log"
     assert "Stopped and saved" in log.read_text()
     assert "Resuming after step" in log.read_text()
+
+
+def test_two_processes_tune_an_encoder_as_one_does(tmp_path, encoder_base):
+    one, two = (prepare(tmp_path / str(count), encoder_base, processes=count) for count in (1, 2))
+    for workspace in (one, two):
+        change_params(workspace, model={"method": "full"}, train={"lr": 0.02})
+        run_stages(workspace, last="train")
+    assert_matches(two, outcome(one))

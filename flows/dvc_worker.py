@@ -1,0 +1,102 @@
+"""The process of a DVC session. On Linux it forks each stage, which then starts with its libraries imported."""
+
+import gc
+import json
+import os
+import re
+import sys
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+import psutil
+
+from deciderflow.core.console import print_bare_messages
+from deciderflow.core.heap import keep_heap
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.dvc_internals import intercept_commands, run_command
+from deciderflow.flows.output_forwarding import STATUS
+from deciderflow.flows.stage import run_stage
+
+STAGE_COMMAND = re.compile(r"deciderflow stage (\w+)")
+SLOW_STAGES = ("check_gpu", "train", "calibrate", "evaluate")
+QUICK = [f"deciderflow.stages.{name}.stage" for name in ("validate_params", "register")]
+SLOW = [
+    *(f"deciderflow.stages.{name}.stage" for name in SLOW_STAGES),
+    "transformers.modeling_utils",
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+    "transformers.modeling_layers",
+    "mlflow.pyfunc",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "mlflow.store.model_registry.sqlalchemy_store",
+]
+# A library may start the GPU's driver as it is imported, and no fork can use the GPU after that.
+GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+FORKS = sys.platform == "linux"
+
+
+def main() -> None:
+    requests = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if FORKS:
+        intercept_commands(_fork_stage)
+    for request in map(json.loads, requests):
+        if request is None:
+            _import_slow()
+        else:
+            _set_environment(request[1])
+            print(f"\n{STATUS}{run_command(request[0])}", flush=True)
+
+
+def _import_slow() -> None:
+    if FORKS and not any(Path(device).exists() for device in GPU_DEVICES):
+        _import(SLOW)
+
+
+def _import(modules: list[str]) -> None:
+    gc.disable()  # it would scan the libraries' objects again and again, and a fork would copy their pages
+    with suppress(Exception):  # the stage that needs a broken one tells what is wrong
+        for name in modules:
+            import_module(name)
+    gc.freeze()
+    gc.enable()
+
+
+def _set_environment(environment: Mapping[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+def _fork_stage(command: str, folder: str, environment: Mapping[str, str]) -> int | None:
+    """The exit status, or None for a command that is not one of deciderflow's stages."""
+    if not (named := STAGE_COMMAND.fullmatch(command)):
+        return None
+    _import(QUICK)
+    if named[1] in SLOW_STAGES:
+        _import_slow()
+    dvc = psutil.Process()
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    status = 1
+    try:
+        os.chdir(folder)
+        _set_environment(environment)
+        print_bare_messages()
+        keep_heap()
+        run_stage(Workspace(Path.cwd()), named[1], dvc)
+        status = 0
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    except KeyboardInterrupt:
+        status = 130
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)  # never back into DVC
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""A sentence encoder and word features, under a head for each question."""

@@ -1,0 +1,97 @@
+"""The encoder's side of the interface."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deciderflow.core.artifacts.calibration import read_logits
+from deciderflow.core.artifacts.training import FITTED, Lineage, TrainingRun
+from deciderflow.core.data.records import fixed_questions
+from deciderflow.core.findings import Finding
+from deciderflow.core.planning.plan import Plan
+from deciderflow.core.statistics.probabilities import Logits
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.encoder import settings
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.interface import Forecast, Scorer, Serving, TrainingSetup
+
+if TYPE_CHECKING:
+    from deciderflow.core.planning.machine import Machine
+    from deciderflow.models.training import Trainee
+
+DEFAULTS = settings.DEFAULTS
+ANSWERS_ANY = STOCK_LOADS = False
+advise = settings.advise
+rough_seconds = settings.rough_seconds
+
+
+def forecast_run(setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[Forecast, list[Finding]]:
+    from deciderflow.models.encoder.planning import forecast_training
+
+    return forecast_training(setup, machine, disk)
+
+
+def make_plan(setup: TrainingSetup) -> Plan:
+    from deciderflow.core.planning.machine import detect_machine
+    from deciderflow.models.encoder.planning import forecast_training
+
+    return forecast_training(setup, detect_machine(setup.hardware.device), 0)[0].plan
+
+
+def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
+    import torch
+
+    from deciderflow.models.encoder.tuning import encoder_trainee, load_network
+
+    torch.manual_seed(setup.train.seed)  # for any weight that the base lacks
+    questions = fixed_questions(setup.workspace).questions
+    network = load_network(setup.base, setup.base_folder(), setup.model.max_state_tokens, questions)
+    return encoder_trainee(network, questions, setup.records, setup.train)
+
+
+def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
+    from deciderflow.models.encoder.writing import fit_model
+
+    return fit_model(setup, plan, weights, folder)
+
+
+def write_weights(workspace: Workspace, folder: Path) -> None:
+    from deciderflow.models.encoder.writing import write_model
+
+    write_model(workspace, folder)
+
+
+def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
+    from deciderflow.models.encoder.writing import HELD_OUT_FILE
+
+    return read_logits(workspace.train / FITTED / HELD_OUT_FILE)
+
+
+def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+    from deciderflow.models.encoder.scoring import EncoderScorer
+
+    return EncoderScorer.open(folder, device, workspace)
+
+
+def open_untuned(workspace: Workspace, device: str) -> Scorer:
+    from deciderflow.models.encoder.scoring import NameScorer
+    from deciderflow.models.sentences.embedder import Embedder
+
+    run = TrainingRun.of(workspace.train)
+    return NameScorer(Embedder.of_base(workspace, run.base, run.model.max_state_tokens, device))
+
+
+def serving_calls(folder: ModelFolder, shown_as: str) -> Serving:
+    opening = f"model = load({json.dumps(shown_as, ensure_ascii=False)})"
+    return Serving(
+        "\n".join(["from deciderflow.api import load", opening, "answers = model.predict([state])[0]"]), None, []
+    )
+
+
+def describe_training(lineage: Lineage) -> dict[str, str]:
+    train = lineage.train
+    tuned = f"a tuned encoder, with epochs {train.epochs:g}, learning rate {train.lr:g} and seed {train.seed}"
+    return {
+        "Method": "a frozen encoder" if lineage.model.method == "frozen" else tuned,
+        "States": f"read up to {lineage.model.max_state_tokens} tokens",
+    }

@@ -1,0 +1,57 @@
+"""The values that suit an encoder, and what it costs."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from deciderflow.core.findings import error, warning
+from deciderflow.core.params import Params
+from deciderflow.core.params.defaults import Advice, Default, Situation, default_value, idle
+from deciderflow.core.params.train import TrainParams
+
+if TYPE_CHECKING:
+    from deciderflow.core.planning.machine import Machine
+
+SMALL_BASE, LARGE_BASE = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
+ACTIVE_WEIGHTS = {SMALL_BASE: 10.8e6, LARGE_BASE: 85.5e6}
+DEFAULTS = [
+    # The larger base is a point or two more accurate, and six times slower.
+    Default({"model.base": LARGE_BASE}, least_rows=500),
+    Default(
+        {"model.base": SMALL_BASE, "model.method": "frozen", "model.pooling_depth": None, "calibrate.encoder": None}
+    ),
+    Default({"train.batch_size": 32, "train.epochs": 4}, method="full", least_rows=1000),
+    Default({"train.lr": 5e-5, "train.batch_size": 16, "train.epochs": 6}, method="full"),
+]
+PROMPT_KEYS = [
+    *(f"model.{name}" for name in ("layout", "label_rows", "pooling_depth", "lora_rank", "lora_alpha", "lora_dropout")),
+    *(f"train.{name}" for name in ("shuffle_options", "max_options", "none_prob", "schema_first_prob")),
+    "calibrate.encoder",
+]
+FROZEN_KEYS = ("seed", "max_records", "class_weights")
+
+
+def advise(params: Params, situation: Situation) -> Iterator[Advice]:
+    method, data = params.model.method, params.data
+    if method == "lora":
+        yield Advice("model.method", error("an encoder's method is `frozen` or `full`. Remove the key."))
+    if params.recipe.mode:
+        yield Advice("recipe.mode", error("the upstream recipe trains a decoder. Set it to null."))
+    if method == "full" and data.validation is None and not data.validation_share:
+        yield Advice(
+            "data.validation_share", error("a tuned encoder's heads are mixed on the validation set. Use 0.1.")
+        )
+    if method == "full" and params.train.optimizer != "sgd" and params.train.lr > 5e-4:
+        yield Advice("train.lr", warning(f"{params.train.lr:g} can wreck an encoder. Remove the key."))
+    keys = [f"train.{name}" for name in TrainParams.model_fields if name not in FROZEN_KEYS and method == "frozen"]
+    yield from (idle(key, "`model.kind` is `encoder`") for key in PROMPT_KEYS)
+    yield from (idle(key, "`model.method` is `frozen`") for key in keys if key not in PROMPT_KEYS)
+
+
+def training_seconds(active_weights: float, tokens: float, rows: int, machine: "Machine") -> float:
+    """The heads are solved on the CPU: a few systems, in float64."""
+    return 2 * active_weights * tokens / machine.devices[0].flops + rows * min(rows, 12_000) ** 2 / 1.2e10 + 2
+
+
+def rough_seconds(rows: int, tokens: float, machine: "Machine") -> float:
+    base = default_value(DEFAULTS, Situation("", "", "", rows), "model.base")
+    return training_seconds(ACTIVE_WEIGHTS[base], tokens, rows, machine)

@@ -1,0 +1,1 @@
+"""States as vectors. An encoder answers from them, and either kind's guard compares them."""

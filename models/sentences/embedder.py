@@ -1,0 +1,89 @@
+"""Texts to vectors, computing none twice."""
+
+import logging
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import text_hash
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.devices import best_device
+from deciderflow.models.sentences.network import SentenceNetwork
+from deciderflow.models.sentences.reading import READING_FILE, Reading
+from deciderflow.models.sentences.vectors import Vectors
+
+log = logging.getLogger(__name__)
+PASS_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32768}
+TEXTS_AT_ONCE = 4096
+CACHE_FILE = "vectors.db"
+
+
+class Embedder:
+    def __init__(self, network: SentenceNetwork, device: str, workspace: Workspace | None = None) -> None:
+        """A workspace keeps the vectors of a base's own weights, by their text."""
+        self.network = network.to(best_device(device)).eval()
+        self.computed = 0
+        self._workspace = workspace if network.reading.revision else None
+        self._recent: dict[str, Vectors] = {}
+
+    @classmethod
+    def of_base(cls, workspace: Workspace, base: Base, max_state_tokens: int, device: str) -> "Embedder":
+        folder = base.folder(workspace.root)
+        return cls(SentenceNetwork(folder, Reading.of(base, folder, max_state_tokens)), device, workspace)
+
+    @classmethod
+    def of_folder(cls, folder: Path, device: str, workspace: Workspace | None) -> "Embedder":
+        return cls(SentenceNetwork(folder, Reading.read(folder / READING_FILE)), device, workspace)
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """The last call's texts are remembered, since a guard asks for them again."""
+        found = {text: self._recent[text] for text in texts if text in self._recent}
+        wanted = [text for text in dict.fromkeys(texts) if text not in found]
+        for start in range(0, len(wanted), TEXTS_AT_ONCE):
+            if start:
+                log.info("Read %s of %s texts", f"{start:,}", f"{len(wanted):,}")
+            found |= self._cached(wanted[start : start + TEXTS_AT_ONCE])
+        if wanted:
+            self._recent = found if len(found) <= TEXTS_AT_ONCE else {}
+        return Vectors(*(np.stack([found[text][part] for text in texts]) for part in range(2)))
+
+    def _cached(self, texts: Sequence[str]) -> dict[str, Vectors]:
+        if (workspace := self._workspace) is None:
+            return self._compute(texts)
+        scope = self.network.reading.model_dump_json()
+        keys = {text: text_hash(scope + text) for text in texts}
+        workspace.local.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(workspace.local / CACHE_FILE, timeout=60)) as store, store:
+            store.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, sentence BLOB, layers BLOB)")
+            query = "SELECT sentence, layers FROM vectors WHERE key = ?"
+            rows = {text: store.execute(query, (key,)).fetchone() for text, key in keys.items()}
+            new = self._compute([text for text, row in rows.items() if row is None])
+            store.executemany(
+                "REPLACE INTO vectors VALUES (?, ?, ?)",
+                ((keys[text], each.sentences.tobytes(), each.layers.tobytes()) for text, each in new.items()),
+            )
+        return new | {
+            text: Vectors(*(np.frombuffer(each, np.float32) for each in row)) for text, row in rows.items() if row
+        }
+
+    @torch.inference_mode()
+    def _compute(self, texts: Sequence[str]) -> dict[str, Vectors]:
+        network, found = self.network, dict[str, Vectors]()
+        states = network.tokenize(texts) if texts else []
+        for part in network.cut(states, PASS_TOKENS[network.model.device.type]):
+            sentences, layers = (
+                each.cpu().numpy() for each in network(network.pack([states[i] for i in part]), layers=True)
+            )
+            if not np.isfinite(layers).all():
+                raise UserError(
+                    "The encoder's outputs are not finite. Its weights are damaged, or train.lr was too high."
+                )
+            found |= {texts[index]: Vectors(sentences[place], layers[place]) for place, index in enumerate(part)}
+        self.computed += len(texts)
+        return found

@@ -1,0 +1,111 @@
+"""The guard: how like the training data a state is. A message that fits no option is far from all of it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import JsonValue
+from safetensors.numpy import load_file
+
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.training import TrainingRun
+from deciderflow.core.data.records import UNKNOWN, Record, group_numbers, learnt_records, random_subset
+from deciderflow.core.prompts import render_state
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.vectors import Matrix, save_tensors, similarities
+
+GUARD_FILE = "guard.safetensors"
+GUARD_FOLDER = "guard"  # where a model that is no sentence encoder keeps one
+MOST_REFERENCES = 20_000
+NEVER = -2.0  # below any cosine
+
+
+@dataclass(frozen=True)
+class References:
+    """The training rows, as the guard knows them."""
+
+    known: Matrix
+    usual: Matrix  # the familiarity of ordinary rows that are not among them
+    strangers: dict[str, Matrix]  # by question: the rows labelled (none)
+
+    @classmethod
+    def of(cls, records: Sequence[Record], vectors: Matrix, held_out: int) -> "References":
+        """The encoder has not learnt from the first `held_out` records."""
+        strangers = defaultdict(list)
+        for index, record in enumerate(records):
+            for decision in (each for each in record.decisions if each.answer == UNKNOWN):
+                strangers[decision.id].append(index)
+        fitting = [
+            index for index, record in enumerate(records) if any(each.answer != UNKNOWN for each in record.decisions)
+        ]
+        known = np.array(fitting, int)[random_subset(len(fitting), MOST_REFERENCES, 0)]
+        groups, asked = group_numbers(records)[known], known[known < held_out]
+        usual = [
+            np.where(groups[: len(asked)][block, None] == groups, NEVER, found).max(1)
+            for block, found in similarities(vectors[asked], vectors[known])
+        ]
+        return cls(
+            vectors[known],
+            np.concatenate([np.empty(0), *usual], dtype=np.float32),
+            {name: vectors[rows] for name, rows in strangers.items()},
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "References":
+        tensors = load_file(folder / GUARD_FILE)
+        return cls(
+            tensors.pop("known"),
+            tensors.pop("usual"),
+            {name.removeprefix("none/"): each for name, each in tensors.items()},
+        )
+
+    def write(self, folder: Path) -> None:
+        strangers = {f"none/{name}": each for name, each in self.strangers.items()}
+        save_tensors({"known": self.known, "usual": self.usual, **strangers}, folder / GUARD_FILE)
+
+
+@dataclass(frozen=True)
+class Guard:
+    embedder: Embedder
+    references: References
+
+    def floor(self, share: float) -> float | None:
+        """The familiarity below which this share of ordinary messages falls."""
+        usual = self.references.usual
+        return round(float(np.quantile(usual, share, method="lower")) - 1e-4, 4) if share and len(usual) else None
+
+    def familiarity(self, asked: Sequence[tuple[JsonValue, str]]) -> Matrix:
+        """Each state's cosine to the nearest training row, or NEVER where that is (none) for the question named."""
+        texts = [render_state(state) for state, _ in asked]
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        vectors = self.embedder.embed(list(places)).sentences
+        nearest = _nearest(vectors, self.references.known)
+        by_question = {
+            # A row may be a stranger to one question and known to another, so a tie counts.
+            name: np.where(_nearest(vectors, rows) >= nearest - 1e-5, NEVER, nearest)
+            for name, rows in self.references.strangers.items()
+        }
+        return np.array(
+            [by_question.get(name, nearest)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
+        )
+
+
+def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
+    """With a sentence encoder of its own, in the model's `folder`."""
+    records = learnt_records(workspace)
+    embedder = Embedder.of_base(workspace, encoder, TrainingRun.of(workspace.train).model.max_state_tokens, device)
+    records = [records[index] for index in random_subset(len(records), MOST_REFERENCES, 0)]
+    vectors = embedder.embed([render_state(record.state) for record in records]).sentences
+    embedder.network.save(folder / GUARD_FOLDER)
+    References.of(records, vectors, len(records)).write(folder / GUARD_FOLDER)
+
+
+def open_guard(folder: Path, device: str, workspace: Workspace | None) -> Guard:
+    return Guard(Embedder.of_folder(folder, device, workspace), References.read(folder))
+
+
+def _nearest(vectors: Matrix, rows: Matrix) -> Matrix:
+    return np.concatenate([found.max(1) for _, found in similarities(vectors, rows)])
