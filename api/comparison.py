@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
-from deciderflow.api.lookup import find_model, find_run
+from deciderflow.api.lookup import find_model
 from deciderflow.core.data.row_files import check_destination, write_rows
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import render_state
 from deciderflow.core.statistics.comparison import Comparison
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.stored_runs import find_run
 from deciderflow.models.answers import label_of
 from deciderflow.models.comparison import Candidate, PairedAnswers, compare_models
 from deciderflow.models.folder import ModelFolder

@@ -3,16 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from deciderflow.core.artifacts.training import Lineage
 from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import file_hash
 from deciderflow.core.workspace import Workspace, user_path
-from deciderflow.flows.dvc_internals import cached_runs
-from deciderflow.models.folder import LINEAGE_FILE, ModelFolder
+from deciderflow.flows.stored_runs import find_run
+from deciderflow.models.folder import ModelFolder
 
 RUN_ID = re.compile(r"[0-9a-f]{6,32}")
 
@@ -23,7 +19,7 @@ def find_model(workspace: Workspace, name: str) -> Iterator[ModelFolder]:
     if re.fullmatch(r"champion|[vV]?\d{1,5}", name):
         yield ModelFolder(Index.of(workspace).require(name).folder(workspace))
     elif (folder := user_path(workspace.root, name)).exists() or not RUN_ID.fullmatch(name):
-        if not ModelFolder(folder).has_weights:
+        if not ModelFolder(folder).is_model:
             raise UserError(
                 f"{name} is no model. Name a version such as v1 or champion, a model's folder or a run's id."
             )
@@ -35,27 +31,3 @@ def find_model(workspace: Workspace, name: str) -> Iterator[ModelFolder]:
             if run is None:
                 raise UserError(f"No version, and no model in DVC's cache, comes from the run {name}. Check the id.")
             yield ModelFolder(run.model)
-
-
-@contextmanager
-def find_run(workspace: Workspace, run_id: str) -> Iterator[Workspace | None]:
-    """The outputs of this run: the latest, or links to those that DVC's cache has kept of an earlier one."""
-    if ModelFolder(workspace.model).run.startswith(run_id) and _beside_its_data(workspace):
-        yield workspace
-        return
-    for files in cached_runs(workspace) if (workspace.root / ".dvc").is_dir() else ():
-        lineage = files.get(f"out/model/{LINEAGE_FILE}")
-        if lineage and all(map(Path.exists, files.values())) and Lineage.read(lineage).mlflow_run.startswith(run_id):
-            with TemporaryDirectory() as scratch:
-                for name, path in files.items():
-                    Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(scratch, name).symlink_to(path)
-                yield Workspace(Path(scratch))
-            return
-    yield None
-
-
-def _beside_its_data(workspace: Workspace) -> bool:
-    """A run that stopped early leaves new data beside the old model."""
-    trained = ModelFolder(workspace.model).own_lineage.hashes["train"]
-    return workspace.train.is_dir() and workspace.data.is_dir() and trained == file_hash(workspace.split("train"))

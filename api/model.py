@@ -4,6 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from deciderflow.core.prompts import format_answer, question_of
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.kinds import kind_of
+from deciderflow.models.opening import open_scorer
 
 Questions = Mapping[str, Mapping[str, Any]]
 
@@ -31,13 +32,13 @@ def load(path: str | os.PathLike[str], version: str | int | None = None, *, devi
     `device` is `auto`, `cpu`, `cuda` or `mps`.
     """
     workspace = Workspace(Path(path).expanduser().absolute())
-    if not ModelFolder(workspace.root).has_weights and (
+    if not ModelFolder(workspace.root).is_model and (
         workspace.params_file.is_file() or (workspace.root / INDEX_FILE).is_file()
     ):
         return Model(
             ModelFolder(Index.of(workspace).require(str(version or "champion")).folder(workspace)), device=device
         )
-    if not ModelFolder(workspace.root).has_weights:
+    if not ModelFolder(workspace.root).is_model:
         raise UserError(f"{path} is no workspace and no model. Name a workspace, a version's folder or an export.")
     if version is not None:
         raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
@@ -47,6 +48,12 @@ def load(path: str | os.PathLike[str], version: str | int | None = None, *, devi
     )
 
 
+class FieldError(ValueError):
+    def __init__(self, place: tuple[str, ...], reason: str) -> None:
+        super().__init__(f"{'.'.join(map(str, place))}: {reason}")
+        self.place, self.reason = place, reason
+
+
 class Model:
     """A model that is ready to answer. Get one from `load`. Threads may share it."""
 
@@ -54,10 +61,12 @@ class Model:
         manifest = folder.manifest
         self.version = manifest.version.name if manifest else None
         """Such as `v3`, or None for a model that was never released."""
-        self._state = trained_columns(workspace, folder)[0]
+        self.folder = folder
+        self.written = date.fromtimestamp(folder.path.stat().st_mtime)
+        self.state_columns = trained_columns(workspace, folder)[0]
         self._questions = folder.questions
         self._thresholds = thresholds_of(workspace, folder)
-        self._scorer = kind_of(folder).open_scorer(folder, device)
+        self._scorer = open_scorer(folder, device)
         self._turn = threading.Lock()  # the network holds one batch at a time
 
     @property
@@ -75,36 +84,56 @@ class Model:
         asked = []
         for place, record in enumerate(content if isinstance(content, list) else [content]):
             try:
-                asked.append(self._asked(record if isinstance(record, dict) else {"state": record}))
+                asked.append(self.read_record(record))
             except ValueError as error:
                 raise UserError(f"Record {place}: {error}") from None
-        with self._turn:
-            return list(self.answer_all(asked))
+        return self.answer_batch(asked)
 
     def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
         """As decider-ai's call of this name, with `clears` in each answer."""
         try:
-            state, asked = plain(state), self._checked(questions)
+            asked = plain(state), self.read_questions(questions)
         except ValueError as error:
             raise UserError(str(error)) from None
+        return self.render(asked, self.answer_batch([asked])[0], "clears")
+
+    @property
+    def name(self) -> str:
+        """As decider-ai's responses give it."""
+        return f"decider-{self._scorer.config.get('version', 'dev')}"
+
+    @property
+    def runtime(self) -> str:
+        """What computes it, and in which precision."""
+        return f"{self._scorer.runtime}, {self._scorer.precision}"
+
+    def render(self, asked: Asked, answers: Mapping[str, Answer], clears: str) -> dict[str, Any]:
+        """A response of /v1/systemone, with whether each answer clears under the key `clears`."""
+        state, questions = asked
         with self._turn:
-            (answers,) = self.answer_all([(state, asked)])
-            tokens = self._scorer.input_tokens(state, asked.values())
+            tokens = self._scorer.input_tokens(state, questions.values())
         return {
-            "model": f"decider-{self._scorer.config.get('version', 'dev')}",
+            "model": self.name,
             "answers": {
-                name: format_answer(asked[name], list(each.probabilities.values())) | {"clears": each.clears}
+                name: format_answer(questions[name], list(each.probabilities.values())) | {clears: each.clears}
                 for name, each in answers.items()
             },
             "usage": {"input_tokens": tokens, "output_tokens": 0},
         }
 
+    def answer_batch(self, records: Iterable[Asked]) -> list[dict[str, Answer]]:
+        """The answers to records that are read already."""
+        with self._turn:
+            return list(self.answer_all(records))
+
     def answer_all(self, records: Iterable[Asked]) -> Iterator[dict[str, Answer]]:
         """Streams the answers to records that are checked already."""
         return answer_all(self._scorer, self._thresholds, records)
 
-    def _asked(self, record: dict[str, Any]) -> Asked:
-        columns, state = self._state, record.get("state")
+    def read_record(self, record: Any) -> Asked:
+        """Its state and its questions. Raises ValueError for one that this model cannot answer."""
+        record = record if isinstance(record, dict) else {"state": record}
+        columns, state = self.state_columns, record.get("state")
         cells = {normalise(str(name)): value for name, value in record.items()}
         if isinstance(columns, list) and set(map(normalise, columns)) <= set(cells):
             state = {name: record.get(name, cells[normalise(name)]) for name in columns}
@@ -112,17 +141,21 @@ class Model:
             state = record.get(columns, cells.get(normalise(columns), state))
         if not as_text(state).strip():
             raise ValueError(f"it has no state. Send `state`{f', or the columns {columns}' if columns else ''}.")
-        return state if isinstance(state, dict | list) else as_text(state), self._checked(record.get("questions") or {})
+        return state if isinstance(state, dict | list) else as_text(state), self.read_questions(
+            record.get("questions") or {}
+        )
 
-    def _checked(self, given: Any) -> Mapping[str, Question]:
+    def read_questions(self, given: Any) -> Mapping[str, Question]:
+        """None given means the trained ones. Raises ValueError for one that this model cannot answer."""
         if not isinstance(given, Mapping) or not (given or self._questions):
-            raise ValueError("`questions` must be an object with a question for each id.")
+            raise FieldError(("questions",), "give an object with a question for each id.")
         questions = {}
         for name, each in given.items():
             try:
                 questions[name] = question_of(each)
-            except ValueError as error:
-                raise ValueError(f"questions.{name}: {error}") from None
+                self._scorer.check(questions[name])
+            except (ValueError, UserError) as error:
+                raise FieldError(("questions", name), str(error)) from None
         return in_learnt_order(questions, self._questions)
 
 

@@ -128,11 +128,16 @@ class Workspace(paths.Workspace):
         return compare(self, os.fspath(a), os.fspath(b), _path(out))
 
     @disk_faults()
-    def export(self, folder: FilePath, version: str | int | None = None) -> Path:
-        """Copy the champion, or the `version` named, to a folder of its own."""
-        from deciderflow.api.releases import export
+    def export(
+        self, folder: FilePath, version: str | int | None = None, *, format: str = "folder", quantize: bool = False
+    ) -> Path:
+        """Write the champion, or the `version` named, to a folder of its own.
 
-        export(self, Path(folder).expanduser(), str(version or "champion"))
+        `format` may also be `onnx` for an encoder or `gguf` for a decoder, and `quantize` rounds those to 8 bits.
+        """
+        from deciderflow.api.exports.writing import export
+
+        export(self, Path(folder).expanduser(), str(version or "champion"), format, quantize=quantize)
         return Path(folder).expanduser()
 
     @disk_faults()
@@ -141,6 +146,23 @@ class Workspace(paths.Workspace):
         from deciderflow.api.releases import promote
 
         promote(self, str(version))
+
+    def serve(
+        self,
+        model: FilePath | None = None,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        log: FilePath | None = None,
+        *,
+        no_auth: bool = False,
+    ) -> None:
+        """Answer over HTTP until interrupted, with the champion of the moment, or a version or a folder.
+
+        `log` takes each state and its answers. Beyond loopback it needs DECIDERFLOW_API_KEY, or `no_auth`.
+        """
+        from deciderflow.api.serving import serve_model
+
+        serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth)
 
     def up(
         self, host: str = "127.0.0.1", prefect_port: int = 4200, mlflow_port: int = 5000, cron: str | None = None

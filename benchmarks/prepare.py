@@ -20,7 +20,7 @@ import pyarrow as pa
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import Workspace

@@ -12,6 +12,7 @@ from deciderflow.cli.params import params
 from deciderflow.cli.predict import predict
 from deciderflow.cli.promote import promote
 from deciderflow.cli.run import run
+from deciderflow.cli.serve import serve
 from deciderflow.cli.stage import stage
 from deciderflow.cli.up import up
 from deciderflow.core.console import print_bare_messages
@@ -28,7 +29,7 @@ app = typer.Typer(
 )
 
 
-for command in (init, doctor, params, run, up, predict, compare, export, promote, stage):
+for command in (init, doctor, params, run, up, predict, serve, compare, export, promote, stage):
     app.command()(command)
 
 

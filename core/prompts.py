@@ -4,11 +4,11 @@ import json
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from decider import prompt, systemone, temperature
-from decider.data import augment, core
 from pydantic import JsonValue, ValidationError
 
 from deciderflow.core.data.questions import Layout, Question
@@ -16,8 +16,6 @@ from deciderflow.core.files import Frozen
 
 MAX_OPTIONS: int = systemone.MAX_CHOICE
 MAX_LEVELS: int = systemone.MAX_LEVELS
-ABSTAIN_WORDINGS: list[str] = augment.ABSTAIN_WORDINGS
-ABSTAIN_IS_RIGHT_SHARE: float = augment.NONE_GOLD_RATE
 CONFIG_FILE = "decider_config.json"
 
 
@@ -73,11 +71,29 @@ def check_question(question: Question) -> None:
 
 def format_answer(question: Question, probabilities: Sequence[float]) -> dict[str, Any]:
     """As in a response of /v1/systemone."""
-    return dict(systemone.format_answer(systemone.render_question(question.request()), probabilities))
+    return dict(systemone.format_answer(_rendered(question.key), probabilities))
+
+
+@lru_cache(maxsize=256)
+def _rendered(key: str) -> Any:
+    return systemone.render_question(json.loads(key))
 
 
 def unique_tokens(rows: Sequence[Row]) -> int:
     return int(systemone.unique_tokens([{"ids": row.tokens} for row in rows]))
+
+
+def abstentions() -> tuple[list[str], float]:
+    """The wordings of a none-of-the-above option, and how often upstream's training makes it the right one."""
+    from decider.data import augment  # registers a hundred data sets, which an export does without
+
+    return augment.ABSTAIN_WORDINGS, augment.NONE_GOLD_RATE
+
+
+def gguf_engine(file: Path, context: int) -> Any:
+    from decider.engine_gguf import GGUFEngine
+
+    return GGUFEngine(str(file), str(file.parent), n_ctx=context)
 
 
 def is_abstention(option: str) -> bool:
@@ -100,10 +116,11 @@ class _RememberingTokenizer:
     """decider-ai tokenizes a state again for each question, and a question again for each state."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._encode = lru_cache(maxsize=4096)(lambda text: tokenizer.encode(text, add_special_tokens=False))
+        encode = partial(tokenizer.encode, add_special_tokens=False)
+        self._short, self._long = lru_cache(maxsize=4096)(encode), lru_cache(maxsize=64)(encode)
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        return list(self._encode(text))
+        return list((self._short if len(text) < 1000 else self._long)(text))
 
 
 @cache
@@ -134,8 +151,11 @@ class PromptBuilder:
 
     def row(self, state: str, asked: Prompt, layout: Layout | None = None) -> Row:
         """`state` comes from `render_state`."""
+        from decider.data import core
+
         built = prompt.build(
-            core.Example(state, [core.Q(asked.text, asked.options, 0)], ""),
+            # No token is 100 characters long, so the rest need not be tokenized.
+            core.Example(state[: 100 * self.conventions.max_state_tokens], [core.Q(asked.text, asked.options, 0)], ""),
             self._tokenizer,
             _KEPT_ORDER,
             max_options=MAX_OPTIONS,
@@ -160,7 +180,7 @@ class PromptBuilder:
 _KEPT_ORDER = _KeptOrder()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def parse_question(text: str) -> Question:
     """From JSON. Raises ValueError for a question that decider-ai would refuse."""
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from deciderflow.core.console import print_bare_messages
+from deciderflow.core.gpus import may_have_gpu
 from deciderflow.core.heap import keep_heap
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_internals import intercept_commands, run_command
@@ -33,8 +34,6 @@ SLOW = [
     "mlflow.store.tracking.sqlalchemy_store",
     "mlflow.store.model_registry.sqlalchemy_store",
 ]
-# A library may start the GPU's driver as it is imported, and no fork can use the GPU after that.
-GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 FORKS = sys.platform == "linux"
 
 
@@ -52,7 +51,8 @@ def main() -> None:
 
 
 def _import_slow() -> None:
-    if FORKS and not any(Path(device).exists() for device in GPU_DEVICES):
+    # A library may start the GPU's driver as it is imported, and no fork can use the GPU after that.
+    if FORKS and not may_have_gpu():
         _import(SLOW)
 
 

@@ -69,7 +69,7 @@ def only_stage(workspace: Workspace) -> Iterator[None]:
 
 def is_dvc(process: psutil.Process) -> bool:
     try:
-        return any(Path(word).name == "dvc" for word in process.cmdline()[:4])
+        return any(Path(word).name in ("dvc", "deciderflow.flows.dvc_worker") for word in process.cmdline()[:4])
     except psutil.Error:
         return False
 

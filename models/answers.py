@@ -9,7 +9,8 @@ from pydantic import JsonValue
 from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.data.questions import Question
 from deciderflow.core.params.data import as_text
-from deciderflow.models.interface import Scorer
+from deciderflow.core.statistics.probabilities import Probabilities
+from deciderflow.models.scorer import Scorer
 
 Asked = tuple[JsonValue, Mapping[str, Question]]  # a state, and its questions by id
 RECORDS_AT_ONCE = 4096
@@ -27,8 +28,13 @@ class Answer(NamedTuple):
 
 def in_learnt_order(asked: Mapping[str, Question], learnt: Mapping[str, Question]) -> Mapping[str, Question]:
     """The model knows options by their letters, and a client may list them otherwise. None asked means all learnt."""
-    same = {name for name, each in asked.items() if name in learnt and each.meaning == learnt[name].meaning}
-    return {name: learnt[name] if name in same else each for name, each in asked.items()} or learnt
+    known = {each.meaning: each for each in learnt.values()} if asked else {}
+
+    def as_learnt(name: str, question: Question) -> Question:
+        own = learnt.get(name)
+        return own if own and own.meaning == question.meaning else known.get(question.meaning, question)
+
+    return {name: as_learnt(name, each) for name, each in asked.items()} or learnt
 
 
 def label_of(question: Question, name: str) -> str:
@@ -42,14 +48,20 @@ def answer_all(scorer: Scorer, thresholds: Thresholds | None, records: Iterable[
     """Streams: the answers of each record, in order."""
     pending, floor = iter(records), thresholds.min_familiarity if thresholds else None
     while chunk := list(islice(pending, RECORDS_AT_ONCE)):
-        scored = iter(list(scorer.probabilities((state, each) for state, asked in chunk for each in asked.values())))
-        familiar = iter(scorer.familiar([(state, name) for state, asked in chunk for name in asked], floor))
-        for _, questions in chunk:
-            answers = {}
-            for name, question in questions.items():
-                found, known = next(scored), bool(next(familiar))
-                clears = known and thresholds is not None and thresholds.clears(name, question, found)
-                by_name = dict(zip(question.names, found.tolist(), strict=True))
-                label = label_of(question, question.names[int(found.argmax())])
-                answers[name] = Answer(label, float(found.max()), clears, by_name, not known)
-            yield answers
+        asked = [
+            (state, thresholds.id_of(name, question) if thresholds else name, question)
+            for state, questions in chunk
+            for name, question in questions.items()
+        ]
+        scored = list(scorer.probabilities((state, question) for state, _, question in asked))
+        familiar = scorer.familiar([(state, name) for state, name, _ in asked], floor)
+        answers = (
+            _answer(question, found, bool(known and thresholds and thresholds.clears(name, question, found)), known)
+            for (_, name, question), found, known in zip(asked, scored, familiar, strict=True)
+        )
+        yield from ({name: next(answers) for name in questions} for _, questions in chunk)
+
+
+def _answer(question: Question, found: Probabilities, clears: bool, familiar: bool) -> Answer:
+    best, by_name = int(found.argmax()), dict(zip(question.names, found.tolist(), strict=True))
+    return Answer(label_of(question, question.names[best]), float(found[best]), clears, by_name, not familiar)

@@ -7,17 +7,17 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.records import Record, fixed_questions
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.interface import Scorer
+from deciderflow.models.scorer import Scorer
 
 
 def fit_baseline(workspace: Workspace, base: Base, records: Sequence[Record], device: str) -> Scorer:
     """On those decisions of the records whose questions are fixed."""
     from deciderflow.models.encoder.fitting import fit_heads
     from deciderflow.models.encoder.scoring import EncoderScorer
-    from deciderflow.models.sentences.embedder import Embedder
+    from deciderflow.models.sentences.embedder import base_embedder
 
     fixed = fixed_questions(workspace).questions
-    embedder = Embedder.of_base(workspace, base, TrainingRun.of(workspace.train).model.max_state_tokens, device)
+    embedder = base_embedder(workspace, base, TrainingRun.of(workspace.train).model.max_state_tokens, device)
     records = [
         replace(each, decisions=[decision for decision in each.decisions if decision.id in fixed]) for each in records
     ]

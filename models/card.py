@@ -1,20 +1,28 @@
 """The README.md of a model's folder. It holds no text of any record."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from deciderflow.core.artifacts.evidence import Evidence
 from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.data.tables import State
+from deciderflow.models.calls import serve_commands
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import kind_of
 
 
 def render_card(
-    folder: ModelFolder, shown_as: str, evidence: Evidence | None = None, thresholds: Thresholds | None = None
+    folder: ModelFolder,
+    shown_as: str,
+    state: State,
+    evidence: Evidence | None = None,
+    thresholds: Thresholds | None = None,
+    notes: Sequence[str] = (),
 ) -> str:
-    """For the model in `folder`, which the calls name as `shown_as`. Give both kinds of evidence, or neither."""
+    """For the model in `folder`, which the calls name as `shown_as`. `state` is `data.state`."""
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -25,6 +33,8 @@ def render_card(
         pools=folder.architecture.get("ends_in_pooling_layer"),
         has_questions=bool(folder.questions),
         serving=kind_of(folder).serving_calls(folder, shown_as),
+        commands=serve_commands(folder, shown_as, state),
+        notes=notes,
         evidence=evidence,
         thresholds=thresholds,
         titles=evidence.baseline_titles if evidence else {},

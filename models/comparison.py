@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, Record, fixed_questions, open_split
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import Decision, Record, fixed_questions
 from deciderflow.core.progress import with_progress
 from deciderflow.core.statistics.comparison import Comparison, Pair
 from deciderflow.core.workspace import Workspace

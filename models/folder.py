@@ -18,6 +18,7 @@ from deciderflow.core.files import StoredFile, file_hash, text_hash, write_text
 from deciderflow.core.prompts import CONFIG_FILE
 
 LINEAGE_FILE, QUESTIONS_FILE, SEEN_FILE, CARD_FILE = "lineage.json", "questions.json", "seen_rows.npy", "README.md"
+ONNX_FILE, GGUF_FILE = "model.onnx", "model.gguf"
 Hashes = NDArray[np.uint64]
 Stored = TypeVar("Stored", bound=StoredFile)
 
@@ -31,6 +32,11 @@ class ModelFolder:
     @property
     def has_weights(self) -> bool:
         return (self.path / "config.json").is_file() and any(self.path.glob("model*.safetensors"))
+
+    @property
+    def is_model(self) -> bool:
+        """It can answer, though a converted one is no base."""
+        return self.has_weights or any((self.path / name).is_file() for name in (ONNX_FILE, GGUF_FILE))
 
     @property
     def kind(self) -> str:

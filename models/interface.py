@@ -1,21 +1,16 @@
 """What a kind of model supplies. All else is written once, against this."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import tee
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
-
-from pydantic import JsonValue
+from typing import TYPE_CHECKING, Protocol, Self
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.inputs import CheckGpuInput, TrainInput
 from deciderflow.core.artifacts.training import Lineage
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Record, fixed_questions, open_split
-from deciderflow.core.errors import UserError
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import Record, fixed_questions
 from deciderflow.core.findings import Finding
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import Advice, Default, Situation
@@ -23,17 +18,15 @@ from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.planning.plan import Plan
-from deciderflow.core.prompts import Conventions, served_temperature
-from deciderflow.core.statistics.probabilities import Logits, Probabilities, probabilities
+from deciderflow.core.prompts import Conventions
+from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
+from deciderflow.models.scorer import Scorer
 
 if TYPE_CHECKING:
     from deciderflow.core.planning.machine import Machine
-    from deciderflow.models.sentences.guard import Guard
     from deciderflow.models.training import Trainee
-
-Request = tuple[JsonValue, Question]
 
 
 @dataclass(frozen=True)
@@ -58,46 +51,6 @@ class TrainingSetup:
         return self.base.folder(self.workspace.root, weights=weights)
 
 
-class Scorer(ABC):
-    """An open model."""
-
-    config: Mapping[str, Any]  # with the temperatures; empty for a raw base
-    precision: str
-    guard: "Guard | None" = None
-
-    @abstractmethod
-    def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
-        """Streams: one result for each request, in order."""
-
-    @abstractmethod
-    def input_tokens(self, state: JsonValue, questions: Iterable[Question]) -> int: ...
-
-    def temperature(self, question: Question) -> float:
-        return served_temperature(self.config, question, len(question.names))
-
-    def probabilities(self, requests: Iterable[Request]) -> Iterator[Probabilities]:
-        """As `logits`, at the model's temperatures, in the order of each question's `names`."""
-        ahead, behind = tee(requests)
-        for logits, (_, question) in zip(self.logits(ahead), behind, strict=True):
-            yield probabilities(logits, self.temperature(question))
-
-    def familiar(self, asked: Sequence[tuple[JsonValue, str]], floor: float | None) -> list[bool]:
-        """Whether each state passes the guard, for the question with that id."""
-        if floor is None or not asked:
-            return [True] * len(asked)
-        if self.guard is None:
-            raise UserError("This model's thresholds need its guard, whose files are missing. Export it again.")
-        return list(self.guard.familiarity(asked) >= floor)
-
-    def in_other_layout(self) -> "Scorer | None":
-        """None where prompts have no layout."""
-        return None
-
-    def affordable(self, requests: Sequence[Request], budget: int) -> int:
-        """How many of the first requests fit a budget of computed tokens, and at least one."""
-        return len(requests)
-
-
 @dataclass(frozen=True)
 class Serving:
     python: str  # needs `state`, and `questions` unless the folder has its own
@@ -114,6 +67,7 @@ class Kind(Protocol):
     """The module `kind` in a kind's folder. It imports torch only inside its functions."""
 
     DEFAULTS: list[Default]
+    FORMAT: str  # that `export` converts it to
     ANSWERS_ANY: bool  # also a question that it was not trained on
     STOCK_LOADS: bool  # decider-ai's own calls serve it, and they know nothing of the guard
 
@@ -145,6 +99,9 @@ class Kind(Protocol):
 
     def open_untuned(self, workspace: Workspace, device: str) -> Scorer:
         """The base of the model in out/train."""
+
+    def convert(self, folder: ModelFolder, target: Path, *, quantize: bool) -> None:
+        """Write to `target` its weights in FORMAT, and the files that they need."""
 
     def serving_calls(self, folder: ModelFolder, shown_as: str) -> Serving:
         """The calls name the folder as `shown_as`."""

@@ -8,7 +8,8 @@ import numpy as np
 
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.identity import number_hash, state_hash
-from deciderflow.core.data.records import Record, open_split
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import Record
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import Hashes, ModelFolder
 

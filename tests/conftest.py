@@ -20,6 +20,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """ONNX graphs go there. The Hub's cache stays the user's."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    os.environ.setdefault("HF_HOME", str(usual / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+def pytest_collection_modifyitems(items):
+    """The longest modules go first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_ways_in", "test_launch", "test_released", "test_readme"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
@@ -66,3 +79,22 @@ def two_weeks(tmp_path_factory, tiny_base):
 def released(two_weeks, tmp_path):
     """A workspace of the test's own with v1, and with v2 as the champion and the candidate."""
     return Workspace(shutil.copytree(two_weeks.root, tmp_path / "released"))
+
+
+@pytest.fixture(scope="session")
+def encoder_weeks(tmp_path_factory, encoder_base):
+    from support.weeks import encoder_week, second_week
+    from support.workspaces import run_stages
+
+    run_stages(workspace := encoder_week(tmp_path_factory.mktemp("encoder-weeks"), encoder_base))
+    second_week(workspace)
+    run_stages(workspace)
+    return workspace
+
+
+@pytest.fixture
+def encoded(encoder_weeks, tmp_path):
+    """As `released`, with encoders."""
+    from deciderflow.api import Workspace
+
+    return Workspace(shutil.copytree(encoder_weeks.root, tmp_path / "encoded"))

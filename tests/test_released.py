@@ -11,7 +11,7 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.api import Workspace, load
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import tracking_uri
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import lookup_hashes

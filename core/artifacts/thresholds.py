@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
+
+import numpy as np
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.files import Frozen, StoredFile
@@ -51,7 +54,7 @@ class Rule(Frozen):
     def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
             return False
-        served = round(float(probabilities[1] if self.field == "noul" else max(probabilities)), SERVED_DECIMALS)
+        served = round(float(probabilities[1] if self.field == "noul" else np.max(probabilities)), SERVED_DECIMALS)
         return served >= self.threshold if self.comparison == ">=" else served <= self.threshold
 
 
@@ -117,6 +120,22 @@ class Thresholds(StoredFile):
             return False
         field = "noul" if question.type == "noul" else "x_p_max"
         return any(rule.clears(probabilities) for rule in found.rules if rule.field == field)
+
+    @cached_property
+    def _ids(self) -> dict[str, str]:
+        return {each.asked.key: name for name, each in self.questions.items() if each.asked}
+
+    def id_of(self, asked_as: str, question: Question) -> str:
+        """The model never reads an id, so a certified question is the same under any other."""
+        own = self.questions.get(asked_as)
+        return (
+            asked_as if own and own.asked and own.asked.key == question.key else self._ids.get(question.key, asked_as)
+        )
+
+    def describe(self, most: int = 6) -> list[str]:
+        """A sentence for each rule of the questions that are automated most."""
+        by_coverage = sorted(self.questions.items(), key=lambda pair: -pair[1].coverage)
+        return [f"{name}: {sentence}" for name, each in by_coverage[:most] for sentence in each.describe()]
 
     def describe_guard(self) -> str:
         if self.min_familiarity is None:

@@ -36,7 +36,7 @@ def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]
         value, end = DECODER.raw_decode(text, start)
         if end - start > MAX_CHARACTERS:
             raise UserError(f"{name}, line {line}: {TOO_LONG}")
-        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and _is_too_deep(value):
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and is_too_deep(value):
             raise RecursionError
         if SURROGATE.search(text, start, end):
             json.dumps(value, ensure_ascii=False).encode()
@@ -52,7 +52,7 @@ def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]
     return value, end
 
 
-def _is_too_deep(value: JsonValue) -> bool:
+def is_too_deep(value: JsonValue) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))

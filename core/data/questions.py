@@ -38,6 +38,8 @@ class Question(Frozen):
         """Equal for two questions that differ only in the order of a choice's options."""
         listed = self.type == "choice" and isinstance(self.criteria, list)
         criteria = dict.fromkeys(self.names) if listed else self.criteria
+        if self.type == "noul" and isinstance(criteria, dict):
+            criteria = {name: each for name, each in criteria.items() if each not in (None, "")} or None
         return json.dumps([self.type, self.instructions, criteria], sort_keys=True)
 
     def request(self) -> dict[str, Any]:

@@ -1,24 +1,27 @@
 """The decoder's side of the interface."""
 
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deciderflow.core.artifacts.training import Lineage, TrainingRun
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.findings import Finding
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.progress import with_progress
 from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.decoder import serving, settings
-from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Forecast, Scorer, TrainingSetup
+from deciderflow.models.folder import GGUF_FILE, ModelFolder
+from deciderflow.models.interface import Forecast, TrainingSetup
+from deciderflow.models.scorer import Scorer
 
 if TYPE_CHECKING:
     from deciderflow.core.planning.machine import Machine
     from deciderflow.models.training import Trainee
 
 DEFAULTS = settings.DEFAULTS
+FORMAT = "gguf"
 ANSWERS_ANY = STOCK_LOADS = True
 advise = settings.advise
 rough_seconds = settings.rough_seconds
@@ -66,10 +69,11 @@ def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> l
 
 
 def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+    from deciderflow.models.decoder.gguf_scoring import GgufScorer
     from deciderflow.models.decoder.scoring import DecoderScorer
     from deciderflow.models.sentences.guard import GUARD_FOLDER, open_guard
 
-    scorer = DecoderScorer(folder, device)
+    scorer = (DecoderScorer if folder.has_weights else GgufScorer)(folder, device)
     if (folder.path / GUARD_FOLDER).is_dir():
         scorer.guard = open_guard(folder.path / GUARD_FOLDER, device, workspace)
     return scorer
@@ -80,6 +84,20 @@ def open_untuned(workspace: Workspace, device: str) -> Scorer:
 
     run = TrainingRun.of(workspace.train)
     return DecoderScorer(ModelFolder(run.base.folder(workspace.root)), device, run.conventions)
+
+
+def convert(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
+    from deciderflow.models.decoder.gguf_scoring import require_runtime
+    from deciderflow.models.decoder.gguf_writing import write_gguf
+    from deciderflow.models.decoder.loading import load_tokenizer
+    from deciderflow.models.sentences.guard import GUARD_FOLDER
+
+    require_runtime()
+    write_gguf(folder, target / GGUF_FILE, quantize=quantize)
+    load_tokenizer(folder.path).save_pretrained(target)
+    shutil.copyfile(folder.path / "config.json", target / "config.json")
+    if (folder.path / GUARD_FOLDER).is_dir():
+        shutil.copytree(folder.path / GUARD_FOLDER, target / GUARD_FOLDER, copy_function=shutil.copyfile)
 
 
 def describe_training(lineage: Lineage) -> dict[str, str]:

@@ -2,26 +2,31 @@
 
 import copy
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.errors import UserError
-from deciderflow.core.prompts import Conventions, PromptBuilder, served_temperature, unique_tokens
+from deciderflow.core.prompts import Conventions, Prompt, PromptBuilder, Row, served_temperature, unique_tokens
 from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
+from deciderflow.models.decoder.network.attention import Prefix
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import Tokens, shared_length
 from deciderflow.models.devices import best_device, serving_dtype
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Request, Scorer
 from deciderflow.models.network import score_rows
+from deciderflow.models.scorer import Request, Scorer
 
 SCORING_TOKENS = {"cpu": 4096, "mps": 4096, "cuda": 16384}
 REQUESTS_AT_ONCE = 512
+LEAST_KEPT, MOST_KEPT = 128, 16384  # tokens of one schema, and of all
+MOST_SCHEMAS = 256
 
 
 class DecoderScorer(Scorer):
@@ -30,6 +35,11 @@ class DecoderScorer(Scorer):
         stock = Conventions.of(folder.config, "state_first", Conventions().max_state_tokens)
         conventions = conventions or (folder.lineage.conventions if folder.lineage else stock)
         self.config, self.builder = folder.config or {}, PromptBuilder(load_tokenizer(folder.path), conventions)
+        self._schemas: dict[Prompt, Tokens] = {}
+        self._prefixes: dict[Tokens, Prefix] = {}
+        self._load(folder, device)
+
+    def _load(self, folder: ModelFolder, device: str) -> None:
         place = best_device(device)
         dtype = serving_dtype(place)
         self.precision = str(dtype).removeprefix("torch.")
@@ -66,13 +76,48 @@ class DecoderScorer(Scorer):
         pending = iter(requests)
         while chunk := list(islice(pending, REQUESTS_AT_ONCE)):
             groups = [self.builder.rows(state, question) for state, question in chunk]
-            rows = [row for group in groups for row in group]
-            logits = score_rows(self.network, rows, SCORING_TOKENS[self.network.device.type])[0].cpu().double().numpy()
-            if np.isnan(logits).any() or np.isposinf(logits).any():
-                raise UserError(
-                    f"The model's outputs overflow on {self.network.device.type}. Score it on the CPU, "
-                    "or train it again with a lower train.lr."
-                )
-            parts = np.split(logits, np.cumsum([len(group) for group in groups[:-1]], dtype=int))
-            for group, part in zip(groups, parts, strict=True):
-                yield part[:, : group[0].options].copy()
+            prompts = [prompt for _, question in chunk for prompt in self.builder.prompts(question)]
+            scored = iter(self._score([row for group in groups for row in group], prompts))
+            for group in groups:
+                logits = np.array([next(scored)[: row.options].tolist() for row in group])
+                if np.isnan(logits).any() or np.isposinf(logits).any():
+                    raise UserError(
+                        f"The model's outputs overflow in {self.precision}. Score it on the CPU, "
+                        "or train it again with a lower train.lr."
+                    )
+                yield logits
+
+    def _score(self, rows: Sequence[Row], prompts: Sequence[Prompt]) -> list[Any]:
+        """A long schema is computed once, and kept for later calls."""
+        budget, network = SCORING_TOKENS[self.network.device.type], self.network
+        sharing, found = defaultdict(list), dict[int, Any]()
+        for index, (row, prompt) in enumerate(zip(rows, prompts, strict=True)):
+            schema = self._schema(prompt) if network.keeps_prefixes else ()
+            sharing[schema if row.tokens[: len(schema)] == schema else ()].append(index)
+        for schema, members in sharing.items():
+            own = [rows[index] for index in members]
+            scored = (
+                network.score_after(self._prefix(schema), own, budget)
+                if schema
+                else score_rows(network, own, budget)[0].cpu()
+            )
+            found |= zip(members, scored, strict=True)
+        return [found[index] for index in range(len(rows))]
+
+    def _schema(self, prompt: Prompt) -> Tokens:
+        """The tokens before the state, where they are enough to be worth a pass of their own."""
+        if self.builder.conventions.layout != "schema_first":
+            return ()
+        if prompt not in self._schemas:
+            if len(self._schemas) >= MOST_SCHEMAS:
+                self._schemas.clear()
+            first, second = (self.builder.row(state, prompt).tokens for state in ("a", "1"))
+            # The last of them may merge with the state's first.
+            self._schemas[prompt] = first[:length] if (length := shared_length(first, second) - 1) >= LEAST_KEPT else ()
+        return self._schemas[prompt]
+
+    def _prefix(self, schema: Tokens) -> Prefix:
+        prefix = self._prefixes[schema] = self._prefixes.pop(schema, None) or Prefix(len(schema))
+        while len(self._prefixes) > 1 and sum(map(len, self._prefixes)) > MOST_KEPT:
+            del self._prefixes[next(iter(self._prefixes))]  # the least recently used
+        return prefix

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from deciderflow.models.folder import QUESTIONS_FILE, ModelFolder
+from deciderflow.models.folder import GGUF_FILE, QUESTIONS_FILE, ModelFolder
 from deciderflow.models.interface import Serving
 
 
@@ -11,6 +11,8 @@ def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
     conventions = folder.own_lineage.conventions
     schema_first = conventions.layout == "schema_first"
     opening, asking = (", use_graphs=False", ', layout="schema_first"') if schema_first else ("", "")
+    if converted := not folder.has_weights:
+        opening = f", gguf_file={_quoted(GGUF_FILE)}"
     lines = ["from decider.infer import Decider", f"model = Decider({_quoted(shown_as)}{opening})"]
     if folder.questions:
         lines = ["import json", *lines, f'questions = json.load(open({_quoted(f"{shown_as}/{QUESTIONS_FILE}")}, "rb"))']
@@ -19,7 +21,7 @@ def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
     server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
     if schema_first:
         return Serving("\n".join(lines), None, _AVOID_FOR_SCHEMA_FIRST)
-    return Serving("\n".join(lines), server, _AVOID_FOR_STATE_FIRST)
+    return Serving("\n".join(lines), None if converted else server, _AVOID_FOR_STATE_FIRST)
 
 
 def _quoted(text: str) -> str:
@@ -35,5 +37,5 @@ _AVOID_FOR_SCHEMA_FIRST = [
     "first, and give worse answers with no error.",
     "`schema()`, and `system_one` on CUDA without `use_graphs=False`, go through decider-ai's schema cache, which "
     "raises on transformers 5.27.",
-    "`decider.serve` does the one or the other. For HTTP, use `mlflow models serve` on the registered model.",
+    "`decider.serve` does the one or the other. For HTTP, use `deciderflow serve`.",
 ]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.utils.extmath import randomized_svd
@@ -19,7 +20,7 @@ from deciderflow.core.prompts import render_state
 from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.models.encoder import pool as pools
 from deciderflow.models.encoder.heads import (
-    RIDGES,
+    RADIALS,
     Head,
     Heads,
     Tensors,
@@ -29,12 +30,12 @@ from deciderflow.models.encoder.heads import (
     views_of,
 )
 from deciderflow.models.encoder.pool import Pool
-from deciderflow.models.encoder.ridge import Rows
-from deciderflow.models.encoder.words import Vocabulary, WordCounts
+from deciderflow.models.encoder.ridge import Ridge, Rows
+from deciderflow.models.encoder.words import SparseRow, Terms, Vocabulary
 from deciderflow.models.examples import decision_target
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import References
-from deciderflow.models.sentences.vectors import Matrix, Vectors, unit
+from deciderflow.models.sentences.vectors import Matrix, Vectors, similarities, unit
 
 # Below this, each option's name counts as an example of it. From here on, the layers repay a kernel of their own.
 MANY_RECORDS = 3000
@@ -84,13 +85,15 @@ def fit_heads(
         group_numbers(examples),
         Labels.of(examples, heads),
     )
-    vectors, counts = embedder.embed(texts), WordCounts(texts)
-    tensors = _features(embedder, questions, vectors.take(slice(len(records))), counts, unlabelled)
-    scores = _regress(tensors, views_of(tensors, counts, vectors), labels, heads, groups)
+    vectors, terms = embedder.embed(texts), list(map(Terms.of, texts))
+    tensors = _features(embedder, questions, vectors.take(slice(len(records))), terms, unlabelled)
+    views = views_of(tensors, terms, vectors)
+    views["words"] = _stacked(views["words"], len(tensors["words/idf"]))
+    scores = _regress(tensors, views, labels, heads, groups)
     members = [np.flatnonzero(column > 0.5) for column in labels.targets.T]
     tensors |= {"members": np.concatenate(members), "members/ends": np.cumsum(list(map(len, members)))}
     scores |= {
-        "nearest": Heads(heads, tensors).nearest(tensors["meaning/rows"], groups),
+        "nearest": _nearest_outside_group(Heads(heads, tensors), groups),
         "names": name_scores(tensors, vectors),
     }
     scores = {name: each[:held_out] for name, each in scores.items()}
@@ -128,7 +131,7 @@ def _features(
     embedder: Embedder,
     questions: Mapping[str, Question],
     vectors: Vectors,
-    counts: WordCounts,
+    terms: Sequence[Terms],
     unlabelled: Sequence[Record],
 ) -> Tensors:
     centre, spread = vectors.sentences.mean(0), vectors.layers.std(0)
@@ -137,7 +140,7 @@ def _features(
         "layers/centre": vectors.layers.mean(0),
         "layers/spread": spread + 0.01 * spread.mean() + 1e-6,
         "names": name_vectors(embedder, questions.values()),
-        **{f"words/{name}": each for name, each in Vocabulary.of(counts)._asdict().items()},
+        **{f"words/{name}": each for name, each in Vocabulary.of(terms)._asdict().items()},
     }
     if len(vectors.layers) >= MANY_RECORDS:
         sample = vectors.layers[random_subset(len(vectors.layers), MANY_RECORDS, 0)]
@@ -161,7 +164,7 @@ def _regress(
         shared[labelled.tobytes()] += range(head.columns.start, head.columns.stop)
     scores = {}
     for name, features in views.items():
-        ridge = RIDGES[name]
+        ridge = Ridge(RADIALS[name])
         weights = np.zeros((features.shape[0 if ridge.radial else 1] + 1, labels.targets.shape[1]), np.float32)
         scores[name] = np.zeros_like(labels.targets)
         for labelled, columns in shared.items():
@@ -171,6 +174,16 @@ def _regress(
                 )
         tensors |= {f"{name}/weights": weights} | ({f"{name}/rows": features} if ridge.radial else {})
     return scores
+
+
+def _stacked(rows: Sequence[SparseRow], width: int) -> Any:
+    columns, values = map(np.concatenate, zip(*rows, strict=True))
+    return sparse.csr_array((values, columns, np.cumsum([0, *(len(row.values) for row in rows)])), (len(rows), width))
+
+
+def _nearest_outside_group(heads: Heads, groups: Rows) -> Matrix:
+    blocks = similarities(heads.tensors["meaning/rows"], heads.tensors["meaning/rows"])
+    return np.concatenate([heads.nearest(found * (groups[block, None] != groups)) for block, found in blocks])
 
 
 def _mixture(evidence: Mapping[str, Matrix], targets: Matrix) -> dict[str, float]:

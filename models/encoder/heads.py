@@ -13,13 +13,13 @@ from deciderflow.core.data.questions import Question
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.params.data import as_text
 from deciderflow.models.encoder.pool import Pool
-from deciderflow.models.encoder.ridge import Ridge, Rows
-from deciderflow.models.encoder.words import Vocabulary, WordCounts
+from deciderflow.models.encoder.words import Terms, Vocabulary
 from deciderflow.models.sentences.embedder import Embedder
-from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, similarities, unit
+from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, unit
 
 HEADS_FILE, MIXTURES_FILE = "heads.safetensors", "heads.json"
-RIDGES = {"meaning": Ridge(1), "layers": Ridge(), "detail": Ridge(2), "words": Ridge(), "pool": Ridge(1)}
+# Each regression is linear, or on the kernel exp(radial * (cosine - 1)), with a weight for each training row.
+RADIALS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1}
 KNEE = 0.1
 Tensors = dict[str, NDArray[Any]]
 
@@ -39,10 +39,10 @@ class Head(Frozen):
         if self.question.type == "score":
             # The levels near the one that the regressions expect.
             levels = np.linspace(0, 1, len(self.question.names), dtype=np.float32)
-            expected = np.mean([own[name] for name in RIDGES if name in own], axis=0) @ levels
+            expected = np.mean([own[name] for name in RADIALS if name in own], axis=0) @ levels
             own["order"] = -np.square(expected[:, None] - levels)
         # A regression estimates probabilities, and a logit is nearer to their logarithm.
-        return {name: 2 * KNEE * np.arcsinh(each / KNEE) if name in RIDGES else each for name, each in own.items()}
+        return {name: 2 * KNEE * np.arcsinh(each / KNEE) if name in RADIALS else each for name, each in own.items()}
 
     def logits(self, scores: Mapping[str, Matrix]) -> NDArray[np.float64]:
         mixed = sum(self.mixture[name] * each for name, each in self.evidence(scores).items())
@@ -68,33 +68,35 @@ class Heads:
 
     def scores(self, texts: Sequence[str], vectors: Vectors) -> dict[str, Matrix]:
         """Of all the options of all the questions, by the source of the evidence."""
-        tensors = self.tensors
-        views = views_of(tensors, WordCounts(texts), vectors)
-        scores = {
-            name: RIDGES[name].scores(each, tensors.get(f"{name}/rows", each), tensors[f"{name}/weights"])
-            for name, each in views.items()
-        }
-        return scores | {"nearest": self.nearest(views["meaning"]), "names": name_scores(tensors, vectors)}
+        tensors, scores = self.tensors, {"names": name_scores(self.tensors, vectors)}
+        for name, view in views_of(tensors, list(map(Terms.of, texts)), vectors).items():
+            weights, intercept = tensors[f"{name}/weights"][:-1], tensors[f"{name}/weights"][-1]
+            if name == "words":
+                scores[name] = np.array([values @ weights[columns] for columns, values in view]) + intercept
+            elif not RADIALS[name]:
+                scores[name] = view @ weights + intercept
+            else:
+                cosines = view @ tensors[f"{name}/rows"].T
+                scores[name] = np.exp(RADIALS[name] * (cosines - 1)) @ weights + intercept
+                scores |= {"nearest": self.nearest(cosines)} if name == "meaning" else {}
+        return scores
 
-    def nearest(self, meanings: Matrix, groups: Rows | None = None) -> Matrix:
-        """The cosine to each option's nearest example. With the examples' `groups`, outside each one's own."""
-        members = np.split(self.tensors["members"], self.tensors["members/ends"][:-1])
-        nearest = np.zeros((len(meanings), len(members)), np.float32)
-        for block, found in similarities(meanings, self.tensors["meaning/rows"]):
-            by_example = np.ascontiguousarray(found.T)
-            if groups is not None:
-                by_example[groups[:, None] == groups[block]] = 0
-            nearest[block] = np.transpose([by_example[rows].max(0, initial=0) for rows in members])
-        return nearest
+    def nearest(self, cosines: Matrix) -> Matrix:
+        """From the cosines to all the examples, that to each option's nearest."""
+        members, ends = self.tensors["members"], self.tensors["members/ends"]
+        sizes, nearest = np.diff(ends, prepend=0), np.zeros((len(cosines), len(ends)), np.float32)
+        for row, each in zip(nearest, cosines if len(members) else (), strict=False):
+            row[sizes > 0] = np.maximum.reduceat(each.take(members), (ends - sizes)[sizes > 0])
+        return np.maximum(nearest, 0)
 
 
-def views_of(tensors: Tensors, counts: WordCounts, vectors: Vectors) -> dict[str, Any]:
+def views_of(tensors: Tensors, terms: Sequence[Terms], vectors: Vectors) -> dict[str, Any]:
     """What each regression reads, as rows of length 1."""
     meanings = unit(vectors.sentences - tensors["meaning/centre"])
     views = {
         "meaning": meanings,
         "layers": unit((vectors.layers - tensors["layers/centre"]) / tensors["layers/spread"]),
-        "words": Vocabulary(*(tensors[f"words/{name}"] for name in Vocabulary._fields)).features(counts),
+        "words": list(map(Vocabulary(tensors["words/hashes"], tensors["words/idf"]).features, terms)),
     }
     if "detail/axes" in tensors:
         views["detail"] = unit(views["layers"] @ tensors["detail/axes"])

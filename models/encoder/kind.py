@@ -1,6 +1,7 @@
 """The encoder's side of the interface."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,13 +14,15 @@ from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.encoder import settings
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Forecast, Scorer, Serving, TrainingSetup
+from deciderflow.models.interface import Forecast, Serving, TrainingSetup
+from deciderflow.models.scorer import Scorer
 
 if TYPE_CHECKING:
     from deciderflow.core.planning.machine import Machine
     from deciderflow.models.training import Trainee
 
 DEFAULTS = settings.DEFAULTS
+FORMAT = "onnx"
 ANSWERS_ANY = STOCK_LOADS = False
 advise = settings.advise
 rough_seconds = settings.rough_seconds
@@ -75,10 +78,19 @@ def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = 
 
 def open_untuned(workspace: Workspace, device: str) -> Scorer:
     from deciderflow.models.encoder.scoring import NameScorer
-    from deciderflow.models.sentences.embedder import Embedder
+    from deciderflow.models.sentences.embedder import base_embedder
 
     run = TrainingRun.of(workspace.train)
-    return NameScorer(Embedder.of_base(workspace, run.base, run.model.max_state_tokens, device))
+    return NameScorer(base_embedder(workspace, run.base, run.model.max_state_tokens, device))
+
+
+def convert(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
+    from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
+    from deciderflow.models.sentences.onnx_conversion import convert_encoder
+
+    convert_encoder(folder.path, target, quantize=quantize)
+    for name in (HEADS_FILE, MIXTURES_FILE):
+        shutil.copyfile(folder.path / name, target / name)
 
 
 def serving_calls(folder: ModelFolder, shown_as: str) -> Serving:

@@ -11,7 +11,8 @@ from huggingface_hub.errors import StrictDataclassError
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from deciderflow.core.data.records import fixed_questions, open_split, open_unlabelled, random_subset
+from deciderflow.core.data.record_files import open_split, open_unlabelled
+from deciderflow.core.data.records import fixed_questions, random_subset
 from deciderflow.core.data.text import quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile

@@ -1,10 +1,9 @@
 """Unlabelled states show where messages cluster. A vector is moved to the middle of the cluster that it is near."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import softmax
+from numpy.typing import NDArray
 
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
 
@@ -20,7 +19,11 @@ class Pool(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Matrix) -> "Pool":
-        links = _links(vectors, vectors, skip=1)
+        from scipy import sparse  # an export answers without it
+
+        ranked, weights = _neighbours(vectors, vectors, skip=1)
+        starts = np.arange(len(vectors) + 1) * NEIGHBOURS
+        links = sparse.csr_array((weights.ravel(), ranked.ravel(), starts), (len(vectors), len(vectors)))
         links = links + links.T
         scale = sparse.diags_array(links.sum(1) ** -0.5)
         links, diffused = scale @ links @ scale, vectors
@@ -29,15 +32,15 @@ class Pool(NamedTuple):
         return cls(vectors, diffused.astype(np.float32))
 
     def smoothed(self, vectors: Matrix) -> Matrix:
-        return unit(_links(vectors, self.vectors) @ self.diffused).astype(np.float32)
+        neighbours = zip(*_neighbours(vectors, self.vectors), strict=True)
+        return unit(np.array([weights @ self.diffused[ranked] for ranked, weights in neighbours], np.float32))
 
 
-def _links(queries: Matrix, pool: Matrix, skip: int = 0) -> Any:
-    """Each query's weights on its nearest states, past the `skip` nearest."""
-    blocks = []
+def _neighbours(queries: Matrix, pool: Matrix, skip: int = 0) -> tuple[NDArray[np.intp], Matrix]:
+    """Each query's nearest states past the `skip` nearest, and its weights on them."""
+    ranked, cosines = [], []
     for _, found in similarities(queries, pool):
-        ranked = np.argpartition(-found, (skip, skip + NEIGHBOURS), axis=1)[:, skip : skip + NEIGHBOURS]
-        weights = softmax(np.take_along_axis(found, ranked, 1) / SOFTNESS, axis=1)
-        starts = np.arange(len(found) + 1) * NEIGHBOURS
-        blocks.append(sparse.csr_array((weights.ravel(), ranked.ravel(), starts), found.shape))
-    return sparse.vstack(blocks, "csr")
+        ranked.append(np.argpartition(-found, (skip, skip + NEIGHBOURS), axis=1)[:, skip : skip + NEIGHBOURS].copy())
+        cosines.append(np.take_along_axis(found, ranked[-1], 1))
+    weights = np.exp(np.concatenate(cosines) / SOFTNESS)
+    return np.concatenate(ranked), weights / weights.sum(1, keepdims=True)

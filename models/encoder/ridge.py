@@ -20,7 +20,7 @@ Rows = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Ridge:
-    """Linear, or on the kernel exp(radial * (cosine - 1)), with a weight for each training row."""
+    """On the kernel exp(radial * (cosine - 1)), or linear where that is 0."""
 
     radial: float = 0
 

@@ -15,11 +15,13 @@ from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.encoder.heads import Head, Heads, name_vectors
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Request, Scorer
+from deciderflow.models.scorer import Request, Scorer
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import Guard, open_guard
+from deciderflow.models.sentences.vectors import Vectors
 
 STATES_AT_ONCE = 4096
+SCORED_AT_ONCE = 256  # each takes a cosine for every training row
 
 
 class EncoderScorer(Scorer):
@@ -33,22 +35,32 @@ class EncoderScorer(Scorer):
     @classmethod
     def open(cls, folder: ModelFolder, device: str, workspace: Workspace | None) -> "EncoderScorer":
         guard = open_guard(folder.path, device, workspace)
-        return cls(guard.embedder, Heads.read(folder.path), folder.config or {}, guard)
+        scorer = cls(guard.embedder, Heads.read(folder.path), folder.config or {}, guard)
+        scorer.runtime, scorer.precision = guard.embedder.network.runtime, guard.embedder.network.precision
+        return scorer
+
+    def check(self, question: Question) -> None:
+        self._head(question)
 
     def input_tokens(self, state: JsonValue, questions: Iterable[Question]) -> int:
-        return len(self._embedder.network.tokenize([render_state(state)])[0])
+        return len(self._embedder.network.windowing.tokenize([render_state(state)])[0])
 
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
         by_state = groupby(requests, key=lambda request: render_state(request[0]))
         pending = ((text, [(each, self._head(each)) for _, each in asked]) for text, asked in by_state)
         while chunk := list(islice(pending, STATES_AT_ONCE)):
-            texts = [text for text, _ in chunk]
-            scores = self._heads.scores(texts, self._embedder.embed(texts))
-            logits = {head.start: head.logits(scores) for head in self._heads.heads.values()}
-            for row, (_, asked) in enumerate(chunk):
-                for question, head in asked:
-                    found, names = logits[head.start][row : row + 1], head.question.names
-                    yield found if question.names == names else found[:, list(map(names.index, question.names))]
+            vectors = self._embedder.embed([text for text, _ in chunk])
+            for start in range(0, len(chunk), SCORED_AT_ONCE):
+                part = slice(start, start + SCORED_AT_ONCE)
+                yield from self._read_out(chunk[part], vectors.take(part))
+
+    def _read_out(self, states: list[tuple[str, list[tuple[Question, Head]]]], vectors: Vectors) -> Iterator[Logits]:
+        scores = self._heads.scores([text for text, _ in states], vectors)
+        logits = {head.start: head.logits(scores) for head in self._heads.heads.values()}
+        for row, (_, asked) in enumerate(states):
+            for question, head in asked:
+                found, names = logits[head.start][row : row + 1], head.question.names
+                yield found if question.names == names else found[:, list(map(names.index, question.names))]
 
     def _head(self, question: Question) -> Head:
         if head := self._by_meaning.get(question.meaning):
@@ -70,7 +82,7 @@ class NameScorer(Scorer):
         self.config, self._embedder = {}, embedder
 
     def input_tokens(self, state: JsonValue, questions: Iterable[Question]) -> int:
-        return len(self._embedder.network.tokenize([render_state(state)])[0])
+        return len(self._embedder.network.windowing.tokenize([render_state(state)])[0])
 
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
         asked = [(render_state(state), question) for state, question in requests]

@@ -23,8 +23,9 @@ from deciderflow.models.devices import to_device
 from deciderflow.models.distributed import placed_like
 from deciderflow.models.examples import Example, class_weights, training_target
 from deciderflow.models.network import Network
-from deciderflow.models.sentences.network import SentenceNetwork, Windows
+from deciderflow.models.sentences.network import SentenceNetwork
 from deciderflow.models.sentences.reading import Reading
+from deciderflow.models.sentences.windows import Windows
 from deciderflow.models.training import Runner, Trainee
 
 SHARPNESS = 20.0  # on cosines
@@ -68,7 +69,8 @@ class EncoderNetwork(Network):
             sharing[row.tokens].append(index)
         members = list(sharing.values())
         return [
-            [index for state in part for index in members[state]] for part in self.sentences.cut(list(sharing), budget)
+            [index for state in part for index in members[state]]
+            for part in self.sentences.windowing.cut(list(sharing), budget)
         ]
 
     def pack(self, rows: Sequence[Row]) -> EncoderBatch:
@@ -91,7 +93,7 @@ class StateExamples:
     ) -> None:
         starts = accumulate((len(each.names) for each in questions.values()), initial=0)
         self._starts = dict(zip((each.key for each in questions.values()), starts, strict=False))
-        self._tokens = lru_cache(maxsize=1)(lambda text: sentences.tokenize([text])[0])
+        self._tokens = lru_cache(maxsize=1)(lambda text: sentences.windowing.tokenize([text])[0])
         self._weights = weights
 
     def rows(self, state: JsonValue, question: Question) -> list[Row]:

@@ -10,11 +10,13 @@ from safetensors.torch import load_file
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import write_logits
 from deciderflow.core.artifacts.training import FITTED, WEIGHTS_FILE, TrainingRun
-from deciderflow.core.data.records import fixed_questions, open_split, open_unlabelled, random_subset
+from deciderflow.core.data.record_files import open_split, open_unlabelled
+from deciderflow.core.data.records import fixed_questions, random_subset
 from deciderflow.core.data.text import counted
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.devices import best_device
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
 from deciderflow.models.encoder.tuning import load_network
@@ -22,6 +24,7 @@ from deciderflow.models.examples import class_weights
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import GUARD_FILE
+from deciderflow.models.sentences.network import SentenceNetwork, base_network
 
 log = logging.getLogger(__name__)
 HELD_OUT_FILE = "held_out.arrow"
@@ -29,7 +32,7 @@ HELD_OUT_FILE = "held_out.arrow"
 
 def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
     workspace, questions = setup.workspace, fixed_questions(setup.workspace).questions
-    embedder = _embedder(workspace, setup.base, setup.model.max_state_tokens, weights, plan.device)
+    embedder = Embedder(_network(workspace, setup.base, setup.model.max_state_tokens, weights, plan.device), workspace)
     validation = list(open_split(workspace, "validation"))
     chosen = random_subset(len(setup.records), setup.train.max_records, setup.train.seed)
     records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)
@@ -63,16 +66,16 @@ def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Pa
 def write_model(workspace: Workspace, folder: Path) -> None:
     run = TrainingRun.of(workspace.train)
     weights = workspace.train / "best" / WEIGHTS_FILE
-    _embedder(
-        workspace, run.base, run.model.max_state_tokens, weights if weights.exists() else None, "cpu"
-    ).network.save(folder)
+    _network(workspace, run.base, run.model.max_state_tokens, weights if weights.exists() else None, "cpu").save(folder)
     for name in (HEADS_FILE, MIXTURES_FILE, GUARD_FILE):
         shutil.copyfile(workspace.train / FITTED / name, folder / name)
 
 
-def _embedder(workspace: Workspace, base: Base, max_state_tokens: int, weights: Path | None, device: str) -> Embedder:
+def _network(
+    workspace: Workspace, base: Base, max_state_tokens: int, weights: Path | None, device: str
+) -> SentenceNetwork:
     if weights is None:
-        return Embedder.of_base(workspace, base, max_state_tokens, device)
+        return base_network(workspace, base, max_state_tokens, device)
     network = load_network(base, base.folder(workspace.root), max_state_tokens, fixed_questions(workspace).questions)
     network.load_state_dict(load_file(weights), strict=False)
-    return Embedder(network.sentences, device)
+    return network.sentences.to(best_device(device)).eval()

@@ -5,41 +5,45 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import torch
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.devices import best_device
-from deciderflow.models.sentences.network import SentenceNetwork
+from deciderflow.models.sentences.onnx_runtime import open_onnx
 from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors
+from deciderflow.models.sentences.windows import Tokens, Windowing
 
 log = logging.getLogger(__name__)
-PASS_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32768}
 TEXTS_AT_ONCE = 4096
 CACHE_FILE = "vectors.db"
 
 
+class Runtime(Protocol):
+    """A sentence encoder that is ready to run."""
+
+    runtime: str
+    precision: str
+    reading: Reading
+    windowing: Windowing
+
+    def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
+        """The indices of the states that go through it together."""
+
+    def vectors(self, states: Sequence[Tokens]) -> Vectors: ...
+
+
 class Embedder:
-    def __init__(self, network: SentenceNetwork, device: str, workspace: Workspace | None = None) -> None:
+    def __init__(self, network: Runtime, workspace: Workspace | None = None) -> None:
         """A workspace keeps the vectors of a base's own weights, by their text."""
-        self.network = network.to(best_device(device)).eval()
+        self.network = network
         self.computed = 0
         self._workspace = workspace if network.reading.revision else None
         self._recent: dict[str, Vectors] = {}
-
-    @classmethod
-    def of_base(cls, workspace: Workspace, base: Base, max_state_tokens: int, device: str) -> "Embedder":
-        folder = base.folder(workspace.root)
-        return cls(SentenceNetwork(folder, Reading.of(base, folder, max_state_tokens)), device, workspace)
-
-    @classmethod
-    def of_folder(cls, folder: Path, device: str, workspace: Workspace | None) -> "Embedder":
-        return cls(SentenceNetwork(folder, Reading.read(folder / READING_FILE)), device, workspace)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """The last call's texts are remembered, since a guard asks for them again."""
@@ -72,14 +76,11 @@ class Embedder:
             text: Vectors(*(np.frombuffer(each, np.float32) for each in row)) for text, row in rows.items() if row
         }
 
-    @torch.inference_mode()
     def _compute(self, texts: Sequence[str]) -> dict[str, Vectors]:
         network, found = self.network, dict[str, Vectors]()
-        states = network.tokenize(texts) if texts else []
-        for part in network.cut(states, PASS_TOKENS[network.model.device.type]):
-            sentences, layers = (
-                each.cpu().numpy() for each in network(network.pack([states[i] for i in part]), layers=True)
-            )
+        states = network.windowing.tokenize(texts)
+        for part in network.passes(states):
+            sentences, layers = network.vectors([states[index] for index in part])
             if not np.isfinite(layers).all():
                 raise UserError(
                     "The encoder's outputs are not finite. Its weights are damaged, or train.lr was too high."
@@ -87,3 +88,18 @@ class Embedder:
             found |= {texts[index]: Vectors(sentences[place], layers[place]) for place, index in enumerate(part)}
         self.computed += len(texts)
         return found
+
+
+def base_embedder(workspace: Workspace, base: Base, max_state_tokens: int, device: str) -> Embedder:
+    from deciderflow.models.sentences.network import base_network
+
+    return Embedder(base_network(workspace, base, max_state_tokens, device), workspace)
+
+
+def open_embedder(folder: Path, device: str, workspace: Workspace | None) -> Embedder:
+    """In the fastest runtime. A workspace's stages keep to torch, in which their cached vectors were made."""
+    if workspace is None and (found := open_onnx(folder, device)):
+        return Embedder(found)
+    from deciderflow.models.sentences.network import open_network
+
+    return Embedder(open_network(folder, Reading.read(folder / READING_FILE), device), workspace)

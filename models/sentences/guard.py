@@ -9,12 +9,10 @@ import numpy as np
 from pydantic import JsonValue
 from safetensors.numpy import load_file
 
-from deciderflow.core.artifacts.base_model import Base
-from deciderflow.core.artifacts.training import TrainingRun
-from deciderflow.core.data.records import UNKNOWN, Record, group_numbers, learnt_records, random_subset
+from deciderflow.core.data.records import UNKNOWN, Record, group_numbers, random_subset
 from deciderflow.core.prompts import render_state
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.embedder import Embedder, open_embedder
 from deciderflow.models.sentences.vectors import Matrix, save_tensors, similarities
 
 GUARD_FILE = "guard.safetensors"
@@ -93,18 +91,8 @@ class Guard:
         )
 
 
-def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
-    """With a sentence encoder of its own, in the model's `folder`."""
-    records = learnt_records(workspace)
-    embedder = Embedder.of_base(workspace, encoder, TrainingRun.of(workspace.train).model.max_state_tokens, device)
-    records = [records[index] for index in random_subset(len(records), MOST_REFERENCES, 0)]
-    vectors = embedder.embed([render_state(record.state) for record in records]).sentences
-    embedder.network.save(folder / GUARD_FOLDER)
-    References.of(records, vectors, len(records)).write(folder / GUARD_FOLDER)
-
-
 def open_guard(folder: Path, device: str, workspace: Workspace | None) -> Guard:
-    return Guard(Embedder.of_folder(folder, device, workspace), References.read(folder))
+    return Guard(open_embedder(folder, device, workspace), References.read(folder))
 
 
 def _nearest(vectors: Matrix, rows: Matrix) -> Matrix:

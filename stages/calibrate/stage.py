@@ -8,7 +8,8 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, LOGITS_FILE, write_logits
 from deciderflow.core.artifacts.inputs import CalibrateInput
 from deciderflow.core.artifacts.training import TrainingRun
-from deciderflow.core.data.records import fixed_questions, open_split
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.files import building, write_text
 from deciderflow.core.params import Params
 from deciderflow.core.prompts import CONFIG_FILE
@@ -16,7 +17,8 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, QUESTIONS_FILE, ModelFolder
 from deciderflow.models.kinds import KINDS
-from deciderflow.models.sentences.guard import GUARD_FILE, write_guard
+from deciderflow.models.sentences.guard import GUARD_FILE
+from deciderflow.models.sentences.guard_writing import write_guard
 from deciderflow.stages.calibrate.config import decider_config
 from deciderflow.stages.calibrate.temperatures import calibrate
 
@@ -25,7 +27,8 @@ logger = logging.getLogger(__name__)
 
 def run(workspace: Workspace) -> None:
     inputs = CalibrateInput.read(workspace.inputs("calibrate"))
-    device = Params.read(workspace.resolved_params).hardware.device
+    params = Params.read(workspace.resolved_params)
+    device = params.hardware.device
     training = TrainingRun.of(workspace.train)
     fixed = fixed_questions(workspace).questions
     decisions = (
@@ -49,7 +52,7 @@ def run(workspace: Workspace) -> None:
         model.write_json(CONFIG_FILE, decider_config(training, calibration))
         if fixed:
             model.write_json(QUESTIONS_FILE, {name: question.request() for name, question in fixed.items()})
-        write_text(draft / CARD_FILE, render_card(model, "out/model"))
+        write_text(draft / CARD_FILE, render_card(model, "out/model", params.data.state))
 
     for type, temperature in calibration.by_type.items():
         level = logging.INFO if temperature.source == "own" else logging.WARNING

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from deciderflow.core.artifacts.thresholds import least_rows
-from deciderflow.core.data.records import fixed_questions, open_split, random_subset
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import fixed_questions, random_subset
 from deciderflow.core.findings import Finding, recommendation, warning
 from deciderflow.core.params import Params
 from deciderflow.core.planning.machine import Machine

@@ -9,7 +9,7 @@ from deciderflow.core.data.questions import Question
 from deciderflow.core.params.evidence import EvaluateParams
 from deciderflow.core.progress import with_progress
 from deciderflow.core.statistics.bootstrap import share
-from deciderflow.models.interface import Request, Scorer
+from deciderflow.models.scorer import Request, Scorer
 from deciderflow.stages.evaluate.outcomes import Case, Flags, Indices, Names, Outcomes
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, LOGITS_FILE, Calibration, read_logits
+from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, Calibration
 from deciderflow.core.artifacts.evidence import (
     EVIDENCE_FILE,
     METRICS_FILE,
@@ -18,24 +18,24 @@ from deciderflow.core.artifacts.evidence import (
 from deciderflow.core.artifacts.inputs import EvaluateInput
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
 from deciderflow.core.artifacts.training import Steps, TrainingRun, Validations
-from deciderflow.core.data.records import UNKNOWN, fixed_questions, learnt_records, open_split
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
 from deciderflow.core.params import Params
 from deciderflow.core.params.evidence import EvaluateParams
-from deciderflow.core.progress import with_progress
-from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.baseline import fit_baseline
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Request, Scorer
 from deciderflow.models.kinds import KINDS
+from deciderflow.models.scorer import Request
 from deciderflow.stages.evaluate import findings, listings
-from deciderflow.stages.evaluate.assessment import Assessment, Scored
+from deciderflow.stages.evaluate.assessment import Assessment
 from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility
 from deciderflow.stages.evaluate.outcomes import Case, Names, cases_of
 from deciderflow.stages.evaluate.report import Report
 from deciderflow.stages.evaluate.summary import summary_text
+from deciderflow.stages.evaluate.testing import take_test
 from deciderflow.stages.evaluate.tracking import log_results
 from deciderflow.stages.evaluate.trades import estimated_trades
 
@@ -54,17 +54,7 @@ def run(workspace: Workspace) -> None:
     kind, model = KINDS[training.model.kind], ModelFolder(workspace.model)
     scorer = kind.open_scorer(model, device, workspace)
     floor = scorer.guard.floor(params.guard_share) if scorer.guard else None
-    logits = list(with_progress(scorer.logits(requests), len(cases), "Scoring the test set"))
-    test = _scored(
-        scorer, cases, logits, scorer.familiar([(each.record.state, each.decision.id) for each in cases], floor)
-    )
-    held_out, overlaps = _held_out(workspace, scorer, guarded=floor is not None)
-    assessment = Assessment(
-        learnt_records(workspace) if overlaps else open_split(workspace, "train"), test, fixed, params
-    )
-    thresholds = assessment.thresholds(
-        held_out, scorer.precision, floor, unguarded_too=kind.STOCK_LOADS, overlaps=overlaps
-    )
+    test, held_out, assessment, thresholds = take_test(workspace, scorer, params, floor, unguarded_too=kind.STOCK_LOADS)
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
 
     del scorer
@@ -109,21 +99,6 @@ def _check_targets(params: EvaluateParams, asked: Collection[str]) -> None:
                 f"params.yaml: evaluate.questions.{name} is no question of the test set. Correct the id or remove it. "
                 f"The ids begin: {', '.join(sorted(asked)[:10])}."
             )
-
-
-def _scored(scorer: Scorer, cases: Sequence[Case], logits: Sequence[Logits], familiar: Sequence[bool]) -> Scored:
-    questions = {case.decision.question.key: case.decision.question for case in cases}
-    temperatures = {key: scorer.temperature(question) for key, question in questions.items()}
-    return Scored(cases, logits, [temperatures[case.decision.question.key] for case in cases], familiar)
-
-
-def _held_out(workspace: Workspace, scorer: Scorer, *, guarded: bool) -> tuple[Scored, bool]:
-    """The decisions that the model was calibrated on, and whether the training set's are among them."""
-    logits, cases = read_logits(workspace.calibration / LOGITS_FILE), cases_of(open_split(workspace, "validation"))
-    if overlaps := len(logits) > len(cases):
-        cases = cases_of(learnt_records(workspace))
-    # The guard knows these rows, so it cannot be tried on them. They only choose the threshold to test first.
-    return _scored(scorer, cases, logits, [not guarded or case.decision.answer != UNKNOWN for case in cases]), overlaps
 
 
 def _encoder_answers(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from deciderflow.core.artifacts.data_summary import LISTED, DataSummary, SetAside
 from deciderflow.core.artifacts.inputs import PrepareDataInput
-from deciderflow.core.data.records import SCHEMA, as_arrow_row
+from deciderflow.core.data.record_files import SCHEMA, as_arrow_row
 from deciderflow.core.files import building
 from deciderflow.core.workspace import SPLITS, Split, Workspace
 from deciderflow.stages.prepare_data.counts import DatasetCounts

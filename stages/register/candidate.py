@@ -48,7 +48,7 @@ def write_version(workspace: Workspace, version: Version, data: DataParams) -> N
         model.write_json(CONFIG_FILE, {**(model.config or {}), "version": version.name})
         evidence, thresholds = Evidence.read(workspace.eval / EVIDENCE_FILE), Thresholds.read(folder / THRESHOLDS_FILE)
         # The calls name the folder as ".", which stays true wherever it is exported.
-        write_text(folder / CARD_FILE, render_card(model, ".", evidence, thresholds))
+        write_text(folder / CARD_FILE, render_card(model, ".", data.state, evidence, thresholds))
         np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
         manifest = Manifest(version=version, state=data.state, columns=data.columns, sizes=file_sizes(folder))
         manifest.write(folder / MANIFEST_FILE)

@@ -11,12 +11,12 @@ SUSPECT_FALL = 0.2
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."
 
 
-def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence) -> Iterator[str]:
+def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None) -> Iterator[str]:
     for name, found in metrics.questions.items():
         if gate.min_accuracy is not None and found.accuracy < gate.min_accuracy:
             yield f"{name}: accuracy is {found.accuracy:.4g}, below gate.min_accuracy, {gate.min_accuracy:g}."
         if gate.min_recall is not None and (recall := found.min_recall or 0) < gate.min_recall:
-            classes = evidence.questions[name].classes if name in evidence.questions else []
+            classes = evidence.questions[name].classes if evidence and name in evidence.questions else []
             worst = repr(classes[0].name) if classes else "a class"
             yield f"{name}: the recall of {worst} is {recall:.4g}, below gate.min_recall, {gate.min_recall:g}."
         if gate.max_ece is not None and found.ece > gate.max_ece:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from deciderflow.core.artifacts.inputs import TrainInput
 from deciderflow.core.artifacts.training import FITTED, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
-from deciderflow.core.data.records import open_unlabelled
+from deciderflow.core.data.record_files import open_unlabelled
 from deciderflow.core.files import building, file_hash, text_hash
 from deciderflow.core.params import Params
 from deciderflow.core.planning.plan import Plan

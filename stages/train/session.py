@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from itertools import chain
 
 from deciderflow.core.artifacts.training import FITTED, WEIGHTS_FILE, StepRecord, ValidationRecord
-from deciderflow.core.data.records import learnt_records, open_split, random_subset
+from deciderflow.core.data.record_files import learnt_records, open_split
+from deciderflow.core.data.records import random_subset
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
 from deciderflow.core.planning.plan import Plan

@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 from deciderflow.api.comparison import compare
-from deciderflow.api.releases import export
+from deciderflow.api.exports.writing import export
 from deciderflow.cli.comparison_tables import print_comparison
 from deciderflow.core.artifacts.versions import Index
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.errors import UserError
 from support.weeks import WORDS, messages, write_csv
 from support.workspaces import change_params, run_stages

@@ -12,8 +12,9 @@ import pandas as pd
 import pytest
 from decider.infer import Decider
 
+from deciderflow.api.exports.writing import export
 from deciderflow.api.prediction import predict
-from deciderflow.api.releases import export, promote
+from deciderflow.api.releases import promote
 from deciderflow.core.tracking.store import connect, tracking_uri
 from deciderflow.flows.repro import stage_environment
 from deciderflow.flows.services import free_port

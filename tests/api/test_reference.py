@@ -14,6 +14,6 @@ def test_every_key_has_its_meaning_range_and_default():
     assert {f"{section}.{key}" for section, keys in sections.items() for key in keys} < listed.keys()
     assert all(entry.meaning and "Undefined" not in entry.default for entry in listed.values())
     assert listed["model.lora_dropout"][1:3] == ("number >= 0 and < 1", "`0`")
-    assert listed["model.method"][1:3] == ("`lora`, `full`", "`lora`")
+    assert listed["hardware.strategy"][1:3] == ("`ddp`, `fsdp`", "`ddp`")
     printed = {line.partition(" ")[0] for line in plain_lines()}
     assert listed.keys() <= printed

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from deciderflow.api.releases import export, promote
+from deciderflow.api.exports.writing import export
+from deciderflow.api.releases import promote
 from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace

@@ -5,7 +5,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.embedder import base_embedder
 from support.models import save_tiny_encoder
 
 TEXTS = ["Refund me", "The parcel has not come, and the wedding is tomorrow."]
@@ -13,7 +13,7 @@ TEXTS = ["Refund me", "The parcel has not come, and the wedding is tomorrow."]
 
 def embedder(folder, root=None, limit=1536, revision="1"):
     base = Base(name=str(folder), is_folder=True, revision=revision, decider_config=None)
-    return Embedder.of_base(Workspace(root or folder), base, limit, "cpu")
+    return base_embedder(Workspace(root or folder), base, limit, "cpu")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
-from deciderflow.core.data.records import fixed_questions, open_split
+from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import SPLITS, Workspace

@@ -46,6 +46,13 @@ def first_week(root, base):
     return Workspace(root)
 
 
+def encoder_week(root, base):
+    write_csv(root / "data" / "week1.csv", messages(200))
+    params = {"data": PARAMS["data"], "model": {"base": str(base)}, "evaluate": PARAMS["evaluate"]}
+    YAML().dump(params, root / "params.yaml")
+    return Workspace(root)
+
+
 def second_week(workspace):
     """New rows, and a class that sorts before the old ones."""
     write_csv(workspace.root / "data" / "week2.csv", messages(200, list(WORDS), start=1000))

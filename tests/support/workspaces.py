@@ -2,9 +2,14 @@
 
 import importlib
 import shutil
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
+from deciderflow.core.tracking.store import database, is_own, own_uri
 from deciderflow.core.workspace import Workspace
 from support import CHECKOUT, SAMPLE
 
@@ -30,6 +35,17 @@ def change_params(workspace, **sections):
     YAML().dump(params, workspace.params_file)
 
 
+@cache
+def _empty_store():
+    """MLflow takes seconds to make its tables."""
+    folder = TemporaryDirectory()
+    workspace = Workspace(Path(folder.name))
+    MlflowClient(own_uri(workspace)).search_experiments()
+    return workspace, folder
+
+
 def run_stages(workspace, first="inspect_library", last="register"):
     for stage in STAGES[STAGES.index(first) : STAGES.index(last) + 1]:
+        if stage == "train" and is_own(workspace) and not database(workspace).exists():
+            shutil.copy(database(_empty_store()[0]), database(workspace))
         importlib.import_module(f"deciderflow.stages.{stage}.stage").run(workspace)

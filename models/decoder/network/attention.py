@@ -37,19 +37,33 @@ class Blocks:
 
 
 @dataclass
+class Prefix:
+    """The tokens that open every row. The first pass leaves their keys and values here, and later ones skip them."""
+
+    length: int
+    layers: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    known: bool = False
+
+
+@dataclass
 class TreeAttention:
     """A tree's blocks, made once and shared by all the layers of one kind."""
 
     tree: PrefixTree
+    prefix: Prefix | None = None
     _blocks: dict[LayerKind, Blocks] = field(default_factory=dict)
+
+    @property
+    def skipped(self) -> int:
+        return self.prefix.length if self.prefix and self.prefix.known else 0
 
     def blocks(self, kind: LayerKind, like: Tensor) -> Blocks:
         if kind not in self._blocks:
-            self._blocks[kind] = _plan_blocks(self.tree, kind, like)
+            self._blocks[kind] = _plan_blocks(self.tree, kind, like, self.skipped)
         return self._blocks[kind]
 
 
-def _spans(tree: PrefixTree, kind: LayerKind, size: int) -> list[tuple[int, int, bool]]:
+def _spans(tree: PrefixTree, kind: LayerKind, size: int, skipped: int) -> list[tuple[int, int, bool]]:
     """Cut the tokens into spans of (start, stop, causal)."""
     long = [
         (segment.start, segment.stop)
@@ -57,8 +71,9 @@ def _spans(tree: PrefixTree, kind: LayerKind, size: int) -> list[tuple[int, int,
         if segment.length >= max(LONG_SEGMENT, segment.position)
         and (kind.window is None or segment.position + segment.length <= kind.window)
         and not kind.capped
+        and segment.start >= skipped
     ]
-    spans, done = [], 0
+    spans, done = [], skipped
     for start, stop in [*long, (len(tree.tokens), len(tree.tokens))]:
         spans += [(first, min(first + size, start), False) for first in range(done, start, size)]
         if stop > start:
@@ -77,8 +92,8 @@ def _visible_keys(tree: PrefixTree, start: int, stop: int, window: int | None) -
     return np.concatenate([ancestors, np.arange(start, stop)])
 
 
-def _plan_blocks(tree: PrefixTree, kind: LayerKind, like: Tensor) -> Blocks:
-    spans = _spans(tree, kind, BLOCK_QUERIES[like.device.type])
+def _plan_blocks(tree: PrefixTree, kind: LayerKind, like: Tensor, skipped: int) -> Blocks:
+    spans = _spans(tree, kind, BLOCK_QUERIES[like.device.type], skipped)
     block_keys = [_visible_keys(tree, start, stop, kind.window) for start, stop, _ in spans]
     key_counts = [len(keys) for keys in block_keys]
     all_keys, reach, positions = (
@@ -142,6 +157,10 @@ def attend_over_tree(
     """An attention function for transformers."""
     # Under autocast the rotary embedding returns float32, which each block would cast again.
     query, key, value = (states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value))
+    if (prefix := tree_attention.prefix) and prefix.known:
+        key, value = (torch.cat(each) for each in zip(prefix.layers[module], (key, value), strict=True))
+    elif prefix:
+        prefix.layers[module] = key[: prefix.length].clone(), value[: prefix.length].clone()
     blocks = tree_attention.blocks(LayerKind(sliding_window, query.shape[1] // key.shape[1], bool(softcap)), query)
     kernel = partial(_attend_capped, cap=softcap) if softcap else functional.scaled_dot_product_attention
     outputs = [

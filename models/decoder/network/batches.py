@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from deciderflow.core.prompts import Row
-from deciderflow.models.decoder.network.attention import TreeAttention
+from deciderflow.models.decoder.network.attention import Prefix, TreeAttention
 from deciderflow.models.decoder.network.recurrence import LEAST_SHARED, plan_recurrence
 from deciderflow.models.decoder.network.tree import Indices, build_tree
 from deciderflow.models.devices import to_device
@@ -46,11 +46,14 @@ def padded_batch(rows: Sequence[Row], device: torch.device) -> Batch:
     return _batch(tokens, np.arange(len(rows)) * lengths.max() + lengths - 1, rows, device)
 
 
-def tree_batch(rows: Sequence[Row], device: torch.device, kernel_size: int | None) -> Batch:
+def tree_batch(
+    rows: Sequence[Row], device: torch.device, kernel_size: int | None, prefix: Prefix | None = None
+) -> Batch:
     """`kernel_size` is that of the model's recurrent layers, if it has any."""
     tree = build_tree([row.tokens for row in rows], LEAST_SHARED if kernel_size else 1)
-    arguments = {"position_ids": to_device(tree.positions[None], device), "tree_attention": TreeAttention(tree)}
+    skipped = (attention := TreeAttention(tree, prefix)).skipped
+    arguments = {"position_ids": to_device(tree.positions[None, skipped:], device), "tree_attention": attention}
     if kernel_size:
         arguments["tree_recurrence"] = plan_recurrence(tree, kernel_size, device)
-    batch = _batch(tree.tokens[None], tree.slots, rows, device)
-    return replace(batch, tree_arguments=arguments, distinct_slots=to_device(np.unique(tree.slots), device))
+    batch = _batch(tree.tokens[None, skipped:], tree.slots - skipped, rows, device)
+    return replace(batch, tree_arguments=arguments, distinct_slots=to_device(np.unique(tree.slots) - skipped, device))

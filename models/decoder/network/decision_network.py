@@ -71,6 +71,21 @@ class DecisionNetwork(Network):
     def pack(self, rows: Sequence[Row]) -> Batch:
         return tree_batch(rows, self.device, self._kernel_size) if self.fast_path else padded_batch(rows, self.device)
 
+    @property
+    def keeps_prefixes(self) -> bool:
+        """Recurrent layers have no keys and values to keep."""
+        return self.fast_path and self._kernel_size is None
+
+    @torch.no_grad()
+    def score_after(self, prefix: attention.Prefix, rows: Sequence[Row], budget: int) -> list[Tensor]:
+        """Each row's logits, where all open with the prefix."""
+        found: dict[int, Tensor] = {}
+        for part in self.cut(rows, budget + prefix.length):
+            logits, _ = self(tree_batch([rows[index] for index in part], self.device, None, prefix))
+            prefix.known = True
+            found |= zip(part, logits.cpu(), strict=True)
+        return [found[index] for index in range(len(rows))]
+
     def label_rows(self, width: int) -> Tensor:
         rows: Tensor = self.head(width) if self.head else self.language_model.lm_head.weight[self.label_tokens[:width]]
         return rows

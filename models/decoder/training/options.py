@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from deciderflow.core.data.records import Record
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.prompts import ABSTAIN_IS_RIGHT_SHARE, ABSTAIN_WORDINGS, Prompt, PromptBuilder, is_abstention
+from deciderflow.core.prompts import Prompt, PromptBuilder, abstentions, is_abstention
 
 FOREIGN_QUESTIONS = 200
 
@@ -45,8 +45,9 @@ class OptionDraw:
         return len(asked.options) >= 3 and not any(map(is_abstention, asked.options))
 
     def _with_abstention(self, asked: Prompt, target: Sequence[float]) -> tuple[Prompt, Sequence[float]]:
-        wording = self._chance.choice(ABSTAIN_WORDINGS)
-        if self._chance.random() >= ABSTAIN_IS_RIGHT_SHARE:
+        wordings, right_share = abstentions()
+        wording = self._chance.choice(wordings)
+        if self._chance.random() >= right_share:
             return Prompt(asked.text, (*asked.options, wording)), [*target, 0.0]
         others = [
             other.options

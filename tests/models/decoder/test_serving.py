@@ -12,7 +12,7 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.core.artifacts.training import TrainingRun, Validations
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.statistics.probabilities import log_probabilities
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training import probe

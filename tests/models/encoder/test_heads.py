@@ -9,7 +9,7 @@ from deciderflow.models.encoder import fitting, ridge
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.ridge import Ridge
 from deciderflow.models.encoder.scoring import EncoderScorer
-from deciderflow.models.encoder.words import Vocabulary, WordCounts
+from deciderflow.models.encoder.words import Terms, Vocabulary
 from deciderflow.models.sentences.vectors import Vectors, unit
 from support.simulation import SCORE, choice
 from support.training import RECORDS
@@ -41,7 +41,8 @@ def test_rows_past_one_system_all_count_and_none_sees_its_own_label(monkeypatch)
 
 def test_word_features_are_tf_idf():
     texts = [each.state for each in RECORDS[:40]] + ["", "Ünï  42?"]
-    ours = Vocabulary.of(WordCounts(texts[:30])).features(WordCounts(texts))
+    vocabulary = Vocabulary.of(list(map(Terms.of, texts[:30])))
+    ours = fitting._stacked([vocabulary.features(Terms.of(text)) for text in texts], len(vocabulary.idf))
     sorts = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}, {"ngram_range": (2, 5), "analyzer": "char_wb"}
     theirs = sparse.hstack(
         [TfidfVectorizer(sublinear_tf=True, **each).fit(texts[:30]).transform(texts) for each in sorts]

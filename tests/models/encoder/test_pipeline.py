@@ -15,12 +15,12 @@ from deciderflow.core.artifacts.calibration import Calibration
 from deciderflow.core.artifacts.evidence import Evidence, Metrics, read_predictions
 from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.training import TrainingRun, Validations
-from deciderflow.core.data.records import learnt_records, open_split, open_unlabelled
+from deciderflow.core.data.record_files import learnt_records, open_split, open_unlabelled
 from deciderflow.core.tracking.store import connect, tracking_uri
 from deciderflow.models.encoder.heads import Heads
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.sentences.guard import References
-from support.killing import train_until_signal
+from support.forks import train_until_signal
 from support.weeks import WORDS, messages, write_csv
 from support.workspaces import change_params, run_stages
 

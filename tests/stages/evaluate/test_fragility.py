@@ -13,7 +13,7 @@ from deciderflow.core.prompts import Conventions
 from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.interface import Scorer
+from deciderflow.models.scorer import Scorer
 from deciderflow.stages.evaluate.findings import warnings
 from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility, reordered
 from deciderflow.stages.evaluate.outcomes import Outcomes, cases_of

@@ -139,7 +139,7 @@ def test_users_text_stays_text_and_the_report_fetches_nothing(workspace):
 def test_the_card_with_evidence_warns_and_escapes(workspace):
     evidence = Evidence.read(workspace.eval / "evidence.json")
     card = render_card(
-        ModelFolder(workspace.model), "model", evidence, Thresholds.read(workspace.eval / "thresholds.json")
+        ModelFolder(workspace.model), "model", None, evidence, Thresholds.read(workspace.eval / "thresholds.json")
     )
     assert "| \\<b\\>kind\\</b\\>\\|\\* | 21 |" in card
     assert "- Reordering the options changed" in card

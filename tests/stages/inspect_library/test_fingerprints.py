@@ -36,7 +36,7 @@ def stale(package, kind="decoder"):
         ("stages/evaluate/question.html.jinja", "<h3>", "<h4>", {"evaluate"}),
         ("models/card.md.jinja", "## Serving", "## Use", {"calibrate"}),
         ("models/decoder/planning/memory.py", "True: 24", "True: 25", {"check_gpu"}),
-        ("core/params/data.py", "str(int(value))", "str(value)", {"prepare_data"}),
+        ("core/params/data.py", "str(int(value))", "str(value)", {"prepare_data", "evaluate"}),
         ("core/params/model.py", "2048, 512", "2048, 256", {"check_gpu", "train"}),
         ("core/params/train.py", '"none_prob": 0', '"none_prob": 1', {"check_gpu", "train"}),
         ("core/params/evidence.py", "own.confidence or", "own.confidence and", {"evaluate"}),

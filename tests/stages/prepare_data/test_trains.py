@@ -2,7 +2,7 @@
 
 import json
 
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from support.data import asking, numbered, write_csv
 from support.workspaces import change_params, run_stages, sample_workspace
 

@@ -8,7 +8,7 @@ import pytest
 from deciderflow.api.releases import promote
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.versions import Index
-from deciderflow.core.data.records import open_split
+from deciderflow.core.data.record_files import open_split
 from deciderflow.core.errors import UserError
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace

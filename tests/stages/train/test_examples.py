@@ -6,7 +6,7 @@ from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
-from deciderflow.core.prompts import ABSTAIN_WORDINGS, Conventions, PromptBuilder
+from deciderflow.core.prompts import Conventions, PromptBuilder, abstentions
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.stages.train.order import StepOrder
 from support.models import tiny_tokenizer
@@ -60,11 +60,11 @@ def test_none_of_the_above_is_right_only_where_the_label_is_gone(other_question)
     records = TEAMS + [Record("sky", [Decision("colour", colour, "blue")])] * other_question
     abstained = 0
     for record, example in zip(TEAMS, write(records, none_prob=1), strict=False):
-        assert options_of(example)[-1] in ABSTAIN_WORDINGS
+        assert options_of(example)[-1] in abstentions()[0]
         if record.decisions[0].label in options_of(example):
             assert right_option(example) == record.decisions[0].label
         else:
-            assert right_option(example) in ABSTAIN_WORDINGS
+            assert right_option(example) in abstentions()[0]
             assert ("red" in options_of(example)) == other_question
             abstained += 1
     assert 0.18 < abstained / len(TEAMS) < 0.32

@@ -12,7 +12,8 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.core.artifacts.training import TrainingRun, Validations
-from support.models import save_tiny_model
+from support.forks import train_in_two
+from support.models import save_tiny_encoder, save_tiny_model
 from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
 
@@ -55,7 +56,7 @@ def assert_matches(workspace, alone):
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
 def test_two_processes_match_one(strategy, alone, tmp_path, tiny_base):
     workspace = prepare(tmp_path, tiny_base, processes=2, strategy=strategy)
-    run_stages(workspace, "train", "train")
+    train_in_two(workspace, tmp_path)
     assert_matches(workspace, alone)
     assert len(list((workspace.local / "runs").iterdir())) == 1
 
@@ -94,9 +95,12 @@ def test_sigterm_stops_every_process_and_one_process_resumes(tmp_path, tiny_base
     assert "Resuming after step" in log.read_text()
 
 
-def test_two_processes_tune_an_encoder_as_one_does(tmp_path, encoder_base):
-    one, two = (prepare(tmp_path / str(count), encoder_base, processes=count) for count in (1, 2))
+def test_two_processes_tune_an_encoder_as_one_does(tmp_path):
+    base = save_tiny_encoder(tmp_path / "base", "modernbert")  # it has no dropout, which differs by process
+    one, two = (prepare(tmp_path / str(count), base, processes=count) for count in (1, 2))
     for workspace in (one, two):
         change_params(workspace, model={"method": "full"}, train={"lr": 0.02})
-        run_stages(workspace, last="train")
+        run_stages(workspace, last="prepare_data")
+    run_stages(one, "train", "train")
+    train_in_two(two, tmp_path)
     assert_matches(two, outcome(one))

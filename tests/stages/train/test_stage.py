@@ -9,7 +9,7 @@ from deciderflow.core.artifacts.training import TrainingRun, Validations
 from deciderflow.core.artifacts.upstream import Recipe, Script
 from deciderflow.core.tracking.store import connect
 from deciderflow.stages.fetch_script.shell import modes
-from support.killing import train_until_signal
+from support.forks import train_until_signal
 from support.training import largest_difference
 from support.upstream import SCRIPT
 from support.workspaces import change_params, run_stages, sample_workspace

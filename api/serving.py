@@ -1,0 +1,21 @@
+"""Serve what a command's argument names."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from deciderflow.api.lookup import find_model
+from deciderflow.api.model import Model
+from deciderflow.api.server.champion import Served
+from deciderflow.api.server.launch import serve
+from deciderflow.core.workspace import Workspace
+
+
+def serve_model(workspace: Workspace, name: str, host: str, port: int, log: Path | None, *, no_auth: bool) -> None:
+    """`workspace` need be none where `name` is a folder."""
+    with ExitStack() as stack:
+
+        def open_model() -> Served:
+            model = Model(stack.enter_context(find_model(workspace, name)), workspace=workspace)
+            return Served(model, workspace if name == "champion" else None)
+
+        serve(open_model, host, port, log, no_auth=no_auth)

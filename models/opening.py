@@ -1,0 +1,28 @@
+"""Open a model's folder for answering. An encoder in ONNX needs nothing that trains."""
+
+import json
+
+from deciderflow.core.errors import UserError
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.scorer import Scorer
+
+
+def open_scorer(folder: ModelFolder, device: str) -> Scorer:
+    try:
+        if (lineage := folder.lineage) and lineage.model.kind == "encoder":
+            from deciderflow.models.encoder.scoring import EncoderScorer
+
+            scorer: Scorer = EncoderScorer.open(folder, device, None)
+        else:
+            from deciderflow.models.kinds import kind_of
+
+            scorer = kind_of(folder).open_scorer(folder, device)
+    except Exception as problem:
+        # The libraries that read weights and tokenizers have errors of their own, or raise the plainest.
+        library = type(problem).__module__.partition(".")[0] in ("safetensors", "safetensors_rust", "onnxruntime")
+        if not (library or type(problem) in (Exception, FileNotFoundError, json.JSONDecodeError)):
+            raise
+        raise UserError(f"{folder.path} is damaged ({problem}). Restore it, or export it again.") from None
+    if scorer.guard is None and (thresholds := folder.thresholds) and thresholds.min_familiarity is not None:
+        raise UserError(f"The thresholds in {folder.path} need its guard, whose files are missing. Export it again.")
+    return scorer

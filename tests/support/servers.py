@@ -1,0 +1,31 @@
+"""The real app under uvicorn, in a thread of the test's process."""
+
+import socket
+import threading
+from contextlib import contextmanager
+
+import httpx
+import uvicorn
+
+from deciderflow.api.server.app import create_app
+
+
+@contextmanager
+def running(served, key="", traffic=None):
+    with socket.create_server(("127.0.0.1", 0)) as listener, served.following():
+        server = uvicorn.Server(uvicorn.Config(create_app(served, key, traffic), log_level="error", lifespan="off"))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def predicted(client, *records):
+    response = client.post("/v1/predict", json={"records": records})
+    assert response.status_code == 200, response.text
+    return response.json()
