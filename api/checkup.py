@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import os
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator
@@ -109,7 +110,7 @@ def check_up(
     workspace.local.mkdir(exist_ok=True)
     sections = []
     # Beside the workspace's own files, since /tmp is often held in memory.
-    with tempfile.TemporaryDirectory(prefix="doctor-", dir=workspace.local) as scratch:
+    with tempfile.TemporaryDirectory(f".{os.getpid()}.draft", ".doctor.", workspace.local) as scratch:
         rehearsal = Workspace(workspace.root, rehearsal=Path(scratch))
         for section in _rehearse(rehearsal, {**overrides, **rental.overrides()}, rental, refresh):
             sections.append(section)

@@ -2,6 +2,7 @@
 
 import filecmp
 import io
+import logging
 import shutil
 import tempfile
 from collections import Counter, deque
@@ -9,9 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from deciderflow.api import proposal as proposal
+from deciderflow.api.question_proposal import propose_questions
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.tables import open_table
 from deciderflow.core.data.text import listed
@@ -19,13 +22,16 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.workspace import SPLITS, Workspace, template
-from deciderflow.flows.scaffold import create_workspace, track_data
+from deciderflow.flows.scaffold import commit_first, create_workspace, track_data
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.prepare_data.columns import as_number
 from deciderflow.stages.prepare_data.dataset import Dataset
+from deciderflow.stages.prepare_data.notes import aside_notes
 from deciderflow.stages.prepare_data.option_order import OptionOrder
 from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
 from deciderflow.stages.validate_params.sources import patterns
+
+log = logging.getLogger(__name__)
 
 
 def init_workspace(
@@ -37,6 +43,8 @@ def init_workspace(
     columns: Sequence[str] | None = None,
     kind: str | None = None,
     unlabelled: Path | None = None,
+    types: Mapping[str, str] | None = None,
+    criteria: Sequence[str] | None = None,
 ) -> None:
     """Nothing is written until the data has passed its checks."""
     params_file = Workspace(folder).params_file
@@ -45,17 +53,15 @@ def init_workspace(
     if kind not in (None, *KINDS):
         raise UserError(f"--kind {kind}: the kinds are {' and '.join(KINDS)}.")
     if data is None:
-        if state or labels or test or columns or unlabelled:
-            raise UserError(
-                "--state, --label, --test, --columns and --unlabelled describe your file. Name it with --data."
-            )
+        if state or labels or test or columns or unlabelled or types or criteria:
+            raise UserError("All the options but --kind describe your file. Name it with --data.")
         copies = {name: template(name) for name in ("data/tickets.csv", "data/README.md")}
         params = template("params.yaml").read_text(encoding="utf-8") + (f"model:\n  kind: {kind}\n" if kind else "")
     else:
         sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)
         copies = {names[split]: source for split, source in sources.items()}
-        params = _propose(folder, sources, names, _describe(data, state, labels, columns), kind)
+        params = _propose(folder, sources, names, _describe(data, state, labels, columns, types or {}, criteria), kind)
     _fill(folder, copies, params, track=data is not None)
 
 
@@ -67,7 +73,14 @@ def _data_names(sources: Mapping[str, Path]) -> dict[str, str]:
     return {split: f"data/{split}-{path.name}" if alike else f"data/{path.name}" for split, path in sources.items()}
 
 
-def _describe(data: Path, state: Sequence[str], labels: Sequence[str], columns: Sequence[str] | None) -> dict[str, Any]:
+def _describe(
+    data: Path,
+    state: Sequence[str],
+    labels: Sequence[str],
+    columns: Sequence[str] | None,
+    types: Mapping[str, str],
+    criteria: Sequence[str] | None,
+) -> dict[str, Any]:
     """The keys of `data` besides the files."""
     state, labels = ([" ".join(name.split()) for name in names] for names in (state, labels))
     if "" in (*state, *labels):
@@ -78,24 +91,33 @@ def _describe(data: Path, state: Sequence[str], labels: Sequence[str], columns: 
     if state:
         section["state"] = state[0] if len(state) == 1 else state
     if labels:
-        section["questions"] = proposal.propose_questions(open_table(data, [*state, *labels], columns=columns), labels)
+        section["questions"] = propose_questions(
+            open_table(data, [*state, *labels], columns=columns), labels, types, criteria
+        )
     return section
 
 
 def _propose(
     folder: Path, sources: Mapping[str, Path], names: Mapping[str, str], section: dict[str, Any], kind: str | None
 ) -> str:
-    given = DataParams.model_validate({key: str(path) for key, path in sources.items()} | section)
+    try:
+        given = DataParams.model_validate({key: str(path) for key, path in sources.items()} | section)
+    except ValidationError as refusal:
+        raise UserError(f"--criteria: {refusal.errors()[0]['msg'].removeprefix('Value error, ')}.") from None
     with tempfile.TemporaryFile() as scratch:
         files = {split: [str(sources[split])] for split in SPLITS if split in sources}
         dataset = Dataset(Path(), files, given, OptionOrder(folder), scratch)
         deque(unlabelled_records(Path(), patterns(given.unlabelled), given, dataset, Counter()), 0)
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
         model = list(proposal.model_lines(kind, dataset, rows))
+    for note in [*dataset.notes, *aside_notes(dataset.aside)]:
+        log.warning("%s", note)
     lines = [
         "# `deciderflow params` lists every key. `deciderflow doctor` shows the values chosen for this data.",
         *_data_lines(dict[str, Any](names.items()) | section, dataset.labels.fixed.questions),
         *model,
+        "gate:",
+        "  against_baselines: true  # a model that TF-IDF clearly beats is not released",
     ]
     return "\n".join(lines) + "\n"
 
@@ -109,7 +131,7 @@ def _data_lines(section: Mapping[str, Any], questions: Mapping[str, Question]) -
         yield f"    {_yaml(id)}:"
         remarks = {"empty_means_none": "  # true if an empty cell says that no label applies"}
         yield from (f"      {key}: {_yaml(value)}{remarks.get(key, '')}" for key, value in asked.items())
-        if asked["type"] == "choice":
+        if asked["type"] == "choice" and "criteria" not in asked:
             options = questions[id].names
             yield f"      # The {len(options)} options are the labels seen: {listed(options, 5)}."
             if None not in map(as_number, options):
@@ -129,6 +151,7 @@ def _fill(folder: Path, copies: Mapping[str, Path], params: str, *, track: bool)
         for name, source in copies.items():
             if (folder / name).exists() and not filecmp.cmp(source, folder / name, shallow=False):
                 raise UserError(f"{folder / name} exists and differs from {source}. Rename one, or choose another DIR.")
+        had_git = (folder / ".git").exists()
         create_workspace(folder)
         for name, source in copies.items():
             if not (folder / name).exists():
@@ -136,5 +159,8 @@ def _fill(folder: Path, copies: Mapping[str, Path], params: str, *, track: bool)
         if track:  # a file that the user keeps in data/ may be git's, and DVC refuses those
             track_data(folder, [folder / name for name, source in copies.items() if not source.samefile(folder / name)])
         write_text(Workspace(folder).params_file, params)
+        if not had_git:
+            data = ["data/.gitignore", *(f"{name}.dvc" for name in copies)] if track else list(copies)
+            commit_first(folder, ["params.yaml", "dvc.yaml", "prefect.yaml", ".gitignore", ".dvc", ".dvcignore", *data])
     except OSError as error:
         raise UserError(f"Cannot write in {folder} ({error.strerror}). Choose another folder.") from None

@@ -11,9 +11,10 @@ from typing import Any
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.artifacts.versions import INDEX_FILE, Index
+from deciderflow.core.data.labelling_tools import with_columns
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.tables import State
-from deciderflow.core.data.text import normalise
+from deciderflow.core.data.tables import State, is_empty, state_columns
+from deciderflow.core.data.text import MAX_DEPTH, normalise
 from deciderflow.core.errors import UserError
 from deciderflow.core.params import last_section
 from deciderflow.core.params.data import as_text
@@ -134,11 +135,13 @@ class Model:
         """Its state and its questions. Raises ValueError for one that this model cannot answer."""
         record = record if isinstance(record, dict) else {"state": record}
         columns, state = self.state_columns, record.get("state")
-        cells = {normalise(str(name)): value for name, value in record.items()}
-        if isinstance(columns, list) and set(map(normalise, columns)) <= set(cells):
-            state = {name: record.get(name, cells[normalise(name)]) for name in columns}
-        elif isinstance(columns, str):
-            state = record.get(columns, cells.get(normalise(columns), state))
+        record = with_columns({str(name): value for name, value in record.items()}, state_columns(columns))
+        cells = {normalise(name): value for name, value in record.items()}
+        # A data frame gives every row the columns of all, with None where it had none.
+        if columns and set(map(normalise, state_columns(columns))) <= set(cells):
+            values = {name: record.get(name, cells[normalise(name)]) for name in state_columns(columns)}
+            if not all(map(is_empty, values.values())):
+                state = values if isinstance(columns, list) else values[columns]
         if not as_text(state).strip():
             raise ValueError(f"it has no state. Send `state`{f', or the columns {columns}' if columns else ''}.")
         return state if isinstance(state, dict | list) else as_text(state), self.read_questions(
@@ -159,16 +162,18 @@ class Model:
         return in_learnt_order(questions, self._questions)
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """What pandas and numpy hold, as JSON would."""
+    if depth > MAX_DEPTH + 2:
+        raise UserError(f"A record is nested over the limit of {MAX_DEPTH} levels. Flatten it.")
     if hasattr(value, "columns"):  # a data frame
         value = value.to_dict("records")
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: plain(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [plain(each, depth + 1) for each in value]
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
         return None
     return value if isinstance(value, str | int | float | None) else str(value)

@@ -19,6 +19,7 @@ from deciderflow.core.data.row_files import JSON_LINES, check_destination, strea
 from deciderflow.core.data.tables import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.core.data.text import counted, normalise, quoted
 from deciderflow.core.errors import UserError
+from deciderflow.core.heap import release_free_pages
 from deciderflow.core.params.data import as_text
 from deciderflow.core.progress import SECONDS_BETWEEN_LINES
 from deciderflow.core.workspace import Workspace
@@ -101,6 +102,7 @@ def _answered(
         yield row.cells | added
         counts["answered" if answers else "empty"] += 1
         if monotonic() - told >= SECONDS_BETWEEN_LINES:
+            release_free_pages()
             log.info("Answered %s so far.", counted(counts["answered"], "row"))
             told = monotonic()
     _sum_up(table, counts, thresholds)
@@ -116,5 +118,7 @@ def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -
         )
     if counts["empty"]:
         log.warning("Gave no answer for %s with no state or no question.", counted(counts["empty"], "row"))
+    for note in table.notes:
+        log.warning("%s", note)
     for reason, count in Counter(reason for _, reason in table.skipped).items():
         log.warning("Left out %s (%s).", counted(count, "line"), reason)

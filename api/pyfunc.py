@@ -6,18 +6,20 @@ from mlflow.exceptions import MlflowException
 
 from deciderflow.api.model import load, plain
 from deciderflow.core.errors import UserError
+from deciderflow.core.tracking.mlflow_internals import serve_csv_as_text
 
 
 class ReleasedModel:
     def __init__(self, folder: str) -> None:
         self._model = load(folder)
+        serve_csv_as_text()
 
     def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
         """MLflow hands JSON over as a data frame or as arrays, by the request's form."""
-        records = plain(model_input)
-        if isinstance(records, dict) and records and all(isinstance(each, list) for each in records.values()):
-            records = [dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True)]
         try:
+            records = plain(model_input)
+            if isinstance(records, dict) and records and all(isinstance(each, list) for each in records.values()):
+                records = [dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True)]
             answered = self._model.predict(records)
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,6 +16,9 @@ from deciderflow.core.params.given import Overrides, overrides_from_environment
 if TYPE_CHECKING:
     from deciderflow.api.checkup import Checkup, Section
     from deciderflow.api.comparison import Compared
+    from deciderflow.flows.search.results import SearchResult
+    from deciderflow.flows.traffic.checking import AuditResult
+    from deciderflow.flows.traffic.drift import Drift
 
 FilePath = str | os.PathLike[str]
 
@@ -54,18 +57,30 @@ class Workspace(paths.Workspace):
         *,
         kind: str | None = None,
         unlabelled: FilePath | None = None,
+        types: Mapping[str, str] | None = None,
+        criteria: Sequence[str] | None = None,
     ) -> Self:
         """Make a workspace for the labelled examples in the file `data`, or for the sample.
 
         The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
         in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder`, or by
-        default `decoder`. `unlabelled` is a file of states with no labels, for an encoder to learn from.
+        default `decoder`. `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
+        a label column's type in place of the one proposed, and `criteria` the options of a single one.
         """
         from deciderflow.api.creation import init_workspace
 
         state, labels = ([names] if isinstance(names, str) else names for names in (state, labels))
         init_workspace(
-            Path(folder).expanduser(), _path(data), state, labels, _path(test), columns, kind, _path(unlabelled)
+            Path(folder).expanduser(),
+            _path(data),
+            state,
+            labels,
+            _path(test),
+            columns,
+            kind,
+            _path(unlabelled),
+            types,
+            criteria,
         )
         return cls(folder)
 
@@ -100,15 +115,31 @@ class Workspace(paths.Workspace):
         from deciderflow.flows.child import run_in_child
         from deciderflow.flows.repro import read_stages
 
-        run_in_child(self, _with_environment(overrides), until, sys.stdout)
+        run_in_child(self, _with_environment(overrides), ["run", until], sys.stdout)
         stages = read_stages(self, until)
         release = Release.read(release_file(self)) if "register" in stages else None
         return RunResult(
             metrics=Metrics.read(self.eval / METRICS_FILE).questions if "evaluate" in stages else {},
-            report=self.eval / REPORT_FILE if "evaluate" in stages else None,
+            report=(self.out if release else self.eval) / REPORT_FILE if "evaluate" in stages else None,
             version=f"v{release.version}" if release and release.accepted and release.version else None,
             rejections=release.reasons if release else [],
         )
+
+    @disk_faults()
+    def search(
+        self,
+        overrides: Overrides | None = None,
+        *,
+        minutes: float | None = None,
+        trials: int | None = None,
+        apply: bool = False,
+    ) -> "SearchResult":
+        """Find the best settings within `minutes` or `trials`. `apply` writes them into params.yaml."""
+        from deciderflow.flows.child import run_in_child
+        from deciderflow.flows.search.results import RESULT_FILE, SearchResult
+
+        run_in_child(self, _with_environment(overrides), ["search", minutes, trials, apply], sys.stdout)
+        return SearchResult.read(self.root / RESULT_FILE)
 
     @disk_faults()
     def predict(self, file: FilePath, out: FilePath | None = None, *, model: FilePath | None = None) -> None:
@@ -147,6 +178,43 @@ class Workspace(paths.Workspace):
 
         promote(self, str(version))
 
+    @disk_faults()
+    def audit_draw(self, traffic: FilePath, rows: int, out: FilePath) -> Path:
+        """Write a random sample of the file `traffic` to `out`, for a person to label."""
+        from deciderflow.flows.traffic.drawing import draw_audit
+
+        draw_audit(self, Path(traffic).expanduser(), rows, Path(out).expanduser())
+        return Path(out).expanduser()
+
+    @disk_faults()
+    def audit_check(self, file: FilePath) -> "AuditResult":
+        """Read a drawn sheet's labels, and certify or withdraw the champion's rules. A change makes a new version."""
+        from deciderflow.flows.traffic.checking import check_audit
+
+        return check_audit(self, Path(file).expanduser())
+
+    @disk_faults()
+    def drift(self, traffic: FilePath) -> "Drift":
+        """Compare the file `traffic` with that on which the champion's certificate rests."""
+        from deciderflow.flows.traffic.drift import measure_drift
+
+        return measure_drift(self, Path(traffic).expanduser())
+
+    @disk_faults()
+    def suggest(self, file: FilePath | None = None, *, rows: int, out: FilePath) -> Path:
+        """Write the rows of `file`, or of `data.unlabelled`, that are most worth labelling."""
+        from deciderflow.flows.traffic.suggesting import suggest_rows
+
+        suggest_rows(self, _path(file), rows, Path(out).expanduser())
+        return Path(out).expanduser()
+
+    @disk_faults()
+    def add(self, file: FilePath) -> int:
+        """Put a filled-in sheet into the training data. Returns the number of rows that are new or changed."""
+        from deciderflow.flows.traffic.adding import add_rows
+
+        return add_rows(self, Path(file).expanduser())
+
     def serve(
         self,
         model: FilePath | None = None,
@@ -165,12 +233,22 @@ class Workspace(paths.Workspace):
         serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth)
 
     def up(
-        self, host: str = "127.0.0.1", prefect_port: int = 4200, mlflow_port: int = 5000, cron: str | None = None
+        self,
+        host: str = "127.0.0.1",
+        prefect_port: int = 4200,
+        mlflow_port: int = 5000,
+        cron: str | None = None,
+        *,
+        traffic: FilePath = "traffic.jsonl",
+        monitor_cron: str = "0 6 * * *",
     ) -> None:
-        """Serve Prefect, the deployment and the MLflow UI until interrupted. `cron` also runs it on a schedule."""
-        from deciderflow.flows.up import serve_workspace
+        """Serve Prefect, the deployments and the MLflow UI until interrupted.
 
-        serve_workspace(self, host, prefect_port, mlflow_port, cron)
+        `cron` runs the pipeline on a schedule. The monitor reads the server's log `traffic`, on `monitor_cron`.
+        """
+        from deciderflow.flows.up import Schedules, serve_workspace
+
+        serve_workspace(self, host, prefect_port, mlflow_port, Schedules(cron, monitor_cron, os.fspath(traffic)))
 
 
 def _path(name: FilePath | None) -> Path | None:

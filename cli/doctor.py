@@ -1,6 +1,7 @@
 """`deciderflow doctor`."""
 
 import json
+import shlex
 import textwrap
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +22,7 @@ def doctor(
     gpus: Annotated[int | None, Option(min=1, max=64, metavar="N", help="The GPUs in each such machine.")] = None,
     machines: Annotated[int | None, Option(min=1, metavar="N", help="How many such machines.")] = None,
     disk: Annotated[float | None, Option(metavar="GIB", help="Judge a machine with this much free disk.")] = None,
+    verbose: Annotated[bool, Option("--verbose", help="Show all that each stage found.")] = False,
 ) -> None:
     """Check everything before training, and train nothing."""
     found = current_workspace().doctor(
@@ -30,7 +32,7 @@ def doctor(
         machines=machines,
         disk=disk,
         refresh_recipe=refresh_recipe,
-        on_section=None if as_json else _print_section,
+        on_section=None if as_json else _print_section if verbose else _print_briefly,
     )
     if as_json:
         report = {"verdict": found.verdict, "findings": found.findings, "stages": found.stages}
@@ -39,6 +41,8 @@ def doctor(
         for level in ("recommendation", "warning", "error"):
             if messages := [f"  - {each['message']}" for each in found.findings if each["level"] == level]:
                 print(f"{level.capitalize()}s", *messages, "", sep="\n")
+        if found.verdict != "cannot run":
+            print("Next: deciderflow run" + "".join(f" --set {shlex.quote(each)}" for each in assignments or ()))
         print(f"Verdict: {found.verdict}")
     if found.verdict == "cannot run":
         raise SystemExit(UserError.exit_code)
@@ -47,3 +51,17 @@ def doctor(
 def _print_section(section: "Section") -> None:
     body = textwrap.indent("\n".join(section.lines), "  ")
     print(f"{section.stage}\n{body}\n" if body else f"{section.stage}\n", flush=True)
+
+
+def _print_briefly(section: "Section") -> None:
+    """The values that are no plain default, the data, and the time that it will take."""
+    lines = [line for text in section.lines for line in text.splitlines()]
+    shown = {
+        "validate_params": [line for line in lines[:-1] if not line.endswith("  default")],
+        "prepare_data": lines,
+        "check_gpu": [
+            line for line in lines if line.startswith(("Device", "Work", "With `", "  state_first", "  schema_first"))
+        ],
+    }
+    if shown.get(section.stage):
+        print(*shown[section.stage], "", sep="\n", flush=True)

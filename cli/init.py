@@ -18,6 +18,13 @@ def init(
         str | None, Option(metavar="decoder|encoder", help="An encoder trains in seconds on a CPU. Default: decoder.")
     ] = None,
     unlabelled: Annotated[Path | None, Option(metavar="FILE", help="States with no labels, for an encoder.")] = None,
+    types: Annotated[
+        list[str] | None,
+        Option("--type", metavar="COLUMN=TYPE", help="choice, noul, score or multilabel. Default: a guess."),
+    ] = None,
+    criteria: Annotated[
+        str | None, Option(metavar="A,B,C", help="The options, levels or positions of one --label.")
+    ] = None,
 ) -> None:
     """Make a workspace, for your data or the sample."""
     from deciderflow.api import Workspace
@@ -31,6 +38,8 @@ def init(
         columns.split(",") if columns else None,
         kind=kind,
         unlabelled=unlabelled,
+        types=dict(each.rpartition("=")[::2] for each in types or ()),
+        criteria=[each.strip() for each in criteria.split(",")] if criteria else None,
     )
     print(
         f"Made a workspace in {folder}, with this params.yaml:\n\n{workspace.params_file.read_text(encoding='utf-8')}"

@@ -1,19 +1,25 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
 
+from deciderflow.cli.add import add
+from deciderflow.cli.audit import audit
 from deciderflow.cli.compare import compare
 from deciderflow.cli.doctor import doctor
+from deciderflow.cli.drift import drift
 from deciderflow.cli.export import export
 from deciderflow.cli.init import init
 from deciderflow.cli.params import params
 from deciderflow.cli.predict import predict
 from deciderflow.cli.promote import promote
 from deciderflow.cli.run import run
+from deciderflow.cli.search import search
 from deciderflow.cli.serve import serve
 from deciderflow.cli.stage import stage
+from deciderflow.cli.suggest import suggest
 from deciderflow.cli.up import up
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.errors import UserError, disk_faults
@@ -29,11 +35,31 @@ app = typer.Typer(
 )
 
 
-for command in (init, doctor, params, run, up, predict, serve, compare, export, promote, stage):
+for command in (
+    init,
+    doctor,
+    params,
+    run,
+    search,
+    up,
+    predict,
+    serve,
+    compare,
+    export,
+    promote,
+    drift,
+    suggest,
+    add,
+    stage,
+):
     app.command()(command)
+app.add_typer(audit, name="audit")
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
     switch_off_telemetry()
     print_bare_messages()
     keep_heap()

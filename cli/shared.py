@@ -1,5 +1,6 @@
 """What several commands take. Imports wait for a command to run, so that `--help` is instant."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a parameter, as in train.lr=3e-4.")
 ]
+
+Rows = Annotated[int, Option(metavar="N", help="How many rows to label.")]
+SheetFile = Annotated[Path, Option(metavar="FILE", help="An .xlsx, with drop-downs, or a .csv.")]
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:

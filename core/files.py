@@ -50,6 +50,20 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def sweep_drafts(folder: Path, name: str = "*") -> None:
+    """Delete what killed processes left half-written. A draft with no process in its name needs the caller's lease."""
+    for draft in folder.glob(f".{name}.*draft"):
+        owner = draft.name.split(".")[-2]
+        if not (owner.isdigit() and _is_running(int(owner))):
+            shutil.rmtree(draft, ignore_errors=True) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+def _is_running(process: int) -> bool:
+    import psutil  # an export does without it
+
+    return psutil.pid_exists(process)
+
+
 def write_text(path: Path, text: str) -> None:
     """Replace rather than overwrite: an output may be a hard link into DVC's cache."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -20,3 +20,13 @@ def with_progress(
             logger.info("%s: %s of %s", doing, f"{done:,}", f"{total:,}")
             told = clock()
         yield each
+
+
+def counting(rows: Iterable[Item], done: str) -> Iterator[Item]:
+    """Where the total is unknown."""
+    told = time.monotonic()
+    for count, each in enumerate(rows):
+        if time.monotonic() - told >= SECONDS_BETWEEN_LINES:
+            logger.info("%s %s rows so far.", done, f"{count:,}")
+            told = time.monotonic()
+        yield each

@@ -70,3 +70,8 @@ class Workspace:
 def template(name: str) -> Path:
     """A file that ships with the package. importlib.resources cannot find these in an editable install."""
     return Path(__file__).parents[1] / name
+
+
+def user_cache() -> Path:
+    """For what any workspace can use, and what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deciderflow"

@@ -1,10 +1,11 @@
 """A run in a child process, which leaves the caller's signals, environment and event loop alone."""
 
+import json
 import sys
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TextIO
+from typing import Any, TextIO
 
 import psutil
 
@@ -21,12 +22,12 @@ from deciderflow.flows.process_group import ChildGroup
 from deciderflow.flows.repro import stage_environment
 
 
-def run_in_child(workspace: Workspace, overrides: Overrides, until: str | None, console: TextIO) -> None:
-    """A rejection by the gate is no error here. An interrupt waits for the training to save."""
+def run_in_child(workspace: Workspace, overrides: Overrides, call: list[Any], console: TextIO) -> None:
+    """`call` is `run` or `search`, and its arguments. A rejection by the gate is no error here."""
     with TemporaryDirectory() as scratch:
         failure, forwarder = Path(scratch, "failure.json"), OutputForwarder(console)
         environment = stage_environment(overrides) | {FAILURE_FILE: str(failure)}
-        command = [sys.executable, "-P", "-m", __name__, *([] if until is None else [until])]
+        command = [sys.executable, "-P", "-m", __name__, json.dumps(call)]
         child = ChildGroup(command, workspace.root, environment)
         try:
             child.follow(forwarder)
@@ -40,17 +41,20 @@ def run_in_child(workspace: Workspace, overrides: Overrides, until: str | None, 
             )
 
 
-def main(until: str | None = None) -> None:
+def main(command: str, *arguments: Any) -> None:
     from deciderflow.flows.run import run_workspace
+    from deciderflow.flows.search.command import search_workspace
+
+    calls: dict[str, Any] = {"run": run_workspace, "search": search_workspace}
 
     switch_off_telemetry()
     print_bare_messages()
     with suppress(KeyboardInterrupt), telling_parent(), disk_faults(), stopping_with(psutil.Process().parents()[:1]):
         with suppress(RejectionError):
-            run_workspace(Workspace(Path.cwd()), dict(overrides_from_environment()), until)
+            calls[command](Workspace(Path.cwd()), dict(overrides_from_environment()), *arguments)
         return
     sys.exit(130)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*json.loads(sys.argv[1]))

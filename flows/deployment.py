@@ -1,22 +1,35 @@
-"""Serves the deployment deciderflow/local. `deciderflow up` runs this with the workspace and a schedule."""
+"""Serves the deployments. `deciderflow up` runs this with the workspace and the schedules."""
 
 import sys
+from typing import Any
 
+import prefect
 from prefect.types.entrypoint import EntrypointType
 
+from deciderflow.flows.monitor import audit, monitor
 from deciderflow.flows.pipeline import pipeline
+from deciderflow.flows.search.flow import search
 
 
-def serve(workspace: str, cron: str) -> None:
-    pipeline.serve(
-        name="local",
-        parameters={"workspace": workspace},
-        cron=cron or None,
-        paused=False,
-        limit=1,
-        entrypoint_type=EntrypointType.MODULE_PATH,
-        print_starting_message=False,
+def serve(workspace: str, cron: str, monitor_cron: str, traffic: str) -> None:
+    # `up` waits for the last of them.
+    flows: list[tuple[Any, str, dict[str, str], str | None]] = [
+        (audit, "audit", {"traffic": traffic}, None),
+        (monitor, "monitor", {"traffic": traffic}, monitor_cron),
+        (search, "search", {}, None),
+        (pipeline, "local", {}, cron or None),
+    ]
+    deployments = (
+        each.to_deployment(
+            name,
+            parameters={"workspace": workspace, **parameters},
+            cron=schedule,
+            paused=False,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for each, name, parameters, schedule in flows
     )
+    prefect.serve(*deployments, limit=1, print_starting_message=False)
 
 
 if __name__ == "__main__":

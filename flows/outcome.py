@@ -1,6 +1,7 @@
 """What a run came to, as its outputs tell it."""
 
 import json
+from collections.abc import Iterator
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
@@ -25,3 +26,27 @@ def check_release(workspace: Workspace) -> None:
     if not release.accepted:
         reasons = "".join(f"\n  {reason}" for reason in release.reasons)
         raise RejectionError(f"The release gate rejected this model, which stays in out/model for study:{reasons}")
+
+
+def closing_lines(workspace: Workspace) -> Iterator[str]:
+    """The verdict, and the commands to run next."""
+    from deciderflow.core.artifacts.release import Release, release_file
+    from deciderflow.core.artifacts.versions import Index
+    from deciderflow.models.calls import serve_commands
+    from deciderflow.models.folder import ModelFolder
+
+    release, champion = Release.read(release_file(workspace)), Index.of(workspace).get("champion")
+    yield from (release.summary, "Report: out/report.html")
+    if not (
+        release.accepted
+        and champion
+        and (thresholds := (folder := ModelFolder(workspace.root / champion.path)).thresholds)
+    ):
+        return
+    yield from (
+        "\nTo serve it, and to ask it from another terminal:",
+        *(f"  {each}" for each in serve_commands(folder, None)),
+    )
+    if folder.questions and not all(each.coverage for each in thresholds.questions.values()):
+        yield "\nTo certify it, label a sample of real messages. FILE holds them, or is the log of `serve --log`:"
+        yield "  deciderflow audit draw FILE --rows 200 --out audit.xlsx"

@@ -8,11 +8,13 @@ from typing import Any
 from prefect import State, flow, get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Completed, Failed
 
+from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.params.given import COMMAND_LINE
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
@@ -68,10 +70,15 @@ def pipeline(workspace: str, overrides: dict[str, Any] | None = None, until: str
     try:
         run_stages(Workspace(Path(workspace)), overrides or {}, until)
     except RejectionError as error:
-        return Failed(name=REJECTED, message=str(error))
+        return Failed(name=REJECTED, message=" ".join(str(error).split()))
     except UserError as error:
-        return Failed(message=str(error))
+        return Failed(message=_as_told(str(error)))
     return Completed()
+
+
+def _as_told(message: str) -> str:
+    """A deployment has no command line, and Prefect shows a line break in a state as `\\n`."""
+    return " ".join(message.replace(f"{COMMAND_LINE}: ", "overrides: ").split()) if deployment.id else message
 
 
 def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | None) -> None:
@@ -89,14 +96,14 @@ def run_stages(workspace: Workspace, overrides: dict[str, Any], until: str | Non
                 )
                 if not state.is_completed():
                     raise UserError(f"{name} failed: {state.message}")
-                publish(workspace, name)
+                publish(workspace, name, [*names][-1])
         finally:
             settle_runs(workspace)
         if "register" in names:
             check_release(workspace)
 
 
-def publish(workspace: Workspace, name: str) -> None:
+def publish(workspace: Workspace, name: str, last: str) -> None:
     """Put what a stage has made on the Prefect run's page."""
     if name == "train":
         run_id = training_run_id(workspace)
@@ -106,6 +113,10 @@ def publish(workspace: Workspace, name: str) -> None:
             key="mlflow-run",
             description="The run that trained this model.",
         )
-    elif name == "evaluate":
-        lines = (workspace.eval / "summary.txt").read_text(encoding="utf-8").splitlines()
-        create_markdown_artifact("".join(f"    {line}\n" for line in lines), key="summary")
+    elif name == last and name in ("evaluate", "register"):
+        release = last_release(workspace) if name == "register" else None
+        verdict = [release.summary, *release.reasons, ""] if release else []
+        lines = [*verdict, *(workspace.eval / "summary.txt").read_text(encoding="utf-8").splitlines()]
+        link = Addresses.of(workspace).mlflow_run(training_run_id(workspace), "/artifacts/report.html")
+        text = "".join(f"    {part}\n" for line in lines for part in line.split("\n"))
+        create_markdown_artifact(f"[The report]({link})\n\n{text}", key="summary")

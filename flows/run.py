@@ -16,7 +16,7 @@ from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_session import dvc_session
 from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.outcome import check_release, training_run_id
+from deciderflow.flows.outcome import check_release, closing_lines, training_run_id
 from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.repro import any_stale, read_stages, reproduce, stage_environment
 from deciderflow.stages.validate_params.loading import check_params
@@ -91,15 +91,20 @@ def prefect_api(workspace: Workspace) -> Iterator[None]:
             yield
 
 
-def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
+def check_server() -> None:
     from prefect import get_client
-
-    from deciderflow.flows.pipeline import REJECTED, pipeline
-    from deciderflow.flows.prefect_internals import send_waiting_records
 
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise UserError(f"PREFECT_API_URL: no Prefect server answers there ({error}). Start it, or unset that.")
+
+
+def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
+
+    from deciderflow.flows.pipeline import REJECTED, pipeline
+    from deciderflow.flows.prefect_internals import send_waiting_records
+
+    check_server()
     try:
         state = pipeline(str(workspace.root), overrides, stages[-1], return_state=True)
     finally:
@@ -131,5 +136,6 @@ def print_result(workspace: Workspace, names: list[str]) -> None:
         log.info("\nTrained in MLflow run %s. `deciderflow up` shows it.", training_run_id(workspace))
     if "evaluate" in names:
         log.info("\n%s", (workspace.eval / "summary.txt").read_text(encoding="utf-8").rstrip())
+        log.info("\n%s", "\n".join(closing_lines(workspace)) if "register" in names else "Report: out/eval/report.html")
     if "register" in names:
         check_release(workspace)

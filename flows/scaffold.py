@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shutil
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +12,7 @@ from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import template
 from deciderflow.flows.repro import DVC
 
-IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/"]
+IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/", "/traffic.jsonl"]
 # Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
 IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
 
@@ -45,6 +46,8 @@ def start_dvc(folder: Path) -> None:
 
     logging.getLogger("dvc").setLevel(logging.WARNING)
     git_root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    if started := git_root is None and _git(folder, "init"):  # DVC's experiments need one
+        git_root = folder
     try:
         try:
             repo = Repo.init(str(folder), no_scm=git_root is None, subdir=git_root not in (None, folder))
@@ -54,6 +57,24 @@ def start_dvc(folder: Path) -> None:
         raise UserError(f"DVC cannot start in {folder}: {error}") from None
     with repo, repo.config.edit() as config:
         config["core"].update(analytics="false", check_update="false")
+        if started:  # scripts unset this key after their own `git init`, which fails if it is absent
+            config["core"]["no_scm"] = "false"
+
+
+def commit_first(folder: Path, names: Iterable[str]) -> None:
+    """In a repository of the workspace's own that has no commit, from which no experiment could start."""
+    if (folder / ".git").is_dir() and not _git(folder, "rev-parse", "HEAD"):
+        present = [name for name in names if (folder / name).exists()]
+        author = [] if _git(folder, "var", "GIT_AUTHOR_IDENT") else ["-c", "user.name=deciderflow", "-c", "user.email="]
+        _git(folder, "--literal-pathspecs", "add", "--", *present)
+        _git(folder, *author, "commit", "--no-gpg-sign", "--message", "Make a deciderflow workspace")
+
+
+def _git(folder: Path, *arguments: str) -> bool:
+    """Whether it worked. A workspace can do without git."""
+    if not shutil.which("git"):
+        return False
+    return not subprocess.run(["git", *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).returncode
 
 
 def track_data(folder: Path, files: Iterable[Path]) -> None:

@@ -4,13 +4,16 @@ import logging
 import os
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
+from typing import NamedTuple
 
 import psutil
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.params import last_section
+from deciderflow.core.params.operation import TrackingParams
 from deciderflow.core.processes import identity
 from deciderflow.core.tracking.runs import public_text, settle_runs
-from deciderflow.core.tracking.store import artifact_root, connect, tracking_uri
+from deciderflow.core.tracking.store import artifact_root, connect, experiment_id, tracking_uri
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.addresses import Addresses
 from deciderflow.flows.services import Service, address, free_port, prefect_server, prefect_settings, serving
@@ -18,16 +21,24 @@ from deciderflow.flows.services import Service, address, free_port, prefect_serv
 log = logging.getLogger(__name__)
 
 
-def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_port: int, cron: str | None) -> None:
+class Schedules(NamedTuple):
+    pipeline: str | None
+    monitor: str
+    traffic: str  # the file that the monitor reads
+
+
+def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_port: int, schedules: Schedules) -> None:
     if (present := Addresses.of(workspace)).serves(workspace):
         raise UserError(f"`deciderflow up` already serves this workspace, at {present.prefect}.")
     remote = tracking_uri(workspace).startswith(("http", "databricks"))  # which has its own UI
     check_ports(host, {"--prefect-port": prefect_port} | ({} if remote else {"--mlflow-port": mlflow_port}))
-    check_schedule(cron)
+    check_schedule("--cron", schedules.pipeline)
+    check_schedule("--monitor-cron", schedules.monitor)
     addresses = Addresses(
         prefect=address(host, prefect_port),
         mlflow=public_text(tracking_uri(workspace)) if remote else address(host, mlflow_port),
         server=identity(psutil.Process()),
+        experiment="" if remote else experiment_id(connect(workspace), workspace, _experiment(workspace)),
         root=str(workspace.root),
     )
     log.info("Starting the servers.")
@@ -35,7 +46,7 @@ def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_p
         prefect = stack.enter_context(prefect_server(workspace, host, prefect_port, ui=True))
         mlflow = [] if remote else [stack.enter_context(mlflow_server(workspace, host, mlflow_port))]
         prefect.wait_for(f"{addresses.prefect}/api/health")
-        runner = stack.enter_context(deployment(workspace, addresses, cron))
+        runner = stack.enter_context(deployment(workspace, addresses, schedules))
         runner.wait_for(f"{addresses.prefect}/api/deployments/name/deciderflow/local")
         for server in mlflow:
             server.wait_for(f"{addresses.mlflow}/health")
@@ -46,6 +57,10 @@ def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_p
             for service in (prefect, *mlflow, runner):
                 service.check()
             time.sleep(1)
+
+
+def _experiment(workspace: Workspace) -> str:
+    return str(last_section(workspace, "tracking").get("experiment", TrackingParams().experiment))
 
 
 def check_ports(host: str, ports: dict[str, int]) -> None:
@@ -59,14 +74,14 @@ def check_ports(host: str, ports: dict[str, int]) -> None:
             raise UserError(f"Cannot listen on {host}:{port}. {reason}. Choose another {option} or --host.") from None
 
 
-def check_schedule(cron: str | None) -> None:
+def check_schedule(option: str, cron: str | None) -> None:
     if cron is not None:
         from prefect.schedules import Cron
 
         try:
             Cron(cron)
         except ValueError:
-            raise UserError(f"--cron: {cron!r} is no cron line. '0 3 * * *' means every day at 03:00 UTC.") from None
+            raise UserError(f"{option}: {cron!r} is no cron line. '0 3 * * *' means every day at 03:00 UTC.") from None
 
 
 def mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContextManager[Service]:
@@ -80,20 +95,25 @@ def mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContext
     return serving("MLflow", ["mlflow", "server", *options], settings, workspace.local / "mlflow.log")
 
 
-def deployment(workspace: Workspace, addresses: Addresses, cron: str | None) -> AbstractContextManager[Service]:
+def deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules) -> AbstractContextManager[Service]:
     settings = {
         **prefect_settings(workspace, addresses.prefect),
         "PREFECT_RUNNER_POLL_FREQUENCY": "2",
         "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR",  # the stages' lines are on the console already
     }
-    return serving("The deployment", ["deciderflow.flows.deployment", str(workspace.root), cron or ""], settings, None)
+    return serving(
+        "The deployment",
+        ["deciderflow.flows.deployment", str(workspace.root), *(each or "" for each in schedules)],
+        settings,
+        None,
+    )
 
 
 def announce(addresses: Addresses) -> None:
     log.info(
         "Prefect  %s\nMLflow   %s\n\nIn another terminal:\n  export PREFECT_API_URL=%s/api\n  %s\n\nCtrl-C stops all.",
         addresses.prefect,
-        addresses.mlflow,
+        addresses.mlflow_runs,
         addresses.prefect,
         """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 3e-4}'""",
     )

@@ -6,12 +6,15 @@ from dataclasses import replace
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.records import Record, fixed_questions
+from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.scorer import Scorer
 
 
-def fit_baseline(workspace: Workspace, base: Base, records: Sequence[Record], device: str) -> Scorer:
-    """On those decisions of the records whose questions are fixed."""
+def fit_baseline(
+    workspace: Workspace, base: Base, records: Sequence[Record], device: str
+) -> tuple[Scorer, list[Record], list[Logits]]:
+    """On those decisions of the records whose questions are fixed. Also gives those, with held-out logits."""
     from deciderflow.models.encoder.fitting import fit_heads
     from deciderflow.models.encoder.scoring import EncoderScorer
     from deciderflow.models.sentences.embedder import base_embedder
@@ -21,4 +24,5 @@ def fit_baseline(workspace: Workspace, base: Base, records: Sequence[Record], de
     records = [
         replace(each, decisions=[decision for decision in each.decisions if decision.id in fixed]) for each in records
     ]
-    return EncoderScorer(embedder, fit_heads(embedder, fixed, records, held_out=len(records)).heads, {})
+    fitted = fit_heads(embedder, fixed, records, held_out=len(records))
+    return EncoderScorer(embedder, fitted.heads, {}), list(records), fitted.held_out

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.inputs import CheckGpuInput, TrainInput
@@ -25,6 +25,8 @@ from deciderflow.models.folder import ModelFolder
 from deciderflow.models.scorer import Scorer
 
 if TYPE_CHECKING:
+    import optuna
+
     from deciderflow.core.planning.machine import Machine
     from deciderflow.models.training import Trainee
 
@@ -59,6 +61,12 @@ class Serving:
 
 
 class Forecast(Protocol):
+    @property
+    def seconds(self) -> float: ...
+
+    @property
+    def weights(self) -> int: ...
+
     def describe(self) -> str: ...
     def write(self, path: Path) -> None: ...
 
@@ -70,6 +78,12 @@ class Kind(Protocol):
     FORMAT: str  # that `export` converts it to
     ANSWERS_ANY: bool  # also a question that it was not trained on
     STOCK_LOADS: bool  # decider-ai's own calls serve it, and they know nothing of the guard
+
+    def starting_points(self) -> list[dict[str, Any]]:
+        """Settings that usually do well, by dotted key, for a search to begin with."""
+
+    def propose(self, trial: "optuna.Trial") -> dict[str, Any]:
+        """Settings for a search to go on with."""
 
     def advise(self, params: Params, situation: Situation) -> Iterator[Advice]:
         """On values that are each in range, and do not suit this kind or each other."""

@@ -1,5 +1,7 @@
+import atexit
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,8 @@ from support import CHECKOUT
 
 switch_off_telemetry()
 os.environ["DECIDERFLOW_NO_FETCH"] = "1"
+os.environ["PREFECT_HOME"] = tempfile.mkdtemp()
+atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 # Tiny models gain nothing from threads, and the test workers already use every core.
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "DECIDERFLOW_OVERRIDES"):
@@ -98,3 +102,12 @@ def encoded(encoder_weeks, tmp_path):
     from deciderflow.api import Workspace
 
     return Workspace(shutil.copytree(encoder_weeks.root, tmp_path / "encoded"))
+
+
+@pytest.fixture(scope="session")
+def prefect_server():
+    """For flows that run in the test's own process."""
+    from prefect.testing.utilities import prefect_test_harness
+
+    with prefect_test_harness(server_startup_timeout=300):
+        yield

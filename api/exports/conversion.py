@@ -20,6 +20,7 @@ from deciderflow.core.statistics.comparison import Comparison, Pair
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.outcome import RejectionError
 from deciderflow.flows.stored_runs import find_run
+from deciderflow.flows.traffic.verdicts import audited_again, with_rules
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.kinds import kind_of
@@ -49,7 +50,8 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
                 shutil.copyfile(source.path / file, target / file)
         scorer = kind.open_scorer(model, "auto")
         tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=kind.STOCK_LOADS)
-        thresholds = tested.thresholds
+        audited = audited_again(workspace, scorer, source.questions, before)
+        thresholds = with_rules(tested.thresholds, audited) if audited else tested.thresholds
         del scorer
         gc.collect()
         comparison, gap = _against(kind.open_scorer(source, "auto", workspace), name, tested.test)

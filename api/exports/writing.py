@@ -1,7 +1,9 @@
 """An export is written aside, and put in place whole."""
 
 import ctypes
+import glob
 import logging
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +12,7 @@ from safetensors import SafetensorError
 
 from deciderflow.core.artifacts.versions import MANIFEST_FILE, RELEASES, Index
 from deciderflow.core.errors import UserError
+from deciderflow.core.files import sweep_drafts
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.calls import serve_commands
 from deciderflow.models.folder import ModelFolder
@@ -32,7 +35,8 @@ def export(
     try:
         _check_replaceable(folder)
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+        sweep_drafts(target.parent, glob.escape(target.name))
+        with tempfile.TemporaryDirectory(f".{os.getpid()}.draft", f".{target.name}.", target.parent) as scratch:
             draft = Path(scratch) / "new"
             if format == "folder":
                 # Copies, not links: an edit to an export must not reach the version or DVC's cache.

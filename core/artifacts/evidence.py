@@ -1,5 +1,6 @@
 """What the evaluate stage leaves in out/eval. The thresholds have a module of their own."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,8 @@ EVIDENCE_FILE = "evidence.json"
 PREDICTIONS_FILE = "predictions.jsonl"
 SUMMARY_FILE = "summary.txt"
 REPORT_FILE = "report.html"
+TEXTLESS_REPORT_FILE = "report_without_text.html"
+VERDICT_PLACE = re.compile("<!--verdict-->.*?<!--/verdict-->", re.DOTALL)  # in a report, for the gate to fill
 
 MetricName = Literal["accuracy", "macro_f1", "nll", "brier", "ece", "aurc", "auroc", "mae"]
 BaselineName = Literal["untuned", "majority", "tfidf", "encoder"]

@@ -23,6 +23,7 @@ class StageInput(StoredFile):
 class PrepareDataInput(StageInput):
     data: DataParams
     files: dict[Split, list[DataFile]]
+    added: list[DataFile] = []  # noqa: RUF012
     unlabelled: list[DataFile] = []  # noqa: RUF012 - pydantic copies it
     base: Base  # its tokenizer tells which states will be cut
     conventions: Conventions

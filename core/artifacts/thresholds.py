@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,8 +20,16 @@ PROMISE = (
     "A score's answer is its most probable level."
 )
 
+AUDITED_PROMISE = PROMISE.replace(
+    "like the test set.", "like that of the audit that the rule names, or like the test set if it names none."
+)
+
 # A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
 Side = Literal["any", "true", "false"]
+
+
+# Strictest first, and closer together near 1, where a good model's answers crowd.
+CANDIDATES = np.unique(np.round(1 / (1 + np.exp(-np.linspace(-6, 9.2, 305))), SERVED_DECIMALS))[::-1]
 
 
 def least_rows(max_error: float, risk: float) -> int:
@@ -50,6 +58,20 @@ class Rule(Frozen):
     least_rows: int  # test rows that a flawless model would need
     rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
     withheld: bool = False  # it met the target, but did little better than one constant answer
+    audit: int | None = None  # the audit that certified or withdrew it, whose traffic and labels its figures then count
+
+    @property
+    def least_probability(self) -> float | None:
+        """Of an answer that clears."""
+        if self.threshold is None or self.comparison == ">=":
+            return self.threshold
+        return round(1 - self.threshold, SERVED_DECIMALS)
+
+    def at(self, probability: float | None, **figures: Any) -> "Rule":
+        """With this least probability."""
+        flipped = probability is not None and self.comparison == "<="
+        threshold = round(1 - (probability or 0), SERVED_DECIMALS) if flipped else probability
+        return self.model_copy(update={"threshold": threshold, **figures})
 
     def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
@@ -72,19 +94,24 @@ class QuestionThresholds(Frozen):
 
     def describe(self) -> list[str]:
         """A sentence for each rule."""
-        return [_SIDE_NAMES[rule.answer] + self._describe(rule) for rule in self.rules]
+        return [SIDE_NAMES[rule.answer] + self.describe_rule(rule) for rule in self.rules]
 
-    def _describe(self, rule: Rule) -> str:
+    def describe_rule(self, rule: Rule) -> str:
         error = f"{100 * rule.max_error:.3g}% error"
         if rule.max_error < self.target_error:
             error += " (half that of a constant answer)"
+        if rule.threshold is None and rule.audit:
+            return f"Nothing is certified at {error}, after audit {rule.audit}."
         if rule.threshold is None:
             return f"Nothing is certified at {error}. {self._remedy(rule)}"
         opposite = "no" if rule.answer == "true" else "yes"
         missed = "" if rule.missed is None else f" Of the real {opposite} cases, {rule.missed:.1%} get this answer."
+        audited = f" It rests on audit {rule.audit}: {rule.errors:,} errors in {rule.cleared:,} labels." * bool(
+            rule.audit
+        )
         return (
             f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
-            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}"
+            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}{audited}"
         )
 
     def _remedy(self, rule: Rule) -> str:
@@ -93,7 +120,7 @@ class QuestionThresholds(Frozen):
         if rule.rows_needed is None and self.test_rows < rule.least_rows:
             return f"There are {self.test_rows:,} test rows; a flawless model would need {self._rows(rule.least_rows)}."
         if rule.rows_needed is None:
-            return f"The model errs too often; a flawless one would need {self._rows(rule.least_rows)}."
+            return "The model errs too often for more test rows to help."
         if rule.rows_needed <= self.test_rows:
             return "The test rows may be enough, but it takes more validation rows to find the threshold to try."
         return f"There are {self.test_rows:,} test rows; it would take about {self._rows(rule.rows_needed)}."
@@ -103,7 +130,7 @@ class QuestionThresholds(Frozen):
         return f"{test_rows:,} test rows, or {in_all:,} labelled rows in all"
 
 
-_SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
+SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
 
 
 class Thresholds(StoredFile):

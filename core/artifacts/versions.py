@@ -82,6 +82,11 @@ class Index(StoredFile):
             raise UserError(f"{INDEX_FILE}, which names the champion, is missing. Restore it from git.")
         return cls(champion=None, versions=[])
 
+    def next_number(self, workspace: Workspace) -> int:
+        """Past every folder too: git may have brought back an older index, and a release is never written again."""
+        names = (path.name.removesuffix(".dvc")[1:] for path in (workspace.root / RELEASES).glob("v[0-9]*"))
+        return 1 + max([0, *(each.number for each in self.versions), *(int(name) for name in names if name.isdigit())])
+
     def save(self, workspace: Workspace) -> None:
         self.write(workspace.root / INDEX_FILE)
 

@@ -6,6 +6,7 @@ import json
 from pydantic import JsonValue
 
 from deciderflow.core.data.text import normalise
+from deciderflow.core.params.data import as_text
 
 
 def number_hash(text: str) -> int:
@@ -17,3 +18,9 @@ def state_hash(state: JsonValue) -> int:
     """Blind to case, spacing, Unicode composition and the order of keys."""
     text = state if isinstance(state, str) else json.dumps(state, ensure_ascii=False, sort_keys=True)
     return number_hash(normalise(text))
+
+
+def state_key(state: JsonValue) -> int:
+    """Also blind to padded cells, and to cells that one export types and another leaves as text."""
+    cells = {name: as_text(each).strip() for name, each in state.items()} if isinstance(state, dict) else None
+    return state_hash(state if cells is None else dict[str, JsonValue](cells))

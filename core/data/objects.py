@@ -13,6 +13,7 @@ from deciderflow.core.data.text import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_
 from deciderflow.core.errors import UserError
 
 Object = tuple[int, dict[str, JsonValue]]
+FASTTEXT_LABEL = "__label__"
 GAP = re.compile(r"[\s,]*")
 SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
@@ -39,14 +40,13 @@ def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]
         if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and is_too_deep(value):
             raise RecursionError
         if SURROGATE.search(text, start, end):
-            json.dumps(value, ensure_ascii=False).encode()
+            # A text that was cut in the middle of an emoji keeps half of it, which is no character.
+            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
     except RecursionError:
         raise UserError(f"{name}, line {line}: {TOO_DEEP}") from None
     except json.JSONDecodeError as error:
         line += text.count("\n", start, error.pos)
         raise UserError(f"{name}, line {line}: this is not JSON ({error.msg}). Mend or remove it.") from None
-    except UnicodeEncodeError:
-        raise UserError(f"{name}, line {line}: a \\u escape is half of a character. Mend or remove it.") from None
     except ValueError as error:
         raise UserError(f"{name}, line {line}: {error}. Mend or remove it.") from None
     return value, end
@@ -92,6 +92,27 @@ def _objects(text: str, position: int, stop: int, name: str, line: int) -> Itera
         yield line, value
 
 
+def is_fasttext(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig") as stream:
+        return stream.read(1000).lstrip().startswith(FASTTEXT_LABEL)
+
+
+def read_fasttext(path: Path, name: str) -> Iterator[Object]:
+    """As the columns `text` and `label`. A label may stand anywhere in its line."""
+    for line, text in enumerate(text_lines(path, name), 1):
+        if words := text.split():
+            labels: list[JsonValue] = [
+                each.removeprefix(FASTTEXT_LABEL) for each in words if each.startswith(FASTTEXT_LABEL)
+            ]
+            yield (
+                line,
+                {
+                    "text": " ".join(each for each in words if not each.startswith(FASTTEXT_LABEL)),
+                    "label": labels or None,
+                },
+            )
+
+
 def read_parquet(path: Path, name: str) -> Iterator[Object]:
     import pyarrow as pa
     from pyarrow import parquet
@@ -101,7 +122,7 @@ def read_parquet(path: Path, name: str) -> Iterator[Object]:
         for line, row in enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1):
             # Through JSON, so that dates and decimals become text and the same limits hold.
             yield from _objects(text := json.dumps(row, ensure_ascii=False, default=_text), 0, len(text), name, line)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
         raise UserError(f"{name} is damaged or no Parquet file ({error}). Export it again.") from None
 
 

@@ -1,6 +1,7 @@
 """Write rows as they come, to a file of the kind that its name gives, or to the console."""
 
 import csv
+import glob
 import json
 import os
 import re
@@ -10,14 +11,15 @@ from typing import TextIO
 
 from pydantic import JsonValue
 
+from deciderflow.core.data.workbooks import SHEET_ROWS
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import replacing
+from deciderflow.core.files import replacing, sweep_drafts
 from deciderflow.core.params.data import as_text
 
 Rows = Iterable[Mapping[str, JsonValue]]
 JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_LINES)
-SHEET_ROWS, CELL_CHARACTERS = 1_048_576, 32_767
+CELL_CHARACTERS = 32_767
 
 
 def check_destination(path: Path) -> None:
@@ -30,6 +32,7 @@ def check_destination(path: Path) -> None:
 def write_rows(path: Path, columns: Sequence[str], rows: Rows) -> None:
     """The file is replaced only once the last row is written."""
     suffix = path.suffix.lower()
+    sweep_drafts(path.parent, glob.escape(path.name))
     with replacing(path) as draft:
         if suffix == ".xlsx":
             _write_workbook(draft, columns, rows)
@@ -82,3 +85,8 @@ def safe_cell(value: object) -> str:
     text = "" if value is None else str(value)
     risky = text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS)
     return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
+
+
+def unescaped_cell(text: str) -> str:
+    """Without the apostrophe that `safe_cell` gave it."""
+    return text[1:] if text.startswith("'") and safe_cell(text[1:]) == text else text

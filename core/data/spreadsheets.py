@@ -1,21 +1,19 @@
-"""Files whose rows are lists of text: CSV, TSV and xlsx."""
+"""Text files whose rows are cells between separators, and the header of any table."""
 
 import csv
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from datetime import datetime, time
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
 
 from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, normalise
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
 
 Line = tuple[int, list[str]]
 HEAD = 50  # the header is looked for in this many lines
+SAMPLED = 5000  # lines in which labels are looked for, and cells that are checked against them
 WELL_QUOTED = re.compile(r'[^"]*|"[^"]*(?:""[^"]*)*"')
 
 
@@ -47,8 +45,8 @@ def has_header(head: Sequence[Line], wanted: Sequence[str]) -> bool:
     return 0 < find_header(head, wanted)[0][0] == len(set(map(normalise, wanted)))
 
 
-def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | None) -> Iterator[Line]:
-    """`width` is the number of columns in a file with no header."""
+def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | None, notes: list[str]) -> Iterator[Line]:
+    """`width` is the number of columns in a file with no header. `notes` is whole once the rows are spent."""
     csv.field_size_limit(MAX_CHARACTERS)
     head = list(islice(text_lines(path, name), HEAD))
     if width and any(has_header(_tolerant_rows(head, delimiter), wanted) for delimiter in ",;\t|"):
@@ -70,9 +68,10 @@ def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | No
         strict=True,
     )
     yield from _tolerant_rows(head[: start - 1], delimiter)
-    line = start
+    line, joined = start, JoinedRows(delimiter)
     try:
         for cells in reader:
+            joined.add(line, cells)
             yield line, cells
             line = start + reader.line_num
     except csv.Error as error:
@@ -81,6 +80,34 @@ def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | No
             f"{name}, line {line}: {cause}a quotation mark opens a cell and none closes it at the cell's end. "
             'Close it, and write a quotation mark inside a cell as "".'
         ) from None
+    notes += [
+        f"{name}, line {line}: a quotation mark there joins the next {count:,} lines into one cell, and they look "
+        "like rows of their own. If they are, remove it."
+        for line, count in islice(joined.suspects(), 5)
+    ]
+
+
+class JoinedRows:
+    """Two stray quotation marks make valid CSV. The labels in the lines between them give it away."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self._values: defaultdict[int, Counter[str]] = defaultdict(Counter)  # the short ones of each column
+        self._cells: list[tuple[int, int, int, list[list[str]]]] = []
+
+    def add(self, line: int, cells: list[str]) -> None:
+        for column, cell in enumerate(cells):
+            if "\n" in cell and self._delimiter in cell and len(self._cells) < SAMPLED:
+                lines = [each[-1000:].split(self._delimiter) for each in cell.split("\n", 3)[:3]]
+                self._cells.append((line, column, cell.count("\n"), [[""] * column + lines[0], *lines[1:]]))
+            elif 0 < len(cell) < 100 and line < SAMPLED:
+                self._values[column][cell] += 1
+
+    def suspects(self) -> Iterator[tuple[int, int]]:
+        for line, own, count, rows in self._cells:
+            others = (self._values[column][cell] for row in rows for column, cell in enumerate(row) if column != own)
+            if len(rows[0]) == max(self._values, default=0) + 1 and any(each > 1 for each in others):
+                yield line, count
 
 
 def _tolerant_rows(lines: Sequence[str], delimiter: str) -> list[Line]:
@@ -101,40 +128,3 @@ def _quotes_are_text(lines: Iterable[str]) -> bool:
         if '"' in line and not stray:
             stray = not all(map(WELL_QUOTED.fullmatch, line.rstrip("\n").split("\t")))
     return stray and len(widths) == 1
-
-
-def read_workbook(path: Path, name: str, wanted: Sequence[str], width: int | None) -> Iterator[Line]:
-    """The one sheet that has the wanted columns."""
-    from openpyxl import load_workbook
-
-    try:
-        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-            heads = {sheet.title: list(islice(_sheet_rows(sheet), HEAD)) for sheet in book.worksheets}
-            fits = {title: find_header(head, wanted)[0] for title, head in heads.items()}
-            best = max(fits, key=fits.__getitem__)
-            rivals = [title for title, (found, cells) in fits.items() if cells and found == fits[best][0]]
-            if len(rivals) > 1 and (width or not wanted or has_header(heads[best], wanted)):
-                raise UserError(
-                    f"{name}: the sheets {', '.join(map(repr, rivals))} could each be the data. "
-                    "Save each one that you want as a file of its own."
-                )
-            yield from _sheet_rows(book[best])
-    except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise UserError(f"{name} is damaged or no xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some exporters state a wrong size, and the rows past it would be lost
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        yield line, [_cell_text(cell) for cell in cells]
-
-
-def _cell_text(cell: Any) -> str:
-    value = cell.value
-    if isinstance(value, datetime) and value.time() == time():
-        value = value.date()
-    if type(value) is int and set(cell.number_format) == {"0"}:
-        return str(value).zfill(len(cell.number_format))  # shown as 007
-    if isinstance(value, str):
-        return value.replace("_x000D_\n", "\n").replace("\r\n", "\n")  # as in a text file; Excel escapes the CR
-    return as_text(value) if isinstance(value, float | int | None) else str(value)

@@ -8,23 +8,25 @@
 Only a `.json` list is held in memory, as text.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from deciderflow.core.data import objects, spreadsheets
+from deciderflow.core.data import objects, spreadsheets, workbooks
+from deciderflow.core.data.labelling_tools import with_columns
 from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, listed, normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import as_text
 
 SPREADSHEETS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], spreadsheets.read_delimited),
-    ".xlsx": spreadsheets.read_workbook,
+    ".xlsx": workbooks.read_workbook,
 }
 OBJECTS = {
     ".json": objects.read_json,
@@ -46,14 +48,18 @@ class Table:
     columns: list[str]  # as the file spells them
     rows: Iterator[Row] = field(default_factory=lambda: iter(()))
     skipped: list[tuple[int, str]] = field(default_factory=list)  # line and reason; whole once `rows` is spent
+    notes: list[str] = field(default_factory=list)  # on what may be misread; whole then too
 
-    def column(self, wanted: str) -> str:
-        """The file's spelling of a column."""
+    def column(self, wanted: str, *, several: bool = False) -> str:
+        """The file's spelling of a column. With `several` its name may be repeated, and its cells are then lists."""
         found = [name for name in self.columns if normalise(name) == normalise(wanted)]
-        if found.count(wanted) == 1 or len(found) == 1:
+        if found.count(wanted) == 1 or len(found) == 1 or (several and len(set(found)) == 1):
             return wanted if wanted in found else found[0]
         if found:
-            raise UserError(f"{self.name} has {len(found)} columns named {quoted(wanted)}. Rename all but one.")
+            raise UserError(
+                f"{self.name} has {len(found)} columns named {quoted(wanted)}. Rename all but one, "
+                "or, if they list labels, make the question a multilabel."
+            )
         raise UserError(
             f"{self.name} has no column {quoted(wanted)}. Its columns are {listed(self.columns, 40)}. "
             "Use one of them, or, if the file has no header, name its columns in `data.columns` (init: --columns)."
@@ -94,14 +100,21 @@ def open_table(
             f"{name}: cannot read this kind of file. Save it as one of {', '.join(SPREADSHEETS | OBJECTS)}."
         )
     with _readable(name):
-        if suffix in SPREADSHEETS:
+        read = objects.read_fasttext if suffix == ".txt" and objects.is_fasttext(path) else OBJECTS.get(suffix)
+        if read is None:
+            notes: list[str] = []
             table = _spreadsheet_table(
-                name, lambda width: SPREADSHEETS[suffix](path, name, wanted, width), wanted, columns
+                name, lambda width: SPREADSHEETS[suffix](path, name, wanted, width, notes), wanted, columns
             )
+            table.notes = notes
         else:
+
+            def rows() -> Iterator[Row]:
+                return (Row(line, with_columns(cells, wanted)) for line, cells in read(path, name))
+
             # An object may leave keys out, so the columns are known only after a pass over all of them.
-            keys = dict.fromkeys(key for _, cells in OBJECTS[suffix](path, name) for key in cells)
-            table = Table(name, list(keys), map(Row._make, OBJECTS[suffix](path, name)))
+            keys = dict.fromkeys(key for _, cells in rows() for key in cells)
+            table = Table(name, list(keys), rows())
     if not table.columns:
         raise UserError(f"{name} has no rows. Export it again, or take it out of params.yaml.")
     table.rows = _guarded(name, table.rows)
@@ -139,7 +152,10 @@ def _spreadsheet_table(
         header.pop()
     table = Table(name, _distinct(header, wanted))
     table.skipped += [(line, "above the header") for line, _ in head if line < start]
-    table.rows = _spreadsheet_rows(table, header, chain((line for line in head if line[0] > start), lines))
+    body = [line for line in head if line[0] > start]
+    if len(body) > 1 and all(cell.startswith('{"ImportId"') for cell in body[1][1] if cell):
+        table.skipped += [(body.pop(0)[0], "a further header, as Qualtrics writes") for _ in range(2)]
+    table.rows = _spreadsheet_rows(table, header, chain(body, lines))
     return table
 
 
@@ -155,6 +171,7 @@ def _distinct(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
 
 def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[spreadsheets.Line]) -> Iterator[Row]:
     width, folded = len(header), list(map(normalise, header))
+    repeated = [name for name, count in Counter(table.columns).items() if count > 1]
     for line, cells in lines:
         if any(map(str.strip, cells[width:])):
             raise UserError(
@@ -167,7 +184,11 @@ def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[sprea
         if width > 1 and all(normalise(a.lstrip("\ufeff")) == b for a, b in zip([*cells, ""], folded, strict=False)):
             table.skipped.append((line, "repeats the header"))
         else:
-            yield Row(line, dict(zip_longest(table.columns, cells[:width], fillvalue="")))
+            pairs = list(zip_longest(table.columns, cells[:width], fillvalue=""))
+            lists: dict[str, Any] = {
+                name: [cell for each, cell in pairs if each == name and cell.strip()] or None for name in repeated
+            }
+            yield Row(line, dict(pairs) | lists if lists else dict(pairs))
 
 
 def open_states(file: Path, state: State, headerless: list[str] | None, name: str | None = None) -> tuple[Table, State]:

@@ -12,6 +12,7 @@ from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.operation import GateParams, TrackingParams
 from deciderflow.core.params.recipe import RecipeParams
+from deciderflow.core.params.search import SearchParams
 from deciderflow.core.params.train import CheckpointParams, TrainParams
 from deciderflow.core.workspace import Workspace
 
@@ -28,6 +29,7 @@ class Params(StoredFile):
     calibrate: CalibrateParams = Field(default_factory=CalibrateParams)
     evaluate: EvaluateParams = Field(default_factory=EvaluateParams)
     gate: GateParams = Field(default_factory=GateParams)
+    search: SearchParams = Field(default_factory=SearchParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
 
 

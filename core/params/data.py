@@ -79,6 +79,9 @@ class DataParams(Frozen):
     unlabelled: Files | None = Field(
         None, description="States with no labels, from which an encoder learns how messages cluster."
     )
+    added: Files | None = Field(
+        None, description="Rows that only ever train, since they are no random sample. `deciderflow add` sets this."
+    )
     columns: list[str] | None = Field(None, min_length=1, description="The columns of files that have no header.")
     state: str | list[str] | None = Field(None, description="A column, or a list of columns that make a JSON state.")
     questions: dict[str, QuestionParams] = Field(

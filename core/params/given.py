@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, SequenceNode
@@ -18,6 +19,7 @@ from deciderflow.core.workspace import Workspace
 Overrides = Mapping[str, Any]
 Key = tuple[str, ...]
 COMMAND_LINE, FILE = "command line", "params.yaml"
+UNSET = object()  # an override that takes a key back to its default
 LARGEST_FILE = 2**20
 MOST_VALUES = 100_000
 # Text pasted from a page or a chat brings spaces that YAML takes for letters.
@@ -71,6 +73,10 @@ def read_given(workspace: Workspace, overrides: Overrides | None = None) -> Give
                 raise UserError(f"{COMMAND_LINE}: {'.'.join(key)}: `{part}` has no keys under it. Set it as a whole.")
             node[part] = dict(node.get(part) or {})  # a copy, since a YAML alias may share it
             node = node[part]
+        if value is UNSET:
+            node.pop(key[-1], None)
+            lines.pop(key, None)
+            continue
         node[key[-1]] = copy.deepcopy(value)
         overridden.append(key)
     return Given(values, lines, overridden, list(_odd_spaces(text)))
@@ -105,7 +111,7 @@ def _parse(text: str) -> tuple[dict[str, Any], dict[Key, int]]:
         return UserError("\n".join([*_odd_spaces(text), message]))
 
     try:
-        _note_lines(YAML(typ="safe", pure=True).compose(text), (), lines)
+        _note_lines(YAML(typ="safe", pure=True).compose(text), (), lines, count())
         values = YAML(typ="safe", pure=True).load(text) or {}
     except MarkedYAMLError as problem:
         opened = f" ({problem.context} from line {problem.context_mark.line + 1})" if problem.context_mark else ""
@@ -113,7 +119,7 @@ def _parse(text: str) -> tuple[dict[str, Any], dict[Key, int]]:
             f"{FILE}, line {problem.problem_mark.line + 1}: {problem.problem}{opened}. "
             "Write each key once, indent with spaces, and quote text that holds a colon or a bracket."
         ) from None
-    except (YAMLError, ValueError, RecursionError) as problem:
+    except (YAMLError, ValueError, TypeError, AssertionError, RecursionError) as problem:
         raise UserError(f"{FILE} cannot be read: {problem}") from None
     if not isinstance(values, dict):
         raise refusal(f"{FILE} must hold sections, such as `data:`. `deciderflow params` lists them.")
@@ -128,18 +134,26 @@ def _odd_spaces(text: str) -> Iterator[str]:
             yield f"{FILE}, line {number}: U+{ord(odd[0]):04X} ({name}) stands beside a key. Type a plain space."
 
 
-def _note_lines(node: Any, key: Key, lines: dict[Key, int]) -> None:
-    if len(lines) > MOST_VALUES:
+def _note_lines(node: Any, key: Key, lines: dict[Key, int], visits: Iterator[int]) -> None:
+    if next(visits) > MOST_VALUES:
         raise UserError(f"{FILE} holds more than {MOST_VALUES:,} values. Check its aliases.")
     if isinstance(node, MappingNode):
         for name, value in node.value:
+            if not isinstance(name.value, str):
+                raise UserError(f"{FILE}, line {name.start_mark.line + 1}: a key must be a word. Check its brackets.")
             if name.value == "<<":  # its keys count as this mapping's own
                 for merged in value.value if isinstance(value, SequenceNode) else [value]:
-                    _note_lines(merged, key, lines)
+                    _note_lines(merged, key, lines, visits)
             else:
                 lines[(*key, str(name.value))] = name.start_mark.line + 1
-                _note_lines(value, (*key, str(name.value)), lines)
+                _note_lines(value, (*key, str(name.value)), lines, visits)
     elif isinstance(node, SequenceNode):
         for index, value in enumerate(node.value):
             lines[(*key, str(index))] = value.start_mark.line + 1
-            _note_lines(value, (*key, str(index)), lines)
+            _note_lines(value, (*key, str(index)), lines, visits)
+
+
+def is_chosen(workspace: Workspace, key: str) -> bool:
+    """Whether the user set this key for the run in hand."""
+    path = workspace.inputs("sources")
+    return not path.exists() or json.loads(path.read_bytes())["sources"][key] in (COMMAND_LINE, FILE)

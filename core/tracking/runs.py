@@ -87,7 +87,7 @@ class Tracker:
 
     def post(self, batch: Batch, artifact: Path | None = None) -> None:
         with self._posting:
-            self._outbox.post(batch.model_copy(update={"metrics": self._metrics}), artifact)
+            self._outbox.post(batch.model_copy(update={"metrics": [*batch.metrics, *self._metrics]}), artifact)
             self._metrics = []
 
     def flush(self) -> bool:

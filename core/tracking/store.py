@@ -3,13 +3,14 @@
 import logging
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.telemetry import switch_off_telemetry
-from deciderflow.core.tracking.mlflow_internals import follow_move
+from deciderflow.core.tracking.mlflow_internals import follow_move, open_store
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -62,15 +63,28 @@ def connect(workspace: Workspace) -> "MlflowClient":
     logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
     uri = tracking_uri(workspace)
     try:
+        if is_own(workspace):
+            open_store(uri, artifact_root(workspace))
         client = MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except Exception as error:  # each kind of store fails in its own way
-        lasting = isinstance(error, MlflowException | ImportError)  # an address it refuses, or a missing driver
-        remedy = f"Check {database(workspace)}." if is_own(workspace) else "Check MLFLOW_TRACKING_URI, or unset it."
-        message = f"MLflow cannot open its store ({brief(error)}). {remedy}"
-        raise (UserError if lasting else TransientError)(message) from None
+        lasting = is_own(workspace) or isinstance(error, MlflowException | ImportError)
+        message = f"MLflow cannot open its store ({brief(error)}). {_remedy(workspace, error)}"
+        raise (UserError if lasting and "locked" not in str(error) else TransientError)(message) from None
     if is_own(workspace):
         follow_move(database(workspace), artifact_root(workspace))
     return client
+
+
+def _remedy(workspace: Workspace, error: Exception) -> str:
+    if "mlflow db upgrade" in str(error):
+        address = shlex.quote(own_uri(workspace)) if is_own(workspace) else '"$MLFLOW_TRACKING_URI"'
+        return f"If an older MLflow made it, keep a copy, and run: mlflow db upgrade {address}"
+    if not is_own(workspace):
+        return "Check MLFLOW_TRACKING_URI, or unset it."
+    return (
+        f"If {database(workspace)} is damaged, restore it or move it away. The next run makes a new one, "
+        "with the released versions and without the history."
+    )
 
 
 def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> str:

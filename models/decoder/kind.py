@@ -24,6 +24,8 @@ DEFAULTS = settings.DEFAULTS
 FORMAT = "gguf"
 ANSWERS_ANY = STOCK_LOADS = True
 advise = settings.advise
+starting_points = settings.starting_points
+propose = settings.propose
 rough_seconds = settings.rough_seconds
 serving_calls = serving.stock_calls
 

@@ -117,7 +117,7 @@ class DecoderScorer(Scorer):
         return self._schemas[prompt]
 
     def _prefix(self, schema: Tokens) -> Prefix:
-        prefix = self._prefixes[schema] = self._prefixes.pop(schema, None) or Prefix(len(schema))
+        prefix = self._prefixes[schema] = self._prefixes.pop(schema, Prefix(len(schema)))
         while len(self._prefixes) > 1 and sum(map(len, self._prefixes)) > MOST_KEPT:
             del self._prefixes[next(iter(self._prefixes))]  # the least recently used
         return prefix

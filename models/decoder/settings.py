@@ -1,7 +1,7 @@
 """The values that suit a decoder."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from deciderflow.core.findings import error, recommendation, warning
 from deciderflow.core.params import Params
@@ -10,6 +10,8 @@ from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 
 if TYPE_CHECKING:
+    import optuna
+
     from deciderflow.core.planning.machine import Machine
 
 DEFAULTS = [
@@ -55,6 +57,18 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
         yield from (idle(key, "`model.label_rows` is `keep`") for key in ("train.head_lr", "model.pooling_depth"))
     if params.recipe.mode == "delta" and situation.base == RAW:
         yield Advice("recipe.mode", warning("`delta` continues a decision model, but the base is raw."))
+
+
+def starting_points() -> list[dict[str, Any]]:
+    return [{"model.layout": layout} for layout in ("schema_first", "state_first")]
+
+
+def propose(trial: "optuna.Trial") -> dict[str, Any]:
+    return {
+        "model.layout": trial.suggest_categorical("decoder layout", ["schema_first", "state_first"]),
+        "train.lr": trial.suggest_float("decoder lr", 5e-5, 1.5e-3, log=True),
+        "train.epochs": trial.suggest_int("decoder epochs", 1, 4),
+    }
 
 
 def rough_seconds(rows: int, tokens: float, machine: "Machine") -> float:

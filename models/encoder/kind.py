@@ -25,6 +25,8 @@ DEFAULTS = settings.DEFAULTS
 FORMAT = "onnx"
 ANSWERS_ANY = STOCK_LOADS = False
 advise = settings.advise
+starting_points = settings.starting_points
+propose = settings.propose
 rough_seconds = settings.rough_seconds
 
 

@@ -1,7 +1,7 @@
 """The values that suit an encoder, and what it costs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from deciderflow.core.findings import error, warning
 from deciderflow.core.params import Params
@@ -9,9 +9,12 @@ from deciderflow.core.params.defaults import Advice, Default, Situation, default
 from deciderflow.core.params.train import TrainParams
 
 if TYPE_CHECKING:
+    import optuna
+
     from deciderflow.core.planning.machine import Machine
 
 SMALL_BASE, LARGE_BASE = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
+BASES = [SMALL_BASE, LARGE_BASE, "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"]
 ACTIVE_WEIGHTS = {SMALL_BASE: 10.8e6, LARGE_BASE: 85.5e6}
 DEFAULTS = [
     # The larger base is a point or two more accurate, and six times slower.
@@ -45,6 +48,21 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
     keys = [f"train.{name}" for name in TrainParams.model_fields if name not in FROZEN_KEYS and method == "frozen"]
     yield from (idle(key, "`model.kind` is `encoder`") for key in PROMPT_KEYS)
     yield from (idle(key, "`model.method` is `frozen`") for key in keys if key not in PROMPT_KEYS)
+
+
+def starting_points() -> list[dict[str, Any]]:
+    frozen = [{"model.base": base, "model.method": "frozen"} for base in BASES]
+    return [*frozen, *({"model.base": base, "model.method": "full"} for base in (SMALL_BASE, LARGE_BASE))]
+
+
+def propose(trial: "optuna.Trial") -> dict[str, Any]:
+    """A frozen encoder has nothing to set."""
+    return {
+        "model.base": trial.suggest_categorical("encoder base", BASES),
+        "model.method": "full",
+        "train.lr": trial.suggest_float("encoder lr", 2e-5, 2e-4, log=True),
+        "train.epochs": trial.suggest_int("encoder epochs", 1, 8),
+    }
 
 
 def training_seconds(active_weights: float, tokens: float, rows: int, machine: "Machine") -> float:

@@ -47,7 +47,7 @@ class SentenceNetwork(nn.Module):
         self.windowing = Windowing(
             copy.copy(self.tokenizer.backend_tokenizer),
             reading,
-            min(reading.window or USUAL_WINDOW, positions),
+            int(min(reading.window or USUAL_WINDOW, positions)),
             self.tokenizer.pad_token_id or 0,
         )
 

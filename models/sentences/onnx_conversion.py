@@ -1,6 +1,7 @@
 """A sentence encoder with its pooling, as one ONNX graph."""
 
 import logging
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.files import sweep_drafts
 from deciderflow.models.folder import ONNX_FILE
 from deciderflow.models.sentences.guard import GUARD_FILE
 from deciderflow.models.sentences.network import SentenceNetwork, open_network
@@ -48,7 +50,8 @@ def write_graph(folder: Path, path: Path, *, quantize: bool = False) -> None:
     traced, tried = (
         [tuple(range(5, 5 + length)) for length in lengths] for lengths in ((9, 3), (1, 4, windowing.window - 20))
     )
-    with TemporaryDirectory(dir=path.parent) as scratch:
+    sweep_drafts(path.parent, "onnx")
+    with TemporaryDirectory(f".{os.getpid()}.draft", ".onnx.", path.parent) as scratch:
         graph = Path(scratch, ONNX_FILE)
         try:
             _trace(network, network.pack(traced), graph)

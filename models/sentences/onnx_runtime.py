@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from deciderflow.core.files import file_hash, text_hash
 from deciderflow.core.gpus import may_have_gpu
+from deciderflow.core.workspace import user_cache
 from deciderflow.models.folder import ONNX_FILE
 from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors
@@ -19,6 +20,7 @@ from deciderflow.models.sentences.windows import PASS_OVERHEAD, PASS_TOKENS, Tok
 log = logging.getLogger(__name__)
 
 TOKENIZER_FILE = "tokenizer.json"
+RUNTIME_VARIABLE = "DECIDERFLOW_RUNTIME"
 EDITION = 1  # of the graph; raise it when the network's arithmetic changes
 
 
@@ -55,7 +57,7 @@ def open_onnx(folder: Path, device: str) -> OnnxNetwork | None:
     if (folder / ONNX_FILE).exists():
         return OnnxNetwork(folder, folder / ONNX_FILE)
     on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
-    if not (on_cpu and find_spec("onnxruntime") and find_spec("onnx")):
+    if os.environ.get(RUNTIME_VARIABLE) == "torch" or not (on_cpu and find_spec("onnxruntime") and find_spec("onnx")):
         return None
     graph = _cached_graph(folder)
     if not graph.exists():
@@ -71,5 +73,4 @@ def _cached_graph(folder: Path) -> Path:
     """By content, so that all the versions over one frozen base share a graph."""
     reading = Reading.read(folder / READING_FILE).model_dump_json(exclude={"revision", "max_state_tokens"})
     files = sorted([*folder.glob("model*.safetensors"), folder / "config.json", folder / TOKENIZER_FILE])
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deciderflow"
-    return cache / f"{text_hash(repr((EDITION, reading, list(map(file_hash, files)))))[:32]}.onnx"
+    return user_cache() / f"{text_hash(repr((EDITION, reading, list(map(file_hash, files)))))[:32]}.onnx"

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr, expit
+from scipy.special import bdtr
 
-from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, least_rows, rounded_up
+from deciderflow.core.artifacts.thresholds import CANDIDATES, SERVED_DECIMALS, least_rows, rounded_up
 from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.stages.evaluate.outcomes import Flags
 
-# Strictest first, and closer together near 1, where a good model's answers crowd.
-CANDIDATES = np.unique(np.round(expit(np.linspace(-6, 9.2, 305)), SERVED_DECIMALS))[::-1]
 MOST_ROWS_ADVISED = 10**6
 
 

@@ -20,7 +20,7 @@ MOST_POINTS = 300
 
 
 def learning_chart(steps: Sequence[StepRecord], validations: Sequence[ValidationRecord], best_step: int) -> str:
-    figure, (loss, accuracy, rate) = _panels("Loss", "Accuracy", "Learning rate")
+    figure, (loss, accuracy, rate) = panels("Loss", "Accuracy", "Learning rate")
     parts = np.array_split(np.arange(len(steps)), min(len(steps), MOST_POINTS))
 
     def averaged(field: str) -> list[float]:
@@ -38,11 +38,11 @@ def learning_chart(steps: Sequence[StepRecord], validations: Sequence[Validation
     for panel in (loss, accuracy, rate):
         panel.set_xlabel("step")
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
 def confidence_chart(calibrated: Outcomes, uncalibrated: Outcomes, thresholds: QuestionThresholds | None) -> str:
-    figure, (reliability, risk) = _panels("Reliability (a dot's area is its share)", "Risk against coverage")
+    figure, (reliability, risk) = panels("Reliability (a dot's area is its share)", "Risk against coverage")
     reliability.plot([0, 1], [0, 1], color=GREY, linestyle=":")
     _draw_reliability(reliability, uncalibrated, ORANGE, "before calibration")
     _draw_reliability(reliability, calibrated, BLUE, "after")
@@ -52,7 +52,7 @@ def confidence_chart(calibrated: Outcomes, uncalibrated: Outcomes, thresholds: Q
     for panel in (reliability, risk):
         panel.xaxis.set_major_formatter(PercentFormatter(1))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
 def _draw_reliability(panel: Axes, outcomes: Outcomes, colour: str, label: str) -> None:
@@ -75,18 +75,18 @@ def _draw_risk(panel: Axes, outcomes: Outcomes, thresholds: QuestionThresholds |
     panel.set_ylim(bottom=0)
 
 
-def _panels(*titles: str) -> tuple[Figure, list[Axes]]:
+def panels(*titles: str) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(10, 3.2))
     # Fixed margins: a layout engine would double the time of each figure.
     figure.subplots_adjust(left=0.07, right=0.97, bottom=0.15, top=0.88, wspace=0.27)
-    panels = list(figure.subplots(1, len(titles)))
-    for panel, title in zip(panels, titles, strict=True):
+    axes = list(figure.subplots(1, len(titles)))
+    for panel, title in zip(axes, titles, strict=True):
         panel.set_title(title, fontsize=11)
         panel.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+    return figure, axes
 
 
-def _data_uri(figure: Figure) -> str:
+def data_uri(figure: Figure) -> str:
     drawing = io.BytesIO()
     # Without a date or random ids, the same figure is the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "deciderflow", "svg.fonttype": "none"}):

@@ -1,6 +1,9 @@
 """The files with a line for each decision."""
 
 import csv
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,9 +13,10 @@ from deciderflow.core.artifacts.evidence import Prediction
 from deciderflow.core.data.row_files import safe_cell
 from deciderflow.core.prompts import render_state
 from deciderflow.stages.evaluate.assessment import Scored
-from deciderflow.stages.evaluate.outcomes import worded
+from deciderflow.stages.evaluate.outcomes import Indices, worded
 
 DISAGREEMENTS_FILE = "disagreements.csv"
+SUSPECTS_FILE = "suspect_labels.csv"
 MOST_DISAGREEMENTS = 500
 MOST_CELL_CHARACTERS = 32000  # Excel spills a longer cell into the next rows
 
@@ -43,11 +47,25 @@ def write_predictions(path: Path, test: Scored) -> None:
 
 def disagreements(test: Scored) -> list[Disagreement]:
     """The most confident first: there the label is likeliest to be the mistake."""
-    outcomes = test.outcomes
-    order = np.argsort(-outcomes.confidence, kind="stable")
-    found = []
+    return _listed(test, np.argsort(-test.outcomes.confidence, kind="stable"))
+
+
+def suspect_labels(held_out: Scored) -> list[Disagreement]:
+    """Of the training rows, those whose label a model that never saw them finds least likely."""
+    known = np.flatnonzero(held_out.outcomes.known)
+    return _listed(held_out, known[np.argsort(-held_out.outcomes.nll[known], kind="stable")])
+
+
+def in_turns(found: Sequence[Disagreement], most: int) -> list[Disagreement]:
+    """Each question's first, and then each one's second, so that no question fills the list."""
+    turns: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return sorted(found, key=lambda each: next(turns[each.question]))[:most]
+
+
+def _listed(scored: Scored, order: Indices) -> list[Disagreement]:
+    outcomes, found = scored.outcomes, []
     for index in order[~outcomes.correct[order]][:MOST_DISAGREEMENTS]:
-        record, decision, _ = test.cases[index]
+        record, decision, _ = scored.cases[index]
         label, answer = (worded(decision.question, name) for name in (decision.label, outcomes.answer[index]))
         probability = round(float(outcomes.confidence[index]), 4)
         state = render_state(record.state)[:MOST_CELL_CHARACTERS]

@@ -18,12 +18,13 @@ from deciderflow.models.interface import Serving
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.evaluate.assessment import Scored
 from deciderflow.stages.evaluate.charts import confidence_chart, learning_chart
-from deciderflow.stages.evaluate.listings import Disagreement
+from deciderflow.stages.evaluate.listings import Disagreement, in_turns
 from deciderflow.stages.evaluate.outcomes import worded
 
 MOST_CHARTED = 12
 MOST_IN_MATRIX = 8
 MOST_CONFUSIONS = 15
+YES_AND_NO = {"true": "yes", "false": "no"}
 UNKNOWN_LABEL = "(unknown case)"
 METRIC_TITLES: dict[MetricName, str] = {
     "accuracy": "Accuracy",
@@ -43,7 +44,7 @@ class Confusions:
     counts: Counter[tuple[str, str]]  # by label and answer
 
     def worded(self, name: str) -> str:
-        return worded(self.asked, name)
+        return YES_AND_NO.get(name, name) if self.asked and self.asked.type == "noul" else worded(self.asked, name)
 
     @property
     def matrix_names(self) -> list[str]:
@@ -66,6 +67,7 @@ class Report:
     evidence: Evidence
     thresholds: Thresholds
     worst: list[Disagreement]
+    suspects: list[Disagreement]
     calibration: Calibration
     serving: Serving
     training: TrainingRun
@@ -90,6 +92,7 @@ class Report:
             baseline_titles=self.evidence.baseline_titles,
             facts=KINDS[self.training.model.kind].describe_training(self.training.lineage()),
             metric_titles=METRIC_TITLES,
+            in_turns=in_turns,
         )
 
     @property
@@ -117,6 +120,10 @@ class Report:
             )
             for name in names
         }
+
+    def spoken(self, question: str, option: str) -> str:
+        rules = self.thresholds.questions[question].rules if question in self.thresholds.questions else []
+        return YES_AND_NO.get(option, option) if any(rule.field == "noul" for rule in rules) else option
 
     def confusions(self, question: str) -> Confusions:
         outcomes = self.test.of(question)

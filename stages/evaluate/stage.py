@@ -13,6 +13,7 @@ from deciderflow.core.artifacts.evidence import (
     PREDICTIONS_FILE,
     REPORT_FILE,
     SUMMARY_FILE,
+    TEXTLESS_REPORT_FILE,
     Evidence,
 )
 from deciderflow.core.artifacts.inputs import EvaluateInput
@@ -30,7 +31,7 @@ from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.scorer import Request
 from deciderflow.stages.evaluate import findings, listings
-from deciderflow.stages.evaluate.assessment import Assessment
+from deciderflow.stages.evaluate.assessment import Assessment, Scored
 from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility
 from deciderflow.stages.evaluate.outcomes import Case, Names, cases_of
 from deciderflow.stages.evaluate.report import Report
@@ -60,7 +61,8 @@ def run(workspace: Workspace) -> None:
     del scorer
     gc.collect()  # the device may have room for one model only
     untuned = answers_of(kind.open_untuned(workspace, device), requests, "Scoring it with the untuned model")
-    results, pooled = assessment.results(untuned, _encoder_answers(workspace, inputs, assessment, cases, device))
+    encoder, out_of_fold = _encoder_answers(workspace, inputs, assessment, cases, device) or (None, held_out)
+    results, pooled = assessment.results(untuned, encoder)
     uncertified = [name for name in results if not thresholds.questions[name].coverage]
     untested = [name for name in fixed if name not in test.questions]
     evidence = Evidence(
@@ -80,6 +82,7 @@ def run(workspace: Workspace) -> None:
         evidence=evidence,
         thresholds=thresholds,
         worst=listings.disagreements(test),
+        suspects=listings.suspect_labels(out_of_fold),
         calibration=calibration,
         serving=kind.serving_calls(model, "out/model"),
         training=training,
@@ -103,16 +106,17 @@ def _check_targets(params: EvaluateParams, asked: Collection[str]) -> None:
 
 def _encoder_answers(
     workspace: Workspace, inputs: EvaluateInput, assessment: Assessment, cases: Sequence[Case], device: str
-) -> Names | None:
-    """None stands for the answer to a question that differs by record."""
+) -> tuple[Names, Scored] | None:
+    """Its answers, with None for a question that differs by record, and its held-out answers to the training rows."""
     fixed = fixed_questions(workspace).questions
     asked = [index for index, case in enumerate(cases) if case.decision.id in fixed]
     if not (inputs.encoder and asked and (records := assessment.baseline_records())):
         return None
-    baseline, answers = fit_baseline(workspace, inputs.encoder, records, device), np.full(len(cases), None, object)
+    baseline, learnt, logits = fit_baseline(workspace, inputs.encoder, records, device)
+    answers = np.full(len(cases), None, object)
     requests = [(cases[index].record.state, cases[index].decision.question) for index in asked]
     answers[asked] = answers_of(baseline, requests, "Scoring it with a frozen encoder")
-    return answers
+    return answers, Scored(cases_of(learnt), logits, [1] * len(logits))
 
 
 def _write_files(folder: Path, report: Report) -> None:
@@ -120,5 +124,7 @@ def _write_files(folder: Path, report: Report) -> None:
     report.thresholds.write(folder / THRESHOLDS_FILE)
     listings.write_predictions(folder / PREDICTIONS_FILE, report.test)
     listings.write_disagreements(folder / listings.DISAGREEMENTS_FILE, report.worst)
+    listings.write_disagreements(folder / listings.SUSPECTS_FILE, report.suspects)
     write_text(folder / REPORT_FILE, report.html())
-    write_text(folder / SUMMARY_FILE, summary_text(report.evidence, report.thresholds, report.serving))
+    write_text(folder / TEXTLESS_REPORT_FILE, report.html(with_text=False))
+    write_text(folder / SUMMARY_FILE, summary_text(report.evidence, report.thresholds))

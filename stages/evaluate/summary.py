@@ -6,43 +6,39 @@ from itertools import islice
 
 from deciderflow.core.artifacts.evidence import (
     METRICS_FILE,
-    REPORT_FILE,
     BaselineName,
     Evidence,
     Result,
 )
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.models.interface import Serving
 
 WIDTH = 110
 MOST_IN_TABLE = 64
 MOST_WITH_RULES = 6
 MOST_ID_CHARACTERS = 32
+# deciderflow's own calls ask as the model was trained, so the report and the card alone tell of these.
+STOCK_CALLS_ONLY = ("Reordering the options", "In the other layout")
 
 
-def summary_text(evidence: Evidence, thresholds: Thresholds, serving: Serving) -> str:
-    by_coverage = sorted(thresholds.questions.items(), key=lambda pair: -pair[1].coverage)
-    rules = [f"{name}: {sentence}" for name, each in by_coverage[:MOST_WITH_RULES] for sentence in each.describe()]
+def summary_text(evidence: Evidence, thresholds: Thresholds) -> str:
+    rules, certifies = (
+        thresholds.describe(MOST_WITH_RULES),
+        any(each.coverage for each in thresholds.questions.values()),
+    )
+    warnings = [each for each in evidence.warnings if not each.startswith(STOCK_CALLS_ONLY)]
 
     def more(shown: int, file: str) -> list[str]:
         rest = len(thresholds.questions) - shown
         return [f"  ... and {rest:,} more in out/eval/{file}"] if rest > 0 else []
 
-    guard = (
-        [_wrapped(thresholds.describe_guard())] if thresholds.describe_guard() and by_coverage[0][1].coverage else []
-    )
+    guard = [_wrapped(thresholds.describe_guard())] if thresholds.describe_guard() and certifies else []
     automated = "What can be automated, on traffic like the test set"
     sections = [
         [_wrapped(loss, "") for loss in evidence.losses],
         ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE)],
         [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
         _trades(evidence),
-        ["Warnings", *map(_wrapped, evidence.warnings)] if evidence.warnings else [],
-        [f"Report: out/eval/{REPORT_FILE}"],
-        ["Serve the model with", textwrap.indent(serving.python, "  ")],
-        ["Calls to avoid", *(_wrapped(sentence.replace("`", "")) for sentence in serving.avoid)]
-        if serving.avoid
-        else [],
+        ["Warnings", *map(_wrapped, warnings)] if warnings else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 

@@ -1,11 +1,13 @@
 """The test results, in the MLflow run of the training."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from deciderflow.core.artifacts.evidence import METRICS_FILE, REPORT_FILE, Result
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
+from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.files import write_text
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
@@ -13,10 +15,16 @@ from deciderflow.stages.evaluate.report import Report
 
 
 def log_results(workspace: Workspace, report: Report, *, log_text: bool) -> None:
-    with tracked_run(workspace, report.training.mlflow_run) as tracker, TemporaryDirectory() as scratch:
+    """A release keeps its own files, so those of a later evaluation go in a folder."""
+    run = report.training.mlflow_run
+    released = any(each.mlflow_run == run for each in Index.of(workspace).versions)
+    with tracked_run(workspace, run) as tracker, TemporaryDirectory() as scratch:
         tracker.log_metrics(dict(_metrics(report)))
-        write_text(Path(scratch) / REPORT_FILE, report.html(with_text=log_text))
-        for path in (Path(scratch) / REPORT_FILE, workspace.eval / METRICS_FILE, workspace.eval / THRESHOLDS_FILE):
+        folder = Path(scratch, "latest")
+        write_text(folder / REPORT_FILE, report.html(with_text=log_text))
+        for name in (METRICS_FILE, THRESHOLDS_FILE):
+            shutil.copyfile(workspace.eval / name, folder / name)
+        for path in [folder] if released else folder.iterdir():
             tracker.log_artifact(path)
 
 

@@ -1,9 +1,11 @@
 """What a column of labels means: its questions, and the option that each spelling stands for."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from pydantic import JsonValue
 
@@ -19,10 +21,15 @@ TRUTH = {
     **dict.fromkeys(["no", "false", "n", "0", "0.0"], "false"),
 }
 
+DECIMAL_COMMA = re.compile(r"^\s*(-?\d+),(\d\d?)\s*$")
+WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
+ERROR_VALUE = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)|nan|\[object object\]")
+LONGEST_LABEL = 80
+
 
 def as_number(text: str) -> float | None:
     try:
-        number = float(text.replace("\N{MINUS SIGN}", "-"))
+        number = float(DECIMAL_COMMA.sub(r"\1.\2", text.replace("\N{MINUS SIGN}", "-")))
     except ValueError:
         return None
     return number if math.isfinite(number) else None
@@ -44,8 +51,18 @@ class Column:
         """Those outside the test set, each in its commonest spelling."""
         names: dict[str, str] = {}
         for spelling in sorted(self.learnt, key=lambda each: (-self.learnt[each], each)):
-            names.setdefault(normalise(spelling), spelling.strip())
+            names.setdefault(normalise(self.plain(spelling)), self.plain(spelling).strip())
         return list(names.values())
+
+    def plain(self, spelling: str) -> str:
+        """Where every label is a number, `1.0` is the `1` that other rows or `criteria` have."""
+        whole, declared = WHOLE_FLOAT.sub(r"\1", spelling.strip()), self.params.declared
+        known = whole in declared and spelling.strip() not in declared if declared else whole in self.first
+        return whole if known and self._is_numeric else spelling
+
+    @cached_property
+    def _is_numeric(self) -> bool:
+        return None not in map(as_number, self.first)
 
     def outside(self, spelling: str, options: Mapping[str, JsonValue], remedy: str = "") -> UserError:
         place = self.ours.get(spelling) or self.first[spelling]
@@ -69,11 +86,32 @@ def read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[d
     folded = {normalise(name): name for name in options}
     names = {}
     for spelling in column.first:
-        if column.params.declared and spelling in column.ours and normalise(spelling) not in folded:
+        bare = column.plain(spelling).strip()
+        if column.params.declared and spelling in column.ours and normalise(bare) not in folded:
             raise column.outside(spelling, options)
-        bare = spelling.strip()
-        names[spelling] = bare if bare in options else folded.setdefault(normalise(spelling), bare)
+        names[spelling] = bare if bare in options else folded.setdefault(normalise(bare), bare)
     return options, names
+
+
+def oddities(column: Column, names: Mapping[str, str]) -> list[str]:
+    """Classes that are probably none."""
+    notes, headers = [], {normalise(column.id), normalise(column.params.column or "")}
+    for spelling, place in column.first.items():
+        text, whole = normalise(spelling), WHOLE_FLOAT.sub(r"\1", spelling.strip())
+        rare = column.learnt[spelling] <= max(2, column.learnt.total() / 100)
+        if ERROR_VALUE.fullmatch(text) or (
+            rare and (text in headers or len(text) > LONGEST_LABEL or text.startswith("{"))
+        ):
+            notes.append(
+                f"{place}: {quoted(spelling)} is a class of {column.id}, "
+                "and looks like debris. If it is, empty its cell."
+            )
+        elif names.get(whole, names[spelling]) != names[spelling]:
+            notes.append(
+                f"{place}: {quoted(whole)} and {quoted(spelling)} stay two classes of {column.id}. "
+                "If they are one, spell them alike."
+            )
+    return notes[:5]
 
 
 def read_noul(column: Column) -> dict[str, str]:
@@ -104,9 +142,7 @@ def read_noul(column: Column) -> dict[str, str]:
 
 def read_score(column: Column) -> tuple[list[JsonValue], dict[str, str]]:
     """The levels as the model reads them, and the level's number for each spelling."""
-    levels = column.params.declared or _numeric_levels(column)
-    if isinstance(column.params.criteria, dict) and None not in map(as_number, levels):
-        levels = dict(sorted(levels.items(), key=lambda level: as_number(level[0]) or 0))  # as /v1/systemone does
+    levels = ordered_levels(column.params) or _numeric_levels(column)
     places = {_level_key(name): str(place) for place, name in enumerate(levels)}
     for spelling in column.first:
         if _level_key(spelling) not in places:
@@ -114,6 +150,13 @@ def read_score(column: Column) -> tuple[list[JsonValue], dict[str, str]]:
             raise column.outside(spelling, levels, "" if as_number(spelling) is None else remedy)
     names = {spelling: places[_level_key(spelling)] for spelling in column.first}
     return [name if described is None else described for name, described in levels.items()], names
+
+
+def ordered_levels(params: QuestionParams) -> dict[str, JsonValue]:
+    levels = params.declared
+    if isinstance(params.criteria, dict) and None not in map(as_number, levels):
+        return dict(sorted(levels.items(), key=lambda level: as_number(level[0]) or 0))  # as /v1/systemone does
+    return levels
 
 
 def _level_key(text: str) -> str | float:

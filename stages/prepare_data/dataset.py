@@ -13,22 +13,30 @@ from deciderflow.core.workspace import Split
 from deciderflow.stages.prepare_data.dialects import RecordLabels
 from deciderflow.stages.prepare_data.entries import Aside, Spool
 from deciderflow.stages.prepare_data.option_order import OptionOrder
-from deciderflow.stages.prepare_data.sources import read_entries
+from deciderflow.stages.prepare_data.sources import Remarks, read_entries
 from deciderflow.stages.prepare_data.splits import assign
 from deciderflow.stages.prepare_data.table_labels import TableLabels
 
 
 class Dataset:
     def __init__(
-        self, root: Path, files: Mapping[Split, Sequence[str]], data: DataParams, order: OptionOrder, scratch: IO[bytes]
+        self,
+        root: Path,
+        files: Mapping[Split, Sequence[str]],
+        data: DataParams,
+        order: OptionOrder,
+        scratch: IO[bytes],
+        added: Sequence[str] = (),
     ) -> None:
         self.aside: list[Aside] = []
-        self._entries = Spool(scratch, read_entries(root, files, data, self.aside))
+        self.notes: list[str] = []
+        self._entries = Spool(scratch, read_entries(root, files, added, data, Remarks(self.aside, self.notes)))
         self.assignment = assign(self._entries, data)
         self._check_splits(data)
         placed = self.assignment.placed(self._entries, self.aside)
         self.labels = TableLabels(placed, data, order) if data.questions else RecordLabels(placed)
         self.aside.sort()
+        self.notes += self.labels.notes
 
     def __iter__(self) -> Iterator[tuple[Record, Split, int | None]]:
         """Each record, its split, and the hash of its state where another record has the same."""

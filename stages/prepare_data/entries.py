@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     labels: dict[str, Any]  # by question id, in the form that its `Labels` reads
     group: str = ""
     time: float = 0
+    only_trains: bool = False
 
     @property
     def place(self) -> str:

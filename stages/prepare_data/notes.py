@@ -1,6 +1,8 @@
 """The summary in words."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from deciderflow.core.artifacts.data_summary import DataSummary, QuestionSummary
 from deciderflow.core.data.records import NONE
@@ -27,13 +29,18 @@ def overview(summary: DataSummary) -> Iterator[str]:
         yield f"  and {counted(len(summary.questions) - MOST_QUESTIONS, 'more question')}, in out/data/summary.json"
 
 
+def aside_notes(aside: Sequence[Aside]) -> Iterator[str]:
+    for reason, count in Counter(each.reason for each in aside).items():
+        first, *others = islice((each for each in aside if each.reason == reason), 4)
+        lines = [str(each.line) for each in (first, *others) if each.source == first.source][:3]
+        place = f"{first.source}, line{'s' * (len(lines) > 1)} {', '.join(lines)}"
+        yield f"Set aside {counted(count, 'row')} ({reason}), {'the first ' * (count > len(lines))}at {place}."
+
+
 def findings(summary: DataSummary, aside: Sequence[Aside]) -> Iterator[str]:
-    first = {each.reason: each for each in reversed(aside)}
-    for reason, count in summary.set_aside_counts.items():
-        yield (
-            f"Set aside {counted(count, 'row')} ({reason}), the first at {first[reason].source}, "
-            f"line {first[reason].line}. out/data/set_aside.jsonl lists them."
-        )
+    yield from aside_notes(aside)
+    if len(aside) > 3:
+        yield "out/data/set_aside.jsonl lists the rows that were set aside."
     if summary.duplicates:
         yield f"Kept {counted(summary.duplicates, 'duplicate')} of an earlier state, each in the split of its twin."
     for conflict in summary.conflicts[:1]:

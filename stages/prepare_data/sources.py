@@ -4,41 +4,61 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from deciderflow.core.data.tables import open_table, state_columns
-from deciderflow.core.data.text import quoted
+from deciderflow.core.data.text import normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams, as_text
 from deciderflow.core.workspace import SPLITS, Split
+from deciderflow.stages.prepare_data.cells import cell_reader, label_columns
 from deciderflow.stages.prepare_data.dialects import record_reader, record_state_reader
 from deciderflow.stages.prepare_data.entries import Aside, Entry
-from deciderflow.stages.prepare_data.table_labels import cell_reader, label_columns
 from deciderflow.stages.prepare_data.upstream_cache import CACHE_SUFFIXES, read_cache
 
 
+class Remarks(NamedTuple):
+    """What reading has to say."""
+
+    rows: list[Aside]
+    notes: list[str]
+
+
 def read_entries(
-    root: Path, files: Mapping[Split, Sequence[str]], data: DataParams, aside: list[Aside]
+    root: Path, files: Mapping[Split, Sequence[str]], added: Sequence[str], data: DataParams, remarks: Remarks
 ) -> Iterator[Entry]:
-    for origin in SPLITS:
-        for name in files.get(origin, []):
-            if name.lower().endswith(CACHE_SUFFIXES):
-                entries = _read_cache(root / name, name, origin, data, aside)
+    sources = [
+        (_read_cache if name.lower().endswith(CACHE_SUFFIXES) else _read_table, name, origin)
+        for origin in SPLITS
+        for name in files.get(origin, [])
+    ]
+    for read, name, origin in [*sources, *((_read_added, name, SPLITS[0]) for name in added)]:
+        for entry in read(root / name, name, origin, data, remarks):
+            if entry.state is None or not entry.labels:
+                remarks.rows.append(Aside(name, entry.line, "no state" if entry.state is None else "no label"))
             else:
-                entries = _read_table(root / name, name, origin, data, aside)
-            for entry in entries:
-                if entry.state is None or not entry.labels:
-                    aside.append(Aside(name, entry.line, "no state" if entry.state is None else "no label"))
-                else:
-                    yield entry
+                yield entry
 
 
-def _read_cache(path: Path, name: str, origin: Split, data: DataParams, aside: list[Aside]) -> Iterator[Entry]:
+def _read_added(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
+    """They have no group and no time, and may lack a later question. An empty cell is one that nobody looked at."""
+    present = set(map(normalise, open_table(path, state_columns(data.state), name=name).columns))
+    questions = {
+        id: params.model_copy(update={"empty_means_none": False})
+        for id, params in data.questions.items()
+        if normalise(params.column or id) in present
+    }
+    own = data.model_copy(update={"questions": questions or data.questions, "group": None, "time": None})
+    return (entry._replace(only_trains=True) for entry in _read_table(path, name, origin, own, remarks))
+
+
+def _read_cache(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
     if data.questions or data.group or data.time:
         raise UserError(f"{name} has no columns. Take `questions`, `group` and `time` out of `data` in params.yaml.")
-    return read_cache(path, name, origin, bool(data.test), aside)
+    return read_cache(path, name, origin, bool(data.test), remarks.rows)
 
 
-def _read_table(path: Path, name: str, origin: Split, data: DataParams, aside: list[Aside]) -> Iterator[Entry]:
+def _read_table(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
     wanted = [*state_columns(data.state), *label_columns(data).values(), *filter(None, [data.group, data.time])]
     table = open_table(path, wanted, columns=data.columns, name=name)
     labels_of = cell_reader(table, data) if data.questions else record_reader(table)
@@ -53,8 +73,9 @@ def _read_table(path: Path, name: str, origin: Split, data: DataParams, aside: l
         elif written := as_text(row.cells.get(time)).strip():
             yield entry._replace(time=_timestamp(written, data.time_format, entry.place))
         else:
-            aside.append(Aside(name, row.line, "no time"))
-    aside += [Aside(name, line, reason) for line, reason in table.skipped]
+            remarks.rows.append(Aside(name, row.line, "no time"))
+    remarks.rows.extend(Aside(name, line, reason) for line, reason in table.skipped)
+    remarks.notes.extend(table.notes)
 
 
 def _timestamp(text: str, pattern: str | None, place: str) -> float:

@@ -57,14 +57,16 @@ class Assignment:
 
 def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
     origins, state_hashes, group_hashes, times = array("b"), array("Q"), array("Q"), array("d")
+    bound = array("b")
     for entry in entries:
+        bound.append(entry.only_trains)
         origins.append(SPLITS.index(entry.origin))
         state_hashes.append(state_hash(entry.state))
         group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
     buckets = (groups >> np.uint64(32)) / 2**32
-    free, test_from = places == TRAIN, None
+    free, test_from = (places == TRAIN) & (np.array(bound) == 0), None
     if not data.validation:
         places[free & (buckets >= 1 - data.validation_share)] = VALIDATION
     if data.time and free.any():

@@ -4,16 +4,19 @@ import json
 import logging
 import tempfile
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from deciderflow.core.artifacts.data_summary import LISTED, DataSummary, SetAside
-from deciderflow.core.artifacts.inputs import PrepareDataInput
+from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
 from deciderflow.core.data.record_files import SCHEMA, as_arrow_row
-from deciderflow.core.files import building
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import building, file_hash
 from deciderflow.core.workspace import SPLITS, Split, Workspace
 from deciderflow.stages.prepare_data.counts import DatasetCounts
 from deciderflow.stages.prepare_data.cuts import CutCounter
@@ -30,10 +33,14 @@ def run(workspace: Workspace) -> None:
     inputs = PrepareDataInput.read(workspace.inputs("prepare_data"))
     files = {split: [file.path for file in found] for split, found in inputs.files.items()}
     cuts = CutCounter(lambda: inputs.base.folder(workspace.root, weights=False), inputs.conventions)
-    order = OptionOrder(workspace.root)
+    order, sources = OptionOrder(workspace.root), [*chain(*inputs.files.values()), *inputs.added, *inputs.unlabelled]
     # The scratch file stands beside the outputs, since /tmp is often held in memory.
-    with building(workspace.data) as folder, tempfile.TemporaryFile(dir=folder) as scratch:
-        dataset = Dataset(workspace.root, files, inputs.data, order, scratch)
+    with (
+        building(workspace.data) as folder,
+        _unchanged(workspace.root, sources),
+        tempfile.TemporaryFile(dir=folder) as scratch,
+    ):
+        dataset = Dataset(workspace.root, files, inputs.data, order, scratch, [each.path for each in inputs.added])
         dataset.labels.fixed.write(folder / "questions.json")
         counts = _write_splits(folder, dataset, cuts)
         pooled = _write_unlabelled(folder / workspace.unlabelled.name, workspace.root, inputs, dataset)
@@ -51,6 +58,23 @@ def run(workspace: Workspace) -> None:
         )
     for note in summary.notes:
         log.warning("%s", note)
+
+
+@contextmanager
+def _unchanged(root: Path, sources: Sequence[DataFile]) -> Iterator[None]:
+    """DVC would keep what was read from a changed file under the hash that it had before."""
+
+    def stamp(source: DataFile) -> int:
+        path = root / source.path
+        if not path.is_file() or source.sha256 != file_hash(path):
+            raise UserError(f"{source.path} has changed since this run began. Run again once it is whole.")
+        return path.stat().st_ctime_ns
+
+    before = list(map(stamp, sources))
+    yield
+    for source, then in zip(sources, before, strict=True):
+        if stamp(source) != then:
+            raise UserError(f"{source.path} changed while it was read. Run again once it is whole.")
 
 
 class _SplitWriter:
@@ -113,4 +137,4 @@ def _summary(dataset: Dataset, counts: DatasetCounts, cuts: CutCounter) -> DataS
         set_aside=[SetAside(**each._asdict()) for each in aside[:LISTED]],
         notes=[f"The test set is the rows from {test_from:%Y-%m-%d %H:%M} UTC on."] if test_from else [],
     )
-    return summary.model_copy(update={"notes": [*summary.notes, *dataset.labels.notes, *findings(summary, aside)]})
+    return summary.model_copy(update={"notes": [*summary.notes, *dataset.notes, *findings(summary, aside)]})

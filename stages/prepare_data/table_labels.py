@@ -1,77 +1,22 @@
 """Labels that stand in columns, for the questions in params.yaml."""
 
-import ast
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import NONE, Decision, FixedQuestions
-from deciderflow.core.data.tables import Row, Table, is_empty, state_columns
 from deciderflow.core.data.text import listed, normalise, quoted
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams, as_text
+from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import check_question
-from deciderflow.stages.prepare_data.columns import Column, label_question, read_choice, read_noul, read_score
+from deciderflow.stages.prepare_data.cells import Votes
+from deciderflow.stages.prepare_data.columns import Column, label_question, oddities, read_choice, read_noul, read_score
 from deciderflow.stages.prepare_data.entries import Entry
 from deciderflow.stages.prepare_data.option_order import OptionOrder
 from deciderflow.stages.prepare_data.splits import Placed
-
-
-def label_columns(data: DataParams) -> dict[str, str]:
-    return {id: params.column or id for id, params in data.questions.items()}
-
-
-def cell_reader(table: Table, data: DataParams) -> Callable[[Row], dict[str, list[str]]]:
-    """From a row to the labels of each question that it answers. Only a multilabel has more or fewer than one."""
-    columns = [(id, table.column(name), data.questions[id]) for id, name in label_columns(data).items()]
-    for id, column, _ in columns:
-        if column in map(table.column, state_columns(data.state)):
-            raise UserError(f"data.state holds {quoted(column)}, the answer to {quoted(id)}. Take it out of the state.")
-
-    def read(row: Row) -> dict[str, list[str]]:
-        labels = {}
-        for id, column, params in columns:
-            cell = row.cells.get(column)
-            if is_empty(cell) and not params.empty_means_none:
-                continue
-            if isinstance(cell, dict):
-                raise UserError(
-                    f"{table.name}, line {row.line}: {quoted(column)} holds an object, not a label. Write each record "
-                    'as one object, with its labels at the top (in pandas, `orient="records"`).'
-                )
-            if params.type == "multilabel":
-                labels[id] = split_labels(cell, params.separator)
-            elif isinstance(cell, list):
-                raise UserError(
-                    f"{table.name}, line {row.line}: {quoted(column)} holds {quoted(as_text(cell))}, not one label. "
-                    f"For lists of labels, set `data.questions.{id}.type: multilabel`."
-                )
-            else:
-                labels[id] = [as_text(cell)]
-        return labels
-
-    return read
-
-
-def written_list(cell: JsonValue) -> list[JsonValue] | None:
-    """A list, or one that JSON or pandas wrote into a cell of text."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        try:
-            cell = ast.literal_eval(cell.strip().replace("' '", "', '"))  # numpy leaves the commas out
-        except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-            return None
-        return [str(each) for each in cell] if isinstance(cell, list) else None
-    return cell if isinstance(cell, list) else None
-
-
-def split_labels(cell: JsonValue, separator: str) -> list[str]:
-    parts = written_list(cell)
-    text = re.sub(r"^\s*\[([^\[\]]*)\]\s*$", r"\1", as_text(cell))  # a list whose items have no quotes
-    texts = text.split(separator) if parts is None else map(as_text, parts)
-    return [text.strip() for text in texts if text.strip()]
 
 
 class TableLabels:
@@ -88,10 +33,17 @@ class TableLabels:
     def decisions(self, entry: Entry) -> Iterator[Decision]:
         for id, spellings in entry.labels.items():
             names = [self._names[id].get(spelling, NONE) for spelling in spellings]
+            people = spellings.people if isinstance(spellings, Votes) else 1
             if id not in self._labels:
-                yield Decision(id, self._questions[id], names[0])
+                yield _decision(id, self._questions[id], names, people)
             for label in self._labels.get(id, ()):
-                yield Decision(f"{id}/{label}", self._questions[f"{id}/{label}"], "true" if label in names else "false")
+                yes = min(names.count(label), people)
+                yield _decision(
+                    f"{id}/{label}",
+                    self._questions[f"{id}/{label}"],
+                    ["true"] * yes + ["false"] * (people - yes),
+                    people,
+                )
 
     def _settle(self, column: Column, order: OptionOrder) -> None:
         id, params = column.id, column.params
@@ -107,6 +59,7 @@ class TableLabels:
             criteria = options if isinstance(criteria, dict) else list[JsonValue](options)
         self._names[id] = names
         self._note_spellings(column, names)
+        self.notes += oddities(column, names) if params.type != "noul" and not params.criteria else []
         if params.type == "multilabel":
             self._add_labels(column, options)
             return
@@ -143,6 +96,16 @@ class TableLabels:
             options = column.params.declared
             for spelling in [each for each, name in names.items() if name not in options][:5]:
                 self.notes.append(str(column.outside(spelling, options, " Until then it is an unknown case.")))
+
+
+def _decision(id: str, question: Question, votes: list[str], people: int) -> Decision:
+    """Where people disagree, the commonest answer is the label, and their shares are a soft one."""
+    if people == 1 or len(counts := Counter(votes)) == 1:
+        return Decision(id, question, votes[0])
+    label, known = counts.most_common(1)[0][0], sum(counts[name] for name in question.names)
+    return Decision(
+        id, question, label, [counts[name] / known for name in question.names] if label in question.names else None
+    )
 
 
 def _survey(placed: Iterable[Placed], data: DataParams, order: OptionOrder) -> Iterable[Column]:

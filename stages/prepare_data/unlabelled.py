@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pydantic import JsonValue
-
-from deciderflow.core.data.identity import number_hash, state_hash
+from deciderflow.core.data.identity import number_hash, state_key
 from deciderflow.core.data.records import Record
 from deciderflow.core.data.tables import open_states
 from deciderflow.core.data.text import normalise
@@ -20,7 +18,7 @@ def unlabelled_records(
 ) -> Iterator[Record]:
     """Each new state once. `counts` gets the rows, by what became of them."""
     assignment, seen = dataset.assignment, set()
-    labelled = {_key(record.state) for record, _, _ in dataset} if files else set()
+    labelled = {state_key(record.state) for record, _, _ in dataset} if files else set()
     tested = set(assignment.groups[assignment.places == TEST].tolist())
     for name in files:
         table, state = open_states(root / name, data.state, data.columns, name)
@@ -30,7 +28,7 @@ def unlabelled_records(
             found, key = state_of(row), as_text(row.cells.get(group)).strip()
             if found is None:
                 counts["empty"] += 1
-            elif (hashed := _key(found)) in labelled or (key and number_hash(key) in tested):
+            elif (hashed := state_key(found)) in labelled or (key and number_hash(key) in tested):
                 counts["labelled already, or in a test group"] += 1
             elif hashed in seen:
                 counts["repeated"] += 1
@@ -38,9 +36,3 @@ def unlabelled_records(
                 counts["kept"] += 1
                 seen.add(hashed)
                 yield Record(found, [], source=name, line=row.line)
-
-
-def _key(state: JsonValue) -> int:
-    """The pool is another export, whose cells may be padded, or typed where the labelled file's are text."""
-    cells = {name: as_text(each).strip() for name, each in state.items()} if isinstance(state, dict) else None
-    return state_hash(state if cells is None else dict[str, JsonValue](cells))

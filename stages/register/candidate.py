@@ -8,6 +8,8 @@ from deciderflow.core.artifacts.evidence import (
     EVIDENCE_FILE,
     METRICS_FILE,
     PREDICTIONS_FILE,
+    REPORT_FILE,
+    TEXTLESS_REPORT_FILE,
     Evidence,
     Metrics,
     read_predictions,
@@ -24,6 +26,7 @@ from deciderflow.models.comparison import Candidate, compare_models
 from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.stages.register import gate
+from deciderflow.stages.register.verdict import with_verdict
 
 
 def meet_champion(workspace: Workspace, champion: Version, device: str) -> Comparison:
@@ -49,6 +52,8 @@ def write_version(workspace: Workspace, version: Version, data: DataParams) -> N
         evidence, thresholds = Evidence.read(workspace.eval / EVIDENCE_FILE), Thresholds.read(folder / THRESHOLDS_FILE)
         # The calls name the folder as ".", which stays true wherever it is exported.
         write_text(folder / CARD_FILE, render_card(model, ".", data.state, evidence, thresholds))
+        if (report := workspace.eval / TEXTLESS_REPORT_FILE).exists():
+            write_text(folder / REPORT_FILE, with_verdict(report, [f"This is {version.name}."], accepted=True))
         np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
         manifest = Manifest(version=version, state=data.state, columns=data.columns, sizes=file_sizes(folder))
         manifest.write(folder / MANIFEST_FILE)

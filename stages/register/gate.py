@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from deciderflow.core.artifacts.evidence import Evidence, Metrics
+from deciderflow.core.artifacts.evidence import BASELINE_TITLES, Evidence, Metrics
 from deciderflow.core.params.operation import GateParams
-from deciderflow.core.statistics.comparison import Comparison
+from deciderflow.core.statistics.comparison import Comparison, Difference
 
 SUSPECT_FALL = 0.2
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."
@@ -23,6 +23,19 @@ def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None)
             yield f"{name}: ECE is {found.ece:.4g}, above gate.max_ece, {gate.max_ece:g}."
         if gate.min_coverage is not None and found.coverage < gate.min_coverage:
             yield f"{name}: certified coverage is {found.coverage:.4g}, below gate.min_coverage, {gate.min_coverage:g}."
+
+
+def baseline_losses(evidence: Evidence) -> Iterator[str]:
+    """The frozen encoder is left out: a user may need a decoder all the same."""
+    for name, result in evidence.questions.items():
+        for rival, found in result.baselines.items():
+            accuracies = {"a": found.accuracy.value, "b": result.calibrated["accuracy"].value}
+            difference = Difference(decisions=result.n, gain=found.accuracy_gain, **accuracies)
+            if rival != "encoder" and difference.is_loss(len(evidence.questions)):
+                yield (
+                    f"{name}: less accurate than a baseline, {BASELINE_TITLES[rival]}: from {difference.describe()}. "
+                    "`--set gate.against_baselines=false` releases it all the same."
+                )
 
 
 def losses(comparison: Comparison, champion: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ class Training:
                 yield from records
             if validates:
                 yield from self._validate(ends_epoch=ends_epoch)
-            if ends_epoch or stops or saves or self.progress.standing.best_step == step:
+            if ends_epoch or stops or saves or self.finished or self.progress.standing.best_step == step:
                 self._save()
                 saved = time.monotonic()
             if stops:

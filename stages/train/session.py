@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 
 from deciderflow.core.artifacts.training import FITTED, WEIGHTS_FILE, StepRecord, ValidationRecord
@@ -16,6 +16,7 @@ from deciderflow.core.files import building, write_text
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.statistics.temperature import Likelihood
 from deciderflow.core.tracking.runs import Tracker, tracked_run
+from deciderflow.core.workspace import Workspace
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.examples import decision_target
 from deciderflow.stages.train.checkpoints import Progress
@@ -31,7 +32,13 @@ log = logging.getLogger(__name__)
 Events = Iterator[StepRecord | ValidationRecord]
 
 
-def train(job: Job, plan: Plan, group: ProcessGroup, told_to_stop: Callable[[], bool] = lambda: False) -> None:
+def train(
+    job: Job,
+    plan: Plan,
+    group: ProcessGroup,
+    told_to_stop: Callable[[], bool] = lambda: False,
+    track: Callable[[Workspace, str | None], AbstractContextManager[Tracker]] = tracked_run,
+) -> None:
     """Raises KeyboardInterrupt, after saving, when a signal or `told_to_stop` has stopped the run."""
     if len(set(group.gather((job.key, job.inputs.code)))) > 1:
         raise UserError("The machines differ in their data, parameters or code. Give each the same workspace.")
@@ -41,7 +48,7 @@ def train(job: Job, plan: Plan, group: ProcessGroup, told_to_stop: Callable[[], 
             pass
         return
     run_id = job.run_id_file.read_text() if job.run_id_file.exists() else None
-    with logging_to(job.log_file), tracked_run(job.workspace, run_id) as tracker:
+    with logging_to(job.log_file), track(job.workspace, run_id) as tracker:
         write_text(job.run_id_file, tracker.run_id)
         _tag(job, plan, tracker)
         if job.setup.model.descends:
@@ -68,6 +75,10 @@ def _finish(job: Job, plan: Plan, progress: Progress, tracker: Tracker) -> Progr
         loss, accuracy = found.loss() / found.decisions, found.right() / found.decisions
         log.info("On %s held-out decisions: loss %.3f, accuracy %.1f%%", f"{found.decisions:,}", loss, 100 * accuracy)
         tracker.log_metrics({"validation/loss": loss, "validation/accuracy": accuracy}, progress.step + 1)
+        tracker.log_metrics({"shipped/validation_loss": loss, "shipped/validation_accuracy": accuracy})
+    elif kept := [each for each in progress.validations if each.step == progress.standing.best_step]:
+        # A table of runs shows each metric's last value, which is not that of the step that was kept.
+        tracker.log_metrics({"shipped/validation_loss": kept[0].loss, "shipped/validation_accuracy": kept[0].accuracy})
     return progress.model_copy(update={"seconds": progress.seconds + time.monotonic() - started})
 
 
@@ -126,6 +137,9 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
 
 
 def _tag(job: Job, plan: Plan, tracker: Tracker) -> None:
+    model, train = job.inputs.model, job.inputs.train
+    rate = f", lr {train.lr:g}" * model.descends
+    tracker.set_tags({"mlflow.runName": f"{job.inputs.base.public_name.rpartition('/')[2]}, {model.method}{rate}"})
     # MLflow's parameters cannot change, and all but these may have by the time a run is resumed.
     tracker.log_params(job.params.model_dump(include={"data", "model", "train"}))
     tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"}))

@@ -45,6 +45,11 @@ def check_params(workspace: Workspace, overrides: Overrides | None = None) -> Pa
     return checked_settings(workspace, overrides, Source.installed().limits()).params
 
 
+def given_params(workspace: Workspace) -> Params:
+    """For a command that needs none of the files that they name."""
+    return resolve(read_given(workspace), {}).params
+
+
 def checked_settings(workspace: Workspace, overrides: Overrides | None, facts: Mapping[str, Fact | None]) -> Settings:
     given = read_given(workspace, overrides)
     causes = [error(message) for message in given.odd_spaces]

@@ -39,7 +39,10 @@ def conflicts(settings: Settings) -> Iterator[Finding]:
 def advice(settings: Settings, situation: Situation) -> Iterator[Finding]:
     params = settings.params
     for key, finding, if_chosen in (*KINDS[params.model.kind].advise(params, situation), *_for_any_kind(params)):
-        if if_chosen in (None, settings.is_chosen(key)):
+        section, name = key.split(".")
+        values = getattr(params, section)
+        at_rest = if_chosen and getattr(values, name) in (None, type(values).model_fields[name].default)
+        if if_chosen in (None, settings.is_chosen(key)) and not at_rest:
             yield finding.model_copy(update={"message": settings.about(key, finding.message)})
 
 

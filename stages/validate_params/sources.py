@@ -23,6 +23,10 @@ def matches(root: Path, pattern: str) -> list[str]:
     return sorted(Path(name).as_posix() for name in found if (root / name).is_file() and not name.endswith(".dvc"))
 
 
+def data_files(root: Path, given: str | list[str] | None) -> list[str]:
+    return list(dict.fromkeys(name for each in patterns(given) for name in matches(root, each)))
+
+
 def is_folder(root: Path, name: str) -> bool:
     """A Hub name has one slash at most, and never starts as a path does."""
     return (
@@ -32,7 +36,7 @@ def is_folder(root: Path, name: str) -> bool:
 
 def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
     root, params = workspace.root, settings.params
-    for split in (*SPLITS, "unlabelled"):
+    for split in (*SPLITS, "unlabelled", "added"):
         if getattr(params.data, split) == []:
             yield error(settings.about(f"data.{split}", "the list is empty. Name a file."))
         for pattern in patterns(getattr(params.data, split)):

@@ -22,7 +22,7 @@ from deciderflow.stages.validate_params.loading import checked_settings
 from deciderflow.stages.validate_params.pinning import pin_base, pin_encoder
 from deciderflow.stages.validate_params.recipe import recipe_values
 from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources
-from deciderflow.stages.validate_params.sources import Hashes, matches, patterns
+from deciderflow.stages.validate_params.sources import Hashes, data_files
 from deciderflow.stages.validate_params.upgrade import about_pipeline, about_trainer, defaults_edition, upgrade
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,13 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
         upgrade(workspace)
     edition, data, mode = defaults_edition(workspace), settings.params.data, settings.params.recipe.mode
     files = {split: _data_files(workspace, getattr(data, split), hashes) for split in SPLITS}
-    rows = training_rows(workspace, data, files["train"]) if edition > 1 or settings.is_chosen("model.kind") else None
+    added = _data_files(workspace, data.added, hashes)
+    files["train"] = [each for each in files["train"] if each not in added]  # a glob may have taken it in
+    rows = (
+        training_rows(workspace, data, [*files["train"], *added])
+        if edition > 1 or settings.is_chosen("model.kind")
+        else None
+    )
     base = pin_base(workspace, with_base(settings, rows).params.model, hashes)
     lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
     layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
@@ -106,6 +112,7 @@ def _stage_inputs(
             code=code["prepare_data"],
             data=params.data,
             files=files,
+            added=_data_files(workspace, params.data.added, hashes),
             unlabelled=_data_files(workspace, params.data.unlabelled, hashes),
             base=base,
             conventions=conventions,
@@ -134,6 +141,5 @@ def _stage_inputs(
 
 
 def _data_files(workspace: Workspace, given: Files | None, hashes: Hashes) -> list[inputs.DataFile]:
-    root = workspace.root
-    names = dict.fromkeys(name for each in patterns(given) for name in matches(root, each))
-    return [inputs.DataFile(path=name, sha256=hashes.of_file(root / name)) for name in names]
+    names = data_files(workspace.root, given)
+    return [inputs.DataFile(path=name, sha256=hashes.of_file(workspace.root / name)) for name in names]

@@ -71,7 +71,7 @@ def test_the_proposal_runs_as_it_stands(tmp_path, propose, column, labels, expec
     params, _ = propose(write_csv(tmp_path / "t.csv", numbered(labels), ["text", column]), ["text"], [column])
     question = params["data"]["questions"][column]
     assert {key: value for key, value in question.items() if key != "instructions"} == expected
-    assert list(params) == ["data"]
+    assert list(params) == ["data", "gate"]
 
 
 @pytest.mark.parametrize(

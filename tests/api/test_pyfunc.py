@@ -13,6 +13,7 @@ import pytest
 from decider.infer import Decider
 
 from deciderflow.api.exports.writing import export
+from deciderflow.api.model import load
 from deciderflow.api.prediction import predict
 from deciderflow.api.releases import promote
 from deciderflow.core.tracking.store import connect, tracking_uri
@@ -46,7 +47,19 @@ def server(released):
         process.wait()
 
 
+def assert_reads_as_training_does(released, server):
+    texts = ["007", "NA"]
+    expected = [pytest.approx(each["team"].probability) for each in load(released.root).predict(texts)]
+    as_csv = server.post("/invocations", content="text\n007\nNA\n", headers={"Content-Type": "text/csv"})
+    mixed = server.post("/invocations", json={"dataframe_records": [{"state": texts[0]}, {"text": texts[1]}]})
+    for response in (as_csv, mixed):
+        assert [each["answers"]["team"]["probability"] for each in response.json()["predictions"]] == expected
+    deep = '{"dataframe_records": [{"state": ' + "[" * 500 + "]" * 500 + "}]}"
+    assert server.post("/invocations", content=deep, headers={"Content-Type": "application/json"}).status_code == 400
+
+
 def test_predict_the_server_and_stock_decider_agree(released, server, tmp_path):
+    assert_reads_as_training_does(released, server)
     export(released, tmp_path / "served")
     questions = json.loads((tmp_path / "served/questions.json").read_text())
     decider = Decider(str(tmp_path / "served"), device="cpu", use_graphs=False)

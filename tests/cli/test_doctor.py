@@ -35,11 +35,19 @@ def test_the_report_leaves_a_runs_files_alone(workspace, capsys):
     run_stages(workspace, last="check_gpu")
     before = files()
     other = {"type": "choice", "instructions": "Which [team]?", "column": "team"}
-    doctor(["train.lr=1e-6", f"data.questions.other={json.dumps(other)}"])
+    doctor(["train.lr=1e-6", f"data.questions.other={json.dumps(other)}"], verbose=True)
     lines = capsys.readouterr().out.splitlines()
     assert [line for line in lines if line in FIVE] == FIVE and lines[-1] == "Verdict: fine with warnings"
     assert ["train.lr", "1e-06", "command", "line"] in [line.split() for line in lines]
     assert files() == before
+
+
+def test_by_default_it_is_short_and_ends_with_the_next_command(workspace, capsys):
+    doctor(["train.lr=1e-6"])
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 45 and lines[-2] == "Next: deciderflow run --set train.lr=1e-6"
+    assert ["train.lr", "1e-06", "command", "line"] in [line.split() for line in lines]
+    assert any(line.startswith("Work") for line in lines)
 
 
 def test_a_machine_to_rent(workspace, capsys):

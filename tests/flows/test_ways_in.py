@@ -115,7 +115,9 @@ def deploy_with_overrides(own, up):
     tasks = sorted(of_flow_run(up, "task_runs", flow_run), key=lambda task: task["expected_start_time"])
     assert [task["name"] for task in tasks] == STAGES
     assert [task["name"] for task in tasks if task["state_name"] == "Cached"] == ["prepare_data"]
-    assert any(f"{up.mlflow}/#/runs/{run_id}" in each["data"] for each in of_flow_run(up, "artifacts", flow_run))
+    assert any(
+        f"{up.mlflow}/#/experiments/1/runs/{run_id}?" in each["data"] for each in of_flow_run(up, "artifacts", flow_run)
+    )
     assert own.workspace.params_file.read_bytes() == own.params
 
 
@@ -141,6 +143,12 @@ def cancel_a_deployment(up, folder):
     workspace = toy_workspace(folder, "endless")
     deployment = up.http.get("/deployments/name/deciderflow/local").json()
     assert [each["schedule"]["cron"] for each in deployment["schedules"]] == ["0 3 29 2 *"]
+    assert {each["name"] for each in up.http.post("/deployments/filter").json()} == {
+        "local",
+        "audit",
+        "monitor",
+        "search",
+    }
     request = {"parameters": {"workspace": str(folder)}}
     flow_run = up.http.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()["id"]
     stage = toy_process(workspace)
@@ -170,6 +178,6 @@ def test_a_second_run_trains_nothing_and_needs_no_prefect(own):
     assert "Stage 'train' didn't change" in command(own.root, "dvc repro")
     output = command(own.root, "deciderflow run")
     assert "This model is the champion" in output and own.run in output
-    assert output.endswith((own.workspace.eval / "summary.txt").read_text())
+    assert (own.workspace.eval / "summary.txt").read_text() in output and "  deciderflow serve\n" in output
     assert not (own.workspace.local / "prefect").exists()
     assert command(own.root, "git status --porcelain") == ""

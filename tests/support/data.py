@@ -10,6 +10,7 @@ from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.data.records import fixed_questions
+from deciderflow.core.files import file_hash
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import SPLITS, Workspace
@@ -45,7 +46,9 @@ def prepare(root, base="", conventions=ROOMY, **data):
     PrepareDataInput(
         code="",
         data=params,
-        files={split: [DataFile(path=name, sha256="") for name in names[split]] for split in SPLITS},
+        files={
+            split: [DataFile(path=name, sha256=file_hash(root / name)) for name in names[split]] for split in SPLITS
+        },
         base=Base(name=str(base), is_folder=True, revision="", decider_config=None),
         conventions=conventions,
     ).write(workspace.inputs("prepare_data"))

@@ -47,14 +47,16 @@ def about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) 
         )
 
 
-def about_work(job: PlannedJob, forecast: DecoderForecast, raw_base: bool, fixed_questions: bool) -> Iterator[Finding]:
+def about_work(
+    job: PlannedJob, forecast: DecoderForecast, raw_base: bool, fixed_questions: bool, steps_chosen: bool
+) -> Iterator[Finding]:
     train, steps = job.train, forecast.steps
     if steps and train.warmup_steps and train.warmup_steps >= steps:
         yield warning(
             f"train.warmup_steps: the warm-up of {train.warmup_steps} outlasts the run's {steps} steps, "
             f"so the rate never reaches its peak. Use {steps // 10}."
         )
-    if 0 < steps < FEW_STEPS:
+    if 0 < steps < FEW_STEPS and steps_chosen:
         size = int(job.workload.records * train.epochs / FEW_STEPS / train.accumulation)
         change = (
             f"`train.batch_size: {size}`" if size >= 4 else f"`train.epochs: {train.epochs * FEW_STEPS / steps:.0f}`"

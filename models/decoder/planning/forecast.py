@@ -7,6 +7,7 @@ from deciderflow.core.data.questions import Layout
 from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.findings import Finding
 from deciderflow.core.params import Params
+from deciderflow.core.params.given import is_chosen
 from deciderflow.core.planning.machine import Machine
 from deciderflow.models.decoder.planning import advice
 from deciderflow.models.decoder.planning.costs import disk_bytes, training_seconds
@@ -52,6 +53,9 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
             job,
             forecast,
             raw_base=setup.base.decider_config is None,
+            steps_chosen=any(
+                is_chosen(setup.workspace, f"train.{key}") for key in ("batch_size", "epochs", "accumulation")
+            ),
             fixed_questions=fixed_questions(setup.workspace).complete,
         ),
     ]

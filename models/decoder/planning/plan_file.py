@@ -26,6 +26,10 @@ class DecoderForecast(StoredFile):
     disk: dict[str, int]
     free_disk: int
 
+    @property
+    def seconds(self) -> float:
+        return self.layouts[self.layout].seconds
+
     def describe(self) -> str:
         plan = self.plan
         lines = self.machine.describe()

@@ -21,6 +21,7 @@ from deciderflow.models.encoder.heads import Heads
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.sentences.guard import References
 from support.forks import train_until_signal
+from support.sheets import sheet_rows
 from support.weeks import WORDS, messages, write_csv
 from support.workspaces import change_params, run_stages
 
@@ -81,7 +82,7 @@ def test_every_label_outside_the_test_set_trains_and_calibrates(frozen):
 
 def test_the_folder_needs_no_base_and_holds_no_pickle_and_no_text(own, tmp_path):
     export = own.export(tmp_path / "export")
-    assert {path.suffix for path in export.rglob("*")} <= {".json", ".safetensors", ".md", ".npy"}
+    assert {path.suffix for path in export.rglob("*")} <= {".json", ".safetensors", ".md", ".npy", ".html"}
     assert not any(b"parcel parcel" in path.read_bytes() for path in export.iterdir())
     evaluated = [each for each in read_predictions(own.eval / "predictions.jsonl") if each.question == "team"]
     shutil.rmtree(own.root)
@@ -130,6 +131,19 @@ def test_new_rows_alone_are_embedded_and_none_rows_teach_the_guard(own, caplog):
     assert (answers["team"].unfamiliar, answers["bill"].unfamiliar) == (True, False)
     unknown = Evidence.read(own.eval / "evidence.json").fragility.unknown
     assert (unknown.decisions, unknown.cleared.value) == (50 - new, 0)
+
+
+def test_flipped_training_labels_head_the_suspects(own):
+    flipped = {record.line for record in open_split(own, "train")[:60:10]}
+    rows = labelled(400)
+    for line in flipped:
+        rows[line - 2]["bill"] = not rows[line - 2]["bill"]
+    write_csv(own.root / "data/rows.csv", rows)
+    change_params(own, evaluate={"baseline_records": 0})
+    run_stages(own, last="evaluate")
+    suspects = sheet_rows(own.eval / "suspect_labels.csv")[:6]
+    assert {(row["source"], int(row["line"])) for row in suspects} == {("data/rows.csv", line) for line in flipped}
+    assert 'answered <b class="bad">yes</b>' in (own.eval / "report.html").read_text()
 
 
 def test_no_test_state_gets_in_through_the_pool(own):

@@ -162,6 +162,7 @@ def test_an_absent_list_can_mean_no_label_applies(tmp_path):
     prepared = prepare(tmp_path, train="t.json", **question)
     assert prepared.labels[0] == {"label/a": "false", "label/b": "false"}
     assert prepared.questions["label/a"].instructions == "Is it A?"
+    (tmp_path / "t.json").write_text(json.dumps([*rows, {"text": "q", "label": ["a", "b"]}]))
     with pytest.raises(UserError, match="type: multilabel"):
         prepare(tmp_path, train="t.json", **asking())
 

@@ -141,7 +141,6 @@ REFUSED = {
     "cut.json": (json.dumps(OBJECTS)[:-1], "cut short"),
     "scalars.json": ("[1, 2]", "line 1: a record must be an object"),
     "key-twice.jsonl": ('{"label": "a", "text": "b", "label": "c"}', "line 1: the key 'label' stands twice"),
-    "half-emoji.jsonl": ('{"text": "\\ud83d", "label": "a"}', "line 1: a \\u escape is half"),
     "deep.jsonl": (nested(MAX_DEPTH + 1), "line 1: the record is nested over the limit"),
     "bottomless.json": (nested(100_000), "line 1: the record is nested over the limit"),
     "long.csv": ("text,label\n" + "a" * MAX_CHARACTERS + ",b", "line 2: the record is over the limit"),

@@ -188,3 +188,17 @@ def test_test_labels_that_the_champion_fails_on_are_doubted(released):
     change_params(released, data={"train": "data/week2.csv"})
     run_stages(released)
     assert any("check the test labels" in note for note in last_release(released).trial.comparison.notes)
+
+
+def test_a_model_that_a_baseline_clearly_beats_is_kept_back_where_the_gate_asks(released):
+    path = released.eval / "evidence.json"
+    evidence = json.loads(path.read_text())
+    for high, accepted in ((0.01, True), (-0.01, False)):
+        evidence["questions"]["team"]["baselines"]["majority"]["accuracy_gain"] = {
+            "value": -0.1,
+            "low": -0.2,
+            "high": high,
+        }
+        path.write_text(json.dumps(evidence))
+        assert register(released, gate={"against_baselines": True}).accepted == accepted
+    assert register(released, gate={"against_baselines": False}).accepted

@@ -1,0 +1,95 @@
+"""audits/N: a random sample of real traffic, the model's answers to it, and the labels that people have given."""
+
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pydantic import JsonValue
+
+from deciderflow.core.artifacts.thresholds import Side
+from deciderflow.core.artifacts.versions import Version
+from deciderflow.core.data.identity import state_key
+from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.workspace import Workspace
+
+AUDITS, AUDIT_FILE, ROWS_FILE = "audits", "audit.json", "rows.jsonl"
+
+
+class AnsweredRow(Frozen):
+    state: JsonValue
+    answers: dict[str, tuple[str, float]]  # by question: the option, and its probability, or 0 if the guard objects
+    familiarity: float
+
+    @cached_property
+    def key(self) -> int:
+        return state_key(self.state)
+
+
+class Span(Frozen):
+    """The rows of a file that an audit is about."""
+
+    file: str
+    skipped: int  # at its start, which an earlier audit had
+    rows: int
+    digest: str  # of all the states up to its end
+
+
+class RulePlan(Frozen):
+    """What is settled before the first label."""
+
+    question: str
+    side: Side
+    starts: list[float]  # the thresholds that the tests start from, the strictest first
+    cleared: list[int]  # the rows of all the traffic that reach each candidate threshold
+
+
+class Look(Frozen):
+    """A rule, at one check."""
+
+    question: str
+    side: Side
+    threshold: float | None  # in force after it
+    coverage: float
+    labels: int  # among the answers that reach the threshold in force before it, or else the one tried
+    errors: int
+
+
+class Check(Frozen):
+    time: datetime
+    version: int  # the champion after it
+    looks: list[Look]
+
+
+class Audit(StoredFile):
+    number: int
+    time: datetime
+    version: Version  # the champion when it was drawn
+    min_familiarity: float | None  # of its guard
+    mlflow_run: str | None = None
+    traffic: Span
+    learnt_rows: int  # which the model trained on, and so are never drawn
+    stranger_share: float  # an estimate, from the guard
+    plans: list[RulePlan]
+    drawn: list[int] = []  # noqa: RUF012 - places in rows.jsonl
+    labels: dict[int, dict[str, str]] = {}  # noqa: RUF012 - by place and question
+    checks: list[Check] = []  # noqa: RUF012
+
+    @classmethod
+    def all(cls, workspace: Workspace) -> list[Self]:
+        """The oldest first."""
+        names = {path.name.removesuffix(".dvc") for path in (workspace.root / AUDITS).glob("[0-9]*")}
+        numbers = sorted(int(name) for name in names if name.isdigit())
+        return [cls.of(workspace, number) for number in numbers]
+
+    @classmethod
+    def of(cls, workspace: Workspace, number: int) -> Self:
+        return cls.read(workspace.root / AUDITS / str(number) / AUDIT_FILE)
+
+    def folder(self, workspace: Workspace) -> Path:
+        return workspace.root / AUDITS / str(self.number)
+
+    def rows(self, workspace: Workspace) -> list[AnsweredRow]:
+        """In their random order."""
+        with (self.folder(workspace) / ROWS_FILE).open("rb") as lines:
+            return list(map(AnsweredRow.model_validate_json, lines))

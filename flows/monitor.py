@@ -1,0 +1,94 @@
+"""The Prefect flows over real traffic. Each fails when a person must act, so that Prefect's notifications can fire."""
+
+import logging
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from prefect import State, flow
+from prefect.states import Completed, Failed
+
+from deciderflow.core.artifacts.audit import AUDITS, Audit
+from deciderflow.core.artifacts.versions import Index
+from deciderflow.core.errors import UserError
+from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.workspace import Workspace, user_path
+from deciderflow.flows.scaffold import ignore_in_git
+from deciderflow.flows.task_logging import logging_to_prefect
+
+log = logging.getLogger("deciderflow.flows.monitor")
+
+
+@flow(name="deciderflow", flow_run_name="monitor", persist_result=False)
+def monitor(workspace: str, traffic: str = "traffic.jsonl", newest: int = 5000, rows: int = 200) -> State[Any]:
+    """Look for drift in the server's log, and draw the next audit.
+
+    Args:
+        workspace: The workspace's absolute path.
+        traffic: The server's log, from the workspace.
+        newest: How many of its last rows to compare.
+        rows: How many rows to draw for the audit. 0: none.
+    """
+    from deciderflow.flows.traffic.drift import measure_drift
+
+    switch_off_telemetry()
+    place = Workspace(Path(workspace))
+    if not (file := user_path(place.root, traffic)).exists() or not file.stat().st_size:
+        return Completed(name="NoTraffic", message=f"{traffic} has no rows. Run `deciderflow serve --log {traffic}`.")
+    with logging_to_prefect():
+        try:
+            drift = measure_drift(place, file, newest)
+        except UserError as error:
+            return Failed(message=str(error))
+        # Without the examples, which are users' text.
+        log.info("%s", summary := drift.model_copy(update={"groups": []}).describe())
+        if rows:
+            _draw_next(place, file, rows)
+    return Failed(name="Drifted", message=summary) if drift.drifted else Completed(message=summary)
+
+
+@flow(name="deciderflow", flow_run_name="audit", persist_result=False)
+def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet: str | None = None) -> State[Any]:
+    """Draw an audit, or check one that is labelled.
+
+    Args:
+        workspace: The workspace's absolute path.
+        traffic: The file to draw from, from the workspace.
+        rows: How many rows to draw.
+        sheet: A labelled sheet to check, in place of a draw.
+    """
+    from deciderflow.flows.traffic.checking import check_audit
+    from deciderflow.flows.traffic.drawing import draw_audit
+
+    switch_off_telemetry()
+    place = Workspace(Path(workspace))
+    with logging_to_prefect():
+        try:
+            if sheet is None:
+                draw_audit(place, user_path(place.root, traffic), rows, _new_sheet(place))
+            elif withdrawn := check_audit(place, user_path(place.root, sheet)).withdrawn:
+                return Failed(name="Withdrawn", message=f"The audit withdrew the rule of {', '.join(withdrawn)}.")
+        except UserError as error:
+            return Failed(message=str(error))
+    return Completed()
+
+
+def _draw_next(workspace: Workspace, traffic: Path, rows: int) -> None:
+    """Unless one is out being labelled."""
+    from deciderflow.flows.traffic.drawing import draw_audit
+
+    try:
+        model = Index.of(workspace).require("champion").model_hash
+        last = [each for each in Audit.all(workspace) if each.version.model_hash == model][-1:]
+        if last and not last[0].labels.keys() >= set(last[0].drawn):
+            log.info("Audit %d still waits for its labels, so no other is drawn.", last[0].number)
+        else:
+            draw_audit(workspace, traffic, rows, _new_sheet(workspace))
+    except UserError as error:
+        log.warning("No audit was drawn. %s", error)
+
+
+def _new_sheet(workspace: Workspace) -> Path:
+    (folder := workspace.root / AUDITS).mkdir(exist_ok=True)
+    ignore_in_git(folder, ["/to-label-*"])
+    return folder / f"to-label-{datetime.now(UTC):%Y-%m-%d-%H%M%S}.xlsx"

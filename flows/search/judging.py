@@ -1,0 +1,61 @@
+"""Which trial is best. Two are compared on the decisions that both held out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from deciderflow.core.data.records import Record, group_numbers
+from deciderflow.core.params.search import SearchParams
+from deciderflow.core.statistics.bootstrap import Estimate, Values, share
+from deciderflow.flows.search.trials import Trial
+
+# A costlier model must lead by this many standard errors. One that is judged on fewer rows must lead by more, since
+# among several such trials one leads by luck.
+LEAD, LEAD_ON_FEWER = 1.0, 1.64
+
+
+class Judge:
+    def __init__(self, records: Sequence[Record], search: SearchParams) -> None:
+        self._search = search
+        self._groups = np.repeat(group_numbers(records), [len(record.decisions) for record in records])
+        self._classes = [(each.id, each.label) for record in records for each in record.decisions]
+
+    def accuracy(self, trial: Trial) -> Estimate:
+        return share(trial.outcome.right, self._groups[: len(trial.outcome.right)])
+
+    def value(self, trial: Trial) -> float:
+        """Of the metric, with a loss negated so that more is better."""
+        return float(self._scores(trial, len(trial.outcome.right)).mean())
+
+    def is_allowed(self, trial: Trial) -> bool:
+        limit = self._search.max_latency_ms or math.inf
+        return trial.outcome.status == "finished" and (trial.outcome.latency_ms or 0) <= limit
+
+    def best(self, trials: Sequence[Trial]) -> Trial | None:
+        """From the cheapest to serve onwards, each must beat the best so far."""
+        best = None
+        for trial in sorted(
+            filter(self.is_allowed, trials),
+            key=lambda each: (each.candidate.cost, -len(each.outcome.right), each.number),
+        ):
+            if best is None or self._beats(trial, best):
+                best = trial
+        return best
+
+    def _beats(self, trial: Trial, best: Trial) -> bool:
+        sizes = [len(each.outcome.right) for each in (trial, best)]
+        gains = self._scores(trial, min(sizes)) - self._scores(best, min(sizes))
+        by_group = np.bincount(self._groups[: len(gains)], gains - gains.mean())
+        lead = LEAD_ON_FEWER if sizes[0] < sizes[1] else LEAD if trial.candidate.cost > best.candidate.cost else 0
+        return bool(gains.sum() > lead * np.linalg.norm(by_group))
+
+    def _scores(self, trial: Trial, size: int) -> Values:
+        if self._search.metric == "loss":
+            return -np.array(trial.outcome.losses[:size])
+        right = np.array(trial.outcome.right[:size], float)
+        if self._search.metric == "accuracy":
+            return right
+        counts = Counter(self._classes[:size])
+        return np.asarray(right * size / len(counts) / np.array([counts[each] for each in self._classes[:size]]))

@@ -1,0 +1,136 @@
+"""A study: the trials of one set of data and settings. It outlasts a kill, so the same command continues it."""
+
+import logging
+import math
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import StoredFile
+from deciderflow.core.planning.units import duration
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.search.judging import Judge
+from deciderflow.flows.search.preparing import Rehearsal
+from deciderflow.flows.search.proposing import kinds_to_try, proposals, starting_points
+from deciderflow.flows.search.results import SearchResult, search_result
+from deciderflow.flows.search.trials import Candidate, Outcome, Trial, TrialRequest
+
+log = logging.getLogger(__name__)
+
+MOST_REFUSED = 25  # proposals in a row that are repeats or do not fit, after which the search ends
+CLOSING_SECONDS = 3
+TRIAL_OVERHEAD = 4  # seconds, to load a base and write a model
+
+
+class Sitting(StoredFile):
+    seconds: float = 0  # spent so far
+    mlflow_run: str | None = None
+
+
+class Study:
+    def __init__(
+        self, workspace: Workspace, rehearsal: Rehearsal, started: float, trials: int | None, minutes: float | None
+    ) -> None:
+        """`started` is when this sitting began, by `time.time`. The budgets count earlier sittings too."""
+        self._workspace, self._rehearsal, self._started = workspace, rehearsal, started
+        self._folder = workspace.local / "search" / rehearsal.study
+        self._most_trials, self._budget = trials or math.inf, 60 * (minutes or math.inf)
+        self._search = rehearsal.params.search
+        self._kinds = kinds_to_try(self._search, fixed_questions=rehearsal.fixed)
+        self.earlier = Sitting.read(path) if (path := self._folder / "sitting.json").exists() else Sitting()
+        self.trials = sorted(map(Trial.read, self._folder.glob("trial-*.json")), key=lambda each: each.number)
+        self.judge, self.skipped = Judge(rehearsal.records, self._search), list[Trial]()
+        self._starts: list[Candidate] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier.seconds + time.time() - self._started
+
+    @property
+    def seconds_left(self) -> float:
+        return self._budget - self.seconds - CLOSING_SECONDS
+
+    def next(self, running: Sequence[Candidate]) -> Candidate | None:
+        """None where nothing more fits the budget."""
+        if len(self.trials) + len(running) >= self._most_trials or (self.seconds_left <= 0 and self.trials):
+            return None
+        tried = {each.key for each in (*running, *(trial.candidate for trial in self.trials))}
+        for candidate in chain(self._starting_points(), self._proposed()):
+            if candidate.key not in tried and self._expected_seconds(candidate) <= self.seconds_left:
+                return candidate
+        # Any budget returns something.
+        return min(self._starting_points(), key=lambda each: each.forecast, default=None) if not tried else None
+
+    def request(self, candidate: Candidate) -> TrialRequest:
+        alike = (
+            each for each in self.trials if each.candidate.sort == candidate.sort and each.outcome.status == "finished"
+        )
+        return TrialRequest(
+            self._rehearsal.files(candidate),
+            self.seconds_left if any(each.outcome.right for each in self.trials) else math.inf,
+            [each.outcome.curve for each in alike if each.outcome.curve],
+            None if self._search.scheduler else str(self._workspace.local / "vectors.db"),
+        )
+
+    def add(self, candidate: Candidate, outcome: Outcome, parent: str) -> Trial:
+        trial = Trial(
+            number=max((each.number for each in self.trials), default=0) + 1, candidate=candidate, outcome=outcome
+        )
+        self.trials.append(trial)
+        if outcome.status != "out of time":  # a larger budget tries it again
+            trial.model_copy(update={"outcome": outcome.model_copy(update={"records": []})}).write(
+                self._folder / f"trial-{trial.number}.json"
+            )
+        self.save(parent)
+        return trial
+
+    def save(self, parent: str) -> None:
+        Sitting(seconds=self.seconds, mlflow_run=parent).write(self._folder / "sitting.json")
+
+    def result(self, parent: str) -> SearchResult:
+        tried = {each.candidate.key for each in self.trials}
+        slow = [
+            _skipped(each, f"It would take about {duration(self._expected_seconds(each))}.")
+            for each in self._starts or ()
+            if each.key not in tried and len(self.trials) < self._most_trials
+        ]
+        return search_result(self.trials, [*self.skipped, *slow], self.judge, self._search.metric, self.seconds, parent)
+
+    def _starting_points(self) -> list[Candidate]:
+        if self._starts is None:
+            found: dict[str, Candidate] = {}
+            for values in starting_points(self._search, self._kinds):
+                try:
+                    candidate = self._rehearsal.candidate(values)
+                    found.setdefault(candidate.key, candidate)
+                except UserError as refusal:
+                    self.skipped.append(_skipped(Candidate(overrides=values), str(refusal)))
+            self._starts = sorted(found.values(), key=lambda each: each.forecast)
+            # The workspace's own come next after the cheapest: the winner is to be no worse than they are.
+            self._starts[1:] = sorted(self._starts[1:], key=lambda each: bool(each.overrides))
+        return self._starts
+
+    def _proposed(self) -> Iterator[Candidate]:
+        for values, proposal in islice(
+            proposals(self._search, self._kinds, self.trials, self.judge.value), MOST_REFUSED
+        ):
+            if self.seconds_left <= TRIAL_OVERHEAD:
+                return
+            with suppress(UserError):
+                yield self._rehearsal.candidate(values, proposal)
+
+    def _expected_seconds(self, candidate: Candidate) -> float:
+        """The plan's forecast, at the pace that this machine has shown."""
+        if not candidate.overrides and self._rehearsal.is_trained(candidate):
+            return 0
+        finished = [each for each in self.trials if each.outcome.status == "finished" and each.candidate.forecast]
+        alike = [each for each in finished if each.candidate.sort == candidate.sort] or finished
+        paces = [each.outcome.seconds / (each.candidate.forecast + TRIAL_OVERHEAD) for each in alike]
+        return (candidate.forecast + TRIAL_OVERHEAD) * max(1, statistics.median(paces or [1]))
+
+
+def _skipped(candidate: Candidate, reason: str) -> Trial:
+    return Trial(number=0, candidate=candidate, outcome=Outcome(status="skipped", reason=reason))

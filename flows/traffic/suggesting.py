@@ -1,0 +1,101 @@
+"""`suggest`: the rows that are most worth labelling. They are uncertain, and unlike each other."""
+
+import heapq
+import logging
+import shlex
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from deciderflow.core.artifacts.audit import Audit
+from deciderflow.core.data.identity import state_key
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Record
+from deciderflow.core.data.text import counted
+from deciderflow.core.errors import UserError
+from deciderflow.core.progress import counting
+from deciderflow.core.prompts import render_state
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.traffic.labelled import current_dataset
+from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Champion
+from deciderflow.flows.traffic.sheets import Sheet
+from deciderflow.models.scorer import Scorer
+from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
+from deciderflow.stages.validate_params.loading import check_params
+from deciderflow.stages.validate_params.sources import data_files
+
+log = logging.getLogger(__name__)
+
+MOST_ROWS = 5000
+SHORTLIST = 4  # uncertain rows for each that is chosen
+
+
+def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
+    if not 0 < count <= MOST_ROWS:
+        raise UserError(f"--rows {count}: ask for 1 to {MOST_ROWS:,} rows.")
+    champion, data = Champion.of(workspace), check_params(workspace).data
+    if not (files := [str(file.absolute())] if file else data_files(workspace.root, data.unlabelled)):
+        raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
+    sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
+    with current_dataset(workspace, data, data_files(workspace.root, data.added)) as dataset:
+        labelled = {state_key(record.state) for record, _, _ in dataset} if out.exists() else set()
+        sheet.check_destination(out, file, lambda row: state_key(row.state) in labelled)
+        audited = _drawn_for_audits(workspace)
+        pool = unlabelled_records(workspace.root, files, data, dataset, counts)
+        fresh = (record for record in pool if state_key(record.state) not in audited)
+        chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
+    if not chosen:
+        raise UserError(f"{file or 'data.unlabelled'} has no row that is not labelled already. Name another file.")
+    sheet.write(
+        out,
+        {
+            f"line-{record.line}" + f"-{files.index(record.source)}" * (len(files) > 1): record.state
+            for record in chosen
+        },
+    )
+    log.info(
+        "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
+        *(counted(len(chosen), "row"), out, f"{counts['kept']:,}", sheet.instructions(), shlex.quote(str(out))),
+    )
+
+
+def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], count: int) -> list[Record]:
+    """The least certain rows are put in `count` clusters, and each gives its most typical."""
+    uncertain = heapq.nsmallest(SHORTLIST * count, _margins(scorer, questions, pool), key=lambda pair: pair[0])
+    records = [record for _, record in uncertain]
+    if len(records) <= count:
+        return records
+    texts = [render_state(record.state) for record in records]
+    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000)
+    vectors = scorer.guard.embedder.embed(texts).sentences if scorer.guard else words.fit_transform(texts).toarray()
+    with warnings.catch_warnings(action="ignore"):  # of fewer distinct vectors than clusters
+        clusters = KMeans(count, n_init=1, random_state=0).fit(vectors)
+    by_distance = np.argsort(
+        np.linalg.norm(vectors - clusters.cluster_centers_[clusters.labels_], axis=1), kind="stable"
+    )
+    typical = by_distance[np.unique(clusters.labels_[by_distance], return_index=True)[1]]
+    chosen = [*typical, *np.setdiff1d(np.arange(len(records)), typical)][:count]
+    return [records[index] for index in sorted(chosen)]
+
+
+def _margins(
+    scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]
+) -> Iterator[tuple[float, Record]]:
+    """The lead of the answer over the runner-up, in the question where that is least."""
+    pending = iter(counting(pool, "Answered"))
+    while chunk := list(islice(pending, STATES_AT_ONCE)):
+        scored = scorer.probabilities((record.state, each) for record in chunk for each in questions.values())
+        leads = np.reshape([np.ptp(np.sort(each)[-2:]) for each in scored], (len(chunk), -1))
+        yield from zip(leads.min(1).tolist(), chunk, strict=True)
+
+
+def _drawn_for_audits(workspace: Workspace) -> set[int]:
+    """They have labels, or are out being labelled."""
+    audits = ((audit, audit.rows(workspace)) for audit in Audit.all(workspace))
+    return {rows[place].key for audit, rows in audits for place in audit.drawn}

@@ -1,0 +1,25 @@
+import json
+
+from deciderflow.core.artifacts.audit import Audit
+from deciderflow.core.data.record_files import open_split
+from deciderflow.flows.monitor import audit, monitor
+from support.sheets import fill
+
+
+def test_the_monitor_fails_on_drift_and_keeps_one_audit_out(prefect_server, encoded):
+    def run(flow, **arguments):
+        return flow(str(encoded.root), **arguments, return_state=True)
+
+    def log(states):
+        with (encoded.root / "traffic.jsonl").open("a") as stream:
+            stream.writelines(json.dumps({"state": each, "version": "v2"}) + "\n" for each in states)
+
+    assert run(monitor).name == "NoTraffic"
+    log(record.state for record in open_split(encoded, "test"))
+    assert run(monitor, rows=30).is_completed()
+    log(f"{n} quarterly zebra xylophone" for n in range(100))
+    drifted = run(monitor, newest=150)
+    assert (drifted.is_failed(), drifted.name, "zebra" in drifted.message) == (True, "Drifted", False)
+    ((sheet,), (drawn,)) = encoded.root.glob("audits/to-label-*.xlsx"), Audit.all(encoded)
+    assert len(drawn.drawn) == 30
+    assert run(audit, sheet=str(fill(sheet, lambda _: "(none)"))).name == "Withdrawn"
