@@ -1,6 +1,6 @@
-"""The peak memory and the speed of `deciderflow predict`, on a file and on one of ten times its rows.
+"""The peak memory and the speed of a command that reads a file, on a file and on one of ten times its rows.
 
-python benchmarks/predict.py WORKSPACE [--rows 5000] [--format csv]
+python benchmarks/predict.py WORKSPACE [--rows 5000] [--format csv] [--command predict]
 
 The workspace needs a champion that reads one column, as the sample's does.
 """
@@ -33,13 +33,14 @@ def write_input(path: Path, count: int) -> None:
             writer.writerows(rows)
 
 
-def measure(workspace: Path, file: Path) -> tuple[float, float, float]:
+def measure(workspace: Path, name: str, file: Path) -> tuple[float, float, float]:
     """Peak MiB, CPU seconds and seconds."""
-    command = [Path(sys.executable).with_name("deciderflow"), "predict", file, "--out", file.with_stem("answers")]
+    out = [] if name == "drift" else ["--out", file.with_stem("answers")]
+    command = [Path(sys.executable).with_name("deciderflow"), *name.split(), file, *out]
     start = time.monotonic()
     _, status, usage = os.wait4(subprocess.Popen(command, cwd=workspace).pid, 0)
-    if status:
-        sys.exit("predict failed")
+    if os.waitstatus_to_exitcode(status) not in (0, name == "drift"):
+        sys.exit(f"{name} failed")
     peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return peak, usage.ru_utime + usage.ru_stime, time.monotonic() - start
 
@@ -49,13 +50,14 @@ def main() -> None:
     parser.add_argument("workspace", type=Path)
     parser.add_argument("--rows", type=int, default=5000)
     parser.add_argument("--format", choices=["csv", "jsonl"], default="csv")
+    parser.add_argument("--command", choices=["predict", "audit draw", "drift"], default="predict")
     arguments = parser.parse_args()
     lines = ["| Rows | File, MiB | Peak memory, MiB | CPU seconds | Seconds |", "|---|---|---|---|---|"]
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / f"rows.{arguments.format}"
         for count in (arguments.rows, 10 * arguments.rows):
             write_input(file, count)
-            figures = (file.stat().st_size / 2**20, *measure(arguments.workspace, file))
+            figures = (file.stat().st_size / 2**20, *measure(arguments.workspace, arguments.command, file))
             lines.append(f"| {count:,} | " + " | ".join(f"{each:.0f}" for each in figures) + " |")
     print("\n".join(lines))
 

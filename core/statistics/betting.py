@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
 
 Flags = NDArray[np.bool_]
 
 # The stake on each true error, as a multiple of the target. The first settle a short audit, and the last a long one.
-BELOW = {0.1: 0.3, 0.25: 0.4, 0.55: 0.24, 0.8: 0.06}
+BELOW = {0.2: 0.72, 0.5: 0.23, 0.8: 0.05}
 ABOVE = {1.3: 0.15, 2: 0.4, 3.5: 0.3, 8: 0.15}
 
 
@@ -25,7 +24,7 @@ def log_wealth(
     odds = np.array(list(stakes))[:, None] * target / (1 - target)
     rates = odds / (1 + odds)
     ratios = errors * np.log(rates / target) + (labels - errors) * np.log((1 - rates) / (1 - target))
-    return np.asarray(logsumexp(ratios, axis=0, b=np.array(list(stakes.values()))[:, None]))
+    return np.asarray(np.logaddexp.reduce(ratios + np.log(list(stakes.values()))[:, None]))
 
 
 def p_value(wrong: Flags, target: float, stakes: dict[float, float]) -> float:

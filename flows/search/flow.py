@@ -15,7 +15,6 @@ from prefect.cache_policies import NO_CACHE
 from prefect.futures import PrefectFuture, as_completed
 from prefect.states import Completed, Failed
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.utilities.annotations import quote
 
 from deciderflow.core.data.text import counted
 from deciderflow.core.errors import UserError, disk_faults
@@ -29,7 +28,7 @@ from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.search.command import check_budget
 from deciderflow.flows.search.results import CHART_FILE, RESULT_FILE, SearchResult, TrialResult, settings_text
 from deciderflow.flows.search.runner import IN_TORCH, run_isolated, start_worker, stop_workers
-from deciderflow.flows.search.trials import Candidate, Outcome, Trial
+from deciderflow.flows.search.trials import Candidate, Outcome, Trial, TrialRequest
 from deciderflow.flows.task_logging import logging_to_prefect
 from deciderflow.stages.validate_params.loading import check_params
 
@@ -43,7 +42,7 @@ DEFAULT_MINUTES = 10
 
 
 @task(name="trial", cache_policy=NO_CACHE, persist_result=False)
-def trial_task(request: Any, slot: int, gpu: int | None) -> Outcome:
+def trial_task(request: TrialRequest, slot: int, gpu: int | None) -> Outcome:
     return run_isolated(request, slot, gpu)
 
 
@@ -159,7 +158,7 @@ def _run_trials(
                 _record(workspace, study, study.add(candidate, rehearsal.trained_outcome(), parent), parent)
                 continue
             log.info("Trying %s", settings_text(candidate.overrides))
-            parameters = {"request": quote(study.request(candidate)), "slot": min(free), "gpu": gpus[min(free)]}
+            parameters = {"request": study.request(candidate), "slot": min(free), "gpu": gpus[min(free)]}
             running[runner.submit(trial_task, parameters)] = candidate, min(free)
         elif running:
             future = next(iter(as_completed(list(running))))

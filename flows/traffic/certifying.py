@@ -20,9 +20,10 @@ from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.models.sentences.vectors import Matrix
 
 # The shares of the risk that the two starts take, and how much of the rows drawn from each covers.
-START_RISKS, START_SHARES = (0.1, 0.9), (0.3, 0.7)
+START_RISKS, START_SHARES = (0.03, 0.97), (0.3, 0.75)
 ENOUGH_WEALTH = 2.2  # expected, in nats, at the laxest threshold drawn for; stricter ones do better
 STRANGER_ERRORS = 10  # how much a share of strangers multiplies the errors that the probabilities foretell
+UNSEEN_STRANGERS = 0.08  # drawing too widely can cost the whole certificate, and too narrowly only some coverage
 LEAST_ERROR = 0.002
 PRIOR_ERRORS = 2  # what the probabilities weigh against the labels
 MOST_LABELS_ADVISED = 10_000
@@ -73,6 +74,8 @@ class Trial:
                 and p_value((self.wrong | ~self.labelled)[self._reached(threshold)], self.max_error, BELOW) <= level
             ):
                 passed.append(threshold)
+            elif threshold <= starts[-1]:
+                break
             else:
                 level = 0
         # Below the least confident row there is no evidence at all.
@@ -86,7 +89,7 @@ class Trial:
         `drawn_anyway` is the number of rows that are drawn from for other rules.
         """
         reached = self._sizes(CANDIDATES)
-        have = np.array([self.labelled[self.confidence >= each].sum() for each in CANDIDATES])
+        have = np.searchsorted(np.sort(-self.confidence[self.labelled]), -CANDIDATES, side="right")
         will_have = np.minimum(reached, have + labels * reached / np.maximum(np.maximum(reached, drawn_anyway), 1))
         wealth = will_have * self._growth(self._expected_errors(CANDIDATES))
         if not wealth.any():  # hopeless, as the labels will show
@@ -124,14 +127,16 @@ class Trial:
 
     def _expected_errors(self, thresholds: Values) -> Values:
         """What the probabilities foretell, scaled to the errors that the labels have shown."""
-        foretold = np.minimum(1, LEAST_ERROR + (1 - self.confidence) * (1 + STRANGER_ERRORS * self.stranger_share))
-        expected = []
-        for threshold in thresholds:
-            inside = self.confidence >= threshold
-            prior = min(PRIOR_ERRORS, 100 * foretold[inside].mean()) if inside.any() else 1
-            scale = (self.wrong[inside].sum() + prior) / (foretold[inside & self.labelled].sum() + prior)
-            expected.append(min(1, scale * foretold[inside].mean()) if inside.any() else 1)
-        return np.array(expected)
+        foretold = np.minimum(
+            1, LEAST_ERROR + (1 - self.confidence) * (1 + STRANGER_ERRORS * (self.stranger_share + UNSEEN_STRANGERS))
+        )
+        order, sizes = np.argsort(-self.confidence), self._sizes(thresholds)
+        in_all, where_labelled, errors = (
+            np.append(0, np.cumsum(each[order]))[sizes] for each in (foretold, foretold * self.labelled, self.wrong)
+        )
+        mean = np.where(sizes, in_all / np.maximum(sizes, 1), 1)
+        prior = np.minimum(PRIOR_ERRORS, 100 * mean)
+        return np.asarray(np.minimum(1, mean * (errors + prior) / (where_labelled + prior)))
 
     def _growth(self, errors: Values) -> Values:
         """Of the wealth with each label, under the best bet."""

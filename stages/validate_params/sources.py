@@ -12,6 +12,14 @@ from deciderflow.core.workspace import SPLITS, Workspace, user_path
 from deciderflow.stages.validate_params.settings import Settings
 
 
+def _is_path(name: str) -> bool:
+    return (
+        "\0" not in name
+        and len(name) < 4000
+        and all(len(part.encode(errors="replace")) <= 255 for part in name.split("/"))
+    )
+
+
 def patterns(files: str | list[str] | None) -> list[str]:
     return [files] if isinstance(files, str) else files or []
 
@@ -36,6 +44,11 @@ def is_folder(root: Path, name: str) -> bool:
 
 def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
     root, params = workspace.root, settings.params
+    named = {f"data.{key}": patterns(getattr(params.data, key)) for key in (*SPLITS, "unlabelled", "added")}
+    named |= {"model.base": [params.model.base], "train.resume_from": patterns(params.train.resume_from)}
+    if impossible := [key for key, names in named.items() if not all(map(_is_path, names))]:
+        yield from (error(settings.about(key, "no file can have this name. Check it.")) for key in impossible)
+        return
     for split in (*SPLITS, "unlabelled", "added"):
         if getattr(params.data, split) == []:
             yield error(settings.about(f"data.{split}", "the list is empty. Name a file."))

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.artifacts.evidence import read_predictions
 from deciderflow.models.decoder.gguf_writing import write_gguf
+from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.folder import ModelFolder
 from support.commands import command, eventually, started
 from support.models import save_tiny_model, tiny_model
@@ -127,7 +128,8 @@ def test_gguf_holds_every_weight_and_rounds_only_when_asked(tiny_base, tmp_path)
 @pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
 def test_llama_cpp_computes_what_torch_does(tmp_path, family):
     pytest.importorskip("llama_cpp")
-    write_gguf(ModelFolder(save_tiny_model(tmp_path, family)), tmp_path / "model.gguf", quantize=False)
+    load_tokenizer(save_tiny_model(tmp_path, family, vocab_size=2048)).save_pretrained(tmp_path)
+    write_gguf(ModelFolder(tmp_path), tmp_path / "model.gguf", quantize=False)
     asked = "The parcel has not come.", {"q": {"type": "choice", "instructions": "Who?", "criteria": ["a", "b", "c"]}}
     ours, theirs = Decider(str(tmp_path / "model.gguf")), Decider(str(tmp_path), device="cpu", use_graphs=False)
     found, expected = (each.system_one(*asked)["answers"]["q"]["probabilities"] for each in (ours, theirs))

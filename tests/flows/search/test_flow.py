@@ -63,15 +63,11 @@ def test_a_search_records_its_trials_changes_no_release_and_continues(encoded):
 
 def test_the_test_labels_change_nothing_and_the_winner_is_reproduced(encoded, tmp_path):
     rows = messages(60, list(WORDS), start=5000)
-    hard = [
-        row | {"text": f"{row['text'].split()[0]} {row['text'].split()[1]} parcel error"[:24]}
-        for row in messages(90, list(WORDS), 7000)
-    ]
+    # Each class has many words, so that more rows do better.
+    hard = [{"text": f"{chr(0x4E00 + n % 48)} {n}", "team": list(WORDS)[n % 4]} for n in range(0, 1500, 5)]
     write_csv(encoded.root / "hard.csv", hard)
-    change_params(
-        encoded, data={"train": "hard.csv", "test": "test.csv", "validation_share": 0.3}, train={"max_records": 2}
-    )
-    change_params(encoded, search={"space": {"train.max_records": [40, 60]}})
+    change_params(encoded, data={"train": "hard.csv", "test": "test.csv"}, train={"max_records": 2})
+    change_params(encoded, search={"space": {"train.max_records": [200, 250]}})
     encoded.params_file.write_text(encoded.params_file.read_text().replace("max_records: 2", "max_records: 2  # mine"))
     other = Workspace(shutil.copytree(encoded.root, tmp_path / "other"))
     write_csv(encoded.root / "test.csv", rows)
@@ -117,7 +113,8 @@ def test_dask_workers_need_no_workspace(encoded, tmp_path, encoder_base):
     shutil.copytree(encoder_base, encoded.root / "base")
     change_params(encoded, model={"base": "base"}, search={"space": {"train.max_records": [99]}, "scheduler": address})
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    scheduler = f"dask scheduler --host 127.0.0.1 --port {address.rpartition(':')[2]} --no-dashboard --dashboard-address 127.0.0.1:0"
+    scheduler = f"dask scheduler --host 127.0.0.1 --port {address.rpartition(':')[2]} --no-dashboard"
+    scheduler += " --dashboard-address 127.0.0.1:0"
     workers = f"dask worker {address} --nworkers 2 --nthreads 1 --host 127.0.0.1 --no-dashboard"
     with (
         started(elsewhere, scheduler, log := tmp_path / "log"),

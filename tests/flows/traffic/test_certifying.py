@@ -28,7 +28,7 @@ def test_a_sound_model_is_certified_near_its_limit_and_never_past_it():
         cleared = confidence >= (trial(confidence, wrong, wanted[:400]).certified(starts) or 2)
         assert (1 - confidence[cleared]).sum() <= 0.05 * cleared.sum()
         covered.append(cleared.mean())
-    assert np.median(covered) > 0.7  # the most is 89%
+    assert np.median(covered) > 0.55  # the most is 89%
 
 
 def test_skipping_the_hard_rows_buys_nothing_and_stopping_early_costs_nothing():

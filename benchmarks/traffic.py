@@ -1,0 +1,203 @@
+"""Audits, drift, suggestions and suspect labels, with Banking77's published labels standing in for a person.
+
+python benchmarks/traffic.py DATA FOLDER --part audits guarantee drift suggestions suspects
+"""
+
+import argparse
+import random
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from encoder import banking
+from huggingface_hub import HfApi
+
+from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
+from deciderflow.core.data.questions import Question
+from deciderflow.core.data.records import Decision, Record
+from deciderflow.core.workspace import Workspace
+from deciderflow.flows.traffic.certifying import Trial, confidences, plan_draw, stranger_share
+from deciderflow.flows.traffic.drift import signals
+from deciderflow.flows.traffic.reading import answered_rows
+from deciderflow.flows.traffic.suggesting import most_useful
+from deciderflow.models.encoder.fitting import fit_heads
+from deciderflow.models.encoder.scoring import EncoderScorer
+from deciderflow.models.encoder.settings import LARGE_BASE
+from deciderflow.models.sentences.embedder import base_embedder
+from deciderflow.models.sentences.guard import Guard
+from deciderflow.stages.evaluate.assessment import Scored
+from deciderflow.stages.evaluate.listings import suspect_labels
+from deciderflow.stages.evaluate.outcomes import cases_of
+
+TARGET = RISK = 0.05
+
+
+class Bench:
+    def __init__(self, data: Path, folder: Path) -> None:
+        self.train, self.test = banking(data)
+        self.classes = sorted({row["category"] for row in self.train})
+        base = Base(name=LARGE_BASE, is_folder=False, revision=HfApi().model_info(LARGE_BASE).sha, decider_config=None)
+        folder.mkdir(parents=True, exist_ok=True)
+        self.embedder = base_embedder(Workspace(folder), base, 1536, "cpu")
+        self.traffic = cache(self._traffic)
+
+    def few(self, count: int, seed: int, classes=None):
+        by_class = defaultdict(list)
+        for row in random.Random(seed).sample(self.train, len(self.train)):
+            by_class[row["category"]].append(row)
+        return [row for name in classes or self.classes for row in by_class[name][:count]]
+
+    def fit(self, rows):
+        question = Question(type="choice", instructions="Which?", criteria=sorted({row["category"] for row in rows}))
+        records = [
+            Record(row["text"], [Decision("q", question, row["category"])], line=n) for n, row in enumerate(rows)
+        ]
+        fitted = fit_heads(self.embedder, {"q": question}, records, held_out=len(records))
+        scorer = EncoderScorer(self.embedder, fitted.heads, {}, Guard(self.embedder, fitted.references))
+        return scorer, {"q": question}, Scored(cases_of(records), fitted.held_out, [1] * len(records))
+
+    def _traffic(self, seed: int):
+        """A model from 10 rows of 66 classes, and the test file's 77 as its traffic."""
+        known = random.Random(seed).sample(self.classes, 66)
+        scorer, questions, _ = self.fit(self.few(10, seed, known))
+        rows = list(answered_rows(scorer, questions, scorer.guard.floor(0.05), (row["text"] for row in self.test)))
+        wrong = np.array([each.answers["q"][0] != row["category"] for each, row in zip(rows, self.test, strict=True)])
+        share = stranger_share(np.array([each.familiarity for each in rows]), scorer.guard.references.usual)
+        return rows, wrong, share, np.array([row["category"] in known for row in self.test]), scorer.guard
+
+
+def audited(confidence, wrong, share, batches, generator, skips=None):
+    """The threshold after each look. A labeller leaves the rows in `skips` empty."""
+    order = generator.permutation(len(wrong))
+    confidence, wrong, labelled = confidence[order], wrong[order], np.zeros(len(wrong), bool)
+    (starts,), wanted, _ = plan_draw(
+        [Trial(confidence, labelled, labelled, TARGET, RISK, share)], [[]], [None], sum(batches)
+    )
+    for done in np.cumsum(batches):
+        labelled[wanted[:done]] = True if skips is None else ~skips[order][wanted[:done]]
+        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK, share).certified(starts) or 2
+
+
+def most_coverage(confidence, wrong) -> float:
+    order = np.argsort(-confidence)[: np.count_nonzero(confidence)]
+    return (np.flatnonzero(np.cumsum(wrong[order]) <= TARGET * np.arange(1, len(order) + 1)).max() + 1) / len(wrong)
+
+
+def audits(bench: Bench) -> None:
+    generator = np.random.default_rng(0)
+    for labels in (100, 200, 400):
+        found = []
+        for rows, wrong, share, _, _ in map(bench.traffic, range(20)):
+            confidence = confidences(rows, "q", "any")
+            thresholds = (next(audited(confidence, wrong, share, [labels], generator)) for _ in range(30))
+            found += [((confidence >= each).mean(), most_coverage(confidence, wrong)) for each in thresholds]
+        covered, most = np.array(found).T
+        print(
+            f"{labels} labels: median coverage {np.median(covered):.1%} of a most of {np.median(most):.1%}, "
+            f"median share of the most {np.median(covered / most):.1%}, nothing in {(covered == 0).mean():.0%}"
+        )
+
+
+def guarantee(bench: Bench) -> None:
+    """Also on traffic made to err a little too often at every threshold, where an audit is likeliest to be misled."""
+    generator = np.random.default_rng(1)
+    for title in ("as published", "skipping the hard rows", "5.2% wrong throughout"):
+        broken = 0
+        for number in range(1000):
+            rows, wrong, share, _, _ = bench.traffic(number % 5)
+            confidence = confidences(rows, "q", "any")
+            if "throughout" in title:
+                wrong = np.argsort(np.argsort(-confidence)) % 19 == 0
+            skips = (generator.random(len(wrong)) < np.where(wrong, 0.7, 0.005)) if "skipping" in title else None
+            cleared = (confidence >= each for each in audited(confidence, wrong, share, [20] * 20, generator, skips))
+            broken += any(wrong[each].sum() > TARGET * each.sum() for each in cleared)
+        print(f"{title}: the target is broken in {broken} of 1,000 audits", flush=True)
+
+
+def drift(bench: Bench) -> None:
+    """The reference is 2,000 rows of the known classes, drawn afresh each time."""
+    generator = np.random.default_rng(2)
+    figures = {
+        "max_error": TARGET,
+        "coverage": 0,
+        "cleared": 0,
+        "errors": 0,
+        "missed": None,
+        "least_rows": 0,
+        "rows_needed": None,
+    }
+    rule = Rule(answer="any", field="x_p_max", comparison=">=", threshold=0.8, **figures)
+    question = QuestionThresholds(
+        asked=None, target_error=TARGET, confidence=0.95, test_rows=0, labelled_rows=0, rules=[rule]
+    )
+    for size, strangers, times in ((1000, 0, 500), (100_000, 0, 100), (1000, 150, 500)):
+        alarms = 0
+        for number in range(times):
+            rows, _, _, known, guard = bench.traffic(number % 5)
+            thresholds = Thresholds(precision="", min_familiarity=guard.floor(0.05), questions={"q": question})
+            parts = ((known, 2000), (known, size - strangers), (~known, strangers))
+            reference, usual, odd = (
+                [rows[each] for each in generator.choice(np.flatnonzero(pool), count)] for pool, count in parts
+            )
+            alarms += any(each.drifted for each in signals(reference, usual + odd, thresholds))
+        print(f"{size:,} rows with {strangers} of unseen classes: {alarms} alarms in {times}", flush=True)
+
+
+def suggestions(bench: Bench) -> None:
+    """In rounds of 250 labels, with the point of 90% interpolated."""
+    by_text = {row["text"]: row for row in bench.train}
+    for way in ("suggest", "random"):
+        needed = []
+        for seed in range(3):
+            rows, sizes, accuracies = bench.few(3, seed), [], []
+            while not accuracies or accuracies[-1] < 0.9:
+                scorer, questions, _ = bench.fit(rows)
+                answers = answered_rows(scorer, questions, None, (row["text"] for row in bench.test))
+                sizes.append(len(rows))
+                accuracies.append(
+                    np.mean(
+                        [each.answers["q"][0] == row["category"] for each, row in zip(answers, bench.test, strict=True)]
+                    )
+                )
+                pool = [Record(text, []) for text in sorted(by_text.keys() - {row["text"] for row in rows})]
+                chosen = (
+                    most_useful(scorer, questions, pool, 250)
+                    if way == "suggest"
+                    else random.Random(seed).sample(pool, 250)
+                )
+                rows = [*rows, *(by_text[each.state] for each in chosen)]
+            needed.append(round(np.interp(0.9, accuracies[-2:], sizes[-2:])))
+        print(f"{way}: 90% from {needed} labels in all, of which the first 231 are random", flush=True)
+
+
+def suspects(bench: Bench) -> None:
+    for seed in range(3):
+        rows, chance = bench.few(30, seed), random.Random(seed)
+        flipped = set(chance.sample(range(len(rows)), len(rows) // 20))
+        for line in flipped:
+            rows[line] = rows[line] | {
+                "category": chance.choice([each for each in bench.classes if each != rows[line]["category"]])
+            }
+        top = suspect_labels(bench.fit(rows)[2])[: len(flipped)]
+        print(
+            f"{np.mean([each.line in flipped for each in top]):.1%} of the top {len(flipped)} suspects are flipped",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parts = {each.__name__: each for each in (audits, guarantee, drift, suggestions, suspects)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of the public data sets")
+    parser.add_argument("folder", type=Path, help="where the vectors are kept")
+    parser.add_argument("--part", choices=parts, nargs="+", default=list(parts))
+    arguments = parser.parse_args()
+    bench = Bench(arguments.data, arguments.folder.resolve())
+    for name in arguments.part:
+        parts[name](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The tutorial's commands, with a real encoder. They run in this process, which spares each its imports."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from deciderflow.api import Workspace, load
+from deciderflow.cli.main import app
+from support import CHECKOUT
+from support.sheets import sheet_rows
+from support.workspaces import run_stages
+
+
+def test_the_tutorial_ends_in_a_certificate_and_a_better_fed_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    text = (CHECKOUT / "docs/tutorial.md").read_text().replace("~/", f"{tmp_path}/")
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        for words in map(shlex.split, block.splitlines()) if language == "sh" else [None]:
+            match words:
+                case None:
+                    exec(block, {})
+                case ["cp", source, target]:
+                    shutil.copy(source, target)
+                case ["cd", folder]:
+                    monkeypatch.chdir(folder)
+                case ["deciderflow", "run"]:  # test_readme.py runs this through Prefect and DVC
+                    run_stages(Workspace())
+                case ["deciderflow", command, *rest] if command != "serve":
+                    assert CliRunner().invoke(app, [command, *rest], catch_exceptions=False).exit_code == 0
+                case _:
+                    assert words[:2] in (["deciderflow", "serve"], ["curl", "http://127.0.0.1:8000/v1/predict"])
+    cleared = [row for row in sheet_rows(Path("answers.csv")) if row["team_clears"] == "true"]
+    assert len(cleared) > 120 and sum(row["team"] != row["team_answer"] for row in cleared) <= 0.05 * len(cleared)
+    assert (load(".").version, len(sheet_rows(Path("next.xlsx")))) == ("v3", 20)
