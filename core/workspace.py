@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 Split = Literal["train", "validation", "test"]
+OtherQuestions = Literal["retention", "replay"]  # records that ask what the base could answer already
+OTHER_QUESTIONS: tuple[OtherQuestions, ...] = ("retention", "replay")
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 

@@ -1,10 +1,9 @@
-"""A frozen encoder, as the baseline that a costlier model has to beat."""
+"""A frozen encoder, as the baseline that a costlier model has to beat, and as its teacher."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from deciderflow.core.artifacts.base_model import Base
-from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.records import Record, fixed_questions
 from deciderflow.core.statistics.probabilities import Logits
 from deciderflow.core.workspace import Workspace
@@ -12,17 +11,21 @@ from deciderflow.models.scorer import Scorer
 
 
 def fit_baseline(
-    workspace: Workspace, base: Base, records: Sequence[Record], device: str
+    workspace: Workspace,
+    base: Base,
+    records: Sequence[Record],
+    unlabelled: Sequence[Record],
+    max_state_tokens: int,
+    device: str,
 ) -> tuple[Scorer, list[Record], list[Logits]]:
     """On those decisions of the records whose questions are fixed. Also gives those, with held-out logits."""
     from deciderflow.models.encoder.fitting import fit_heads
     from deciderflow.models.encoder.scoring import EncoderScorer
     from deciderflow.models.sentences.embedder import base_embedder
 
-    fixed = fixed_questions(workspace).questions
-    embedder = base_embedder(workspace, base, TrainingRun.of(workspace.train).model.max_state_tokens, device)
+    fixed, embedder = fixed_questions(workspace).questions, base_embedder(workspace, base, max_state_tokens, device)
     records = [
         replace(each, decisions=[decision for decision in each.decisions if decision.id in fixed]) for each in records
     ]
-    fitted = fit_heads(embedder, fixed, records, held_out=len(records))
+    fitted = fit_heads(embedder, fixed, records, held_out=len(records), unlabelled=unlabelled)
     return EncoderScorer(embedder, fitted.heads, {}), list(records), fitted.held_out

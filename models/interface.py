@@ -39,11 +39,14 @@ class TrainingSetup:
     model: ModelParams
     train: TrainParams
     hardware: HardwareParams
+    teacher: Base | None = None  # a plan is made without it
 
     @classmethod
     def of(cls, workspace: Workspace, inputs: TrainInput | CheckGpuInput, hardware: HardwareParams) -> Self:
         model = inputs.model.as_trained(inputs.train, fixed_questions=fixed_questions(workspace).complete)
-        return cls(workspace, inputs.base, inputs.conventions, model, inputs.train, hardware)
+        return cls(
+            workspace, inputs.base, inputs.conventions, model, inputs.train, hardware, getattr(inputs, "teacher", None)
+        )
 
     @cached_property
     def records(self) -> Sequence[Record]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from deciderflow.core.data.records import Record
 from deciderflow.core.prompts import Row
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.examples import ExampleWriter
@@ -29,4 +30,5 @@ class Runner(Protocol):
 class Trainee:
     network: Network
     writer: ExampleWriter
+    records: Sequence[Record]
     warm_start: Callable[[Runner, NDArray[np.int64]], None]  # with the indices of the records to be trained on

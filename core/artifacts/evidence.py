@@ -119,6 +119,21 @@ class Fragility(Frozen):
     unknown: UnknownCases | None
 
 
+class Retention(Frozen):
+    """Accuracy on `data.retention`."""
+
+    decisions: int
+    base: float
+    tuned: float
+    gain: Estimate  # paired; below 0 is what was forgotten
+
+    def describe(self) -> str:
+        return (
+            f"On {self.decisions:,} decisions of other questions, accuracy went from {self.base:.1%} before tuning to "
+            f"{self.tuned:.1%} after: {self.gain.points()}."
+        )
+
+
 class Trade(Frozen):
     """An estimate, not a certificate: the error among the most confident share of the answers."""
 
@@ -138,9 +153,12 @@ class Evidence(StoredFile):
     losses: list[str]  # to a cheap baseline, with what to try: to be shown before anything else
     warnings: list[str]
     trades: dict[str, list[Trade]] = {}  # noqa: RUF012 - of the questions with no certificate
+    taught: bool = False  # the encoder among the baselines was its teacher
+    retention: Retention | None = None
 
     @property
     def baseline_titles(self) -> dict[BaselineName, str]:
         """An encoder is not its own baseline."""
         tried = any("encoder" in result.baselines for result in self.questions.values())
-        return {name: title for name, title in BASELINE_TITLES.items() if name != "encoder" or tried}
+        titles = {name: title for name, title in BASELINE_TITLES.items() if name != "encoder" or tried}
+        return titles | {"encoder": "its teacher"} if tried and self.taught else titles

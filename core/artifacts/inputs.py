@@ -8,7 +8,7 @@ from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.workspace import Split
+from deciderflow.core.workspace import OtherQuestions, Split
 
 
 class DataFile(Frozen):
@@ -25,6 +25,7 @@ class PrepareDataInput(StageInput):
     files: dict[Split, list[DataFile]]
     added: list[DataFile] = []  # noqa: RUF012
     unlabelled: list[DataFile] = []  # noqa: RUF012 - pydantic copies it
+    other_questions: dict[OtherQuestions, list[DataFile]] = {}  # noqa: RUF012
     base: Base  # its tokenizer tells which states will be cut
     conventions: Conventions
 
@@ -37,6 +38,8 @@ class TrainInput(StageInput):
     recipe_sha256: str | None  # where `recipe.mode` is set
     resume_sha256: str | None  # of the checkpoint that `train.resume_from` names
     test_sha256: str | None  # of the test set's sources, where `train.score_test` is on
+    teacher: Base | None = None
+    replay_sha256: str | None = None  # of all that decides which records are replayed
 
 
 class CheckGpuInput(StageInput):
@@ -45,6 +48,7 @@ class CheckGpuInput(StageInput):
     model: ModelParams
     train: TrainParams
     hardware: HardwareParams
+    replay_sha256: str | None = None
 
 
 class CalibrateInput(StageInput):

@@ -41,6 +41,7 @@ class TrainedWith(Frozen):
     seed: int = 0
     shuffle_options: bool = False
     resume_from: str | None = None
+    teacher: str | None = None
 
 
 class StepRecord(Frozen):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import Decision, Record, fixed_questions
-from deciderflow.core.workspace import Split, Workspace
+from deciderflow.core.workspace import OtherQuestions, Split, Workspace
 
 DECISION = pa.struct(
     [
@@ -95,6 +95,11 @@ def open_split(workspace: Workspace, split: Split) -> RecordFile:
 
 def open_unlabelled(workspace: Workspace) -> RecordFile:
     return RecordFile(workspace.unlabelled, {})
+
+
+def open_other_questions(workspace: Workspace, name: OtherQuestions) -> Sequence[Record]:
+    path = workspace.data / f"{name}.arrow"
+    return RecordFile(path, {}) if path.exists() else []
 
 
 def learnt_records(workspace: Workspace) -> list[Record]:

@@ -77,7 +77,13 @@ class DataParams(Frozen):
     validation: Files | None = Field(None, description="Null: split from `train`.")
     test: Files | None = Field(None, description="Null: split from `train`.")
     unlabelled: Files | None = Field(
-        None, description="States with no labels, from which an encoder learns how messages cluster."
+        None, description="States with no labels, for an encoder, or for a decoder with a `train.teacher`."
+    )
+    retention: Files | None = Field(
+        None, description="Labelled records with questions of their own, on which the report measures what tuning cost."
+    )
+    replay: Files | None = Field(
+        None, description="More such records, mixed into a decoder's training so that it forgets less."
     )
     added: Files | None = Field(
         None, description="Rows that only ever train, since they are no random sample. `deciderflow add` sets this."

@@ -10,7 +10,7 @@ class CalibrateParams(Frozen):
     encoder: str | None = Field(
         "sentence-transformers/all-MiniLM-L6-v2",
         min_length=1,
-        description="The sentence encoder in a decoder's guard, and in its report's baseline. Null: it has neither.",
+        description="The sentence encoder of a decoder's guard, baseline and teacher. Null: it has none.",
     )
 
 

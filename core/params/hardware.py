@@ -10,7 +10,12 @@ from deciderflow.core.files import Frozen
 class HardwareParams(Frozen):
     device: Literal["auto", "cuda", "mps", "cpu"] = Field("auto", description="`auto`: CUDA, else MPS, else the CPU.")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
-        "auto", description="`auto`: bfloat16 on CUDA (float16 on older cards), else float32."
+        "auto",
+        description="`auto`: bfloat16 on CUDA and on a CPU that is faster in it, float16 on older cards, else float32.",
+    )
+    cpu_bfloat16: bool = Field(True, description="False: `auto` keeps a CPU in float32.")
+    qlora: bool | None = Field(
+        None, description="Hold the base of a LoRA in 4 bits. Null: only where nothing else fits."
     )
     micro_batch_tokens: int | None = Field(None, ge=16, description="Tokens in one forward pass. Null: what fits.")
     gradient_checkpointing: bool | None = Field(None, description="Null: only where the memory needs it.")

@@ -10,6 +10,9 @@ class GateParams(Frozen):
     min_recall: float | None = Field(None, ge=0, le=1, description="The least test recall of any class.")
     max_ece: float | None = Field(None, ge=0, le=1, description="The greatest calibration error of each question.")
     min_coverage: float | None = Field(None, ge=0, le=1, description="The least certified coverage of each question.")
+    max_forgetting: float | None = Field(
+        None, ge=0, le=1, description="The greatest fall in accuracy on `data.retention`, from the base to the model."
+    )
     against_baselines: bool = Field(
         False, description="Reject a model that is significantly less accurate than a simple baseline. `init` sets it."
     )

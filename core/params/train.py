@@ -20,6 +20,11 @@ class TrainParams(Frozen):
     accumulation: int = Field(1, ge=1, description="Batches for each optimizer step.")
     seed: int = Field(0, ge=0, lt=2**32, description="Fixes the adapters' start, the order of records and dropout.")
     max_records: int | None = Field(None, ge=1, description="Train on a random subset of this size.")
+    teacher: Literal["encoder"] | None = Field(
+        None,
+        description="`encoder`: a decoder also learns the answers of `calibrate.encoder`, fitted to the same rows, "
+        "on those and on `data.unlabelled`.",
+    )
 
     optimizer: Literal["adamw", "adam", "sgd"] = Field(
         "adamw", description="`adam` and `sgd` apply `weight_decay` as an L2 penalty."

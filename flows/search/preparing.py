@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import LOGITS_FILE
-from deciderflow.core.artifacts.inputs import TrainInput
+from deciderflow.core.artifacts.inputs import CalibrateInput, TrainInput
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.record_files import learnt_records
 from deciderflow.core.data.records import Record, fixed_questions
@@ -33,9 +34,8 @@ from deciderflow.stages.validate_params import stage as validate_params
 
 # These say what the user wants, and the other keys how one kind, base or method gets there.
 KEPT = ("model.max_state_tokens", "train.seed", "train.max_records", "train.class_weights")
-# No trial needs a guard or the test set, and each has one device.
+# No trial needs the test set, and each has one device.
 FOR_TRIALS = {
-    "calibrate.encoder": None,
     "train.score_test": False,
     "hardware.processes": 1,
     "hardware.machines": 1,
@@ -99,7 +99,8 @@ class Rehearsal:
         )
 
     def files(self, candidate: Candidate) -> dict[str, bytes]:
-        data = {f"out/data/{name}": (self._stages.data / name).read_bytes() for name in DATA_FILES}
+        paths = [*(self._stages.data / name for name in DATA_FILES), *self._stages.data.glob("replay.arrow")]
+        data = {f"out/data/{path.name}": path.read_bytes() for path in paths}
         return data | self._inputs[candidate.key]
 
     def is_trained(self, candidate: Candidate) -> bool:
@@ -146,22 +147,29 @@ class Rehearsal:
         return Params.read(self._stages.resolved_params)
 
     def _stage_files(self, inputs: TrainInput) -> dict[str, bytes]:
-        """A base in the workspace is named by its whole path here, and travels to other machines."""
-        base, files = inputs.base, dict[str, bytes]()
-        if base.is_folder:
-            folder = base.folder(self._workspace.root).resolve()
-            if travels := bool(self.params.search.scheduler) and folder.is_relative_to(self._workspace.root.resolve()):
-                files = {
-                    f"base/{each.relative_to(folder)}": each.read_bytes()
-                    for each in folder.rglob("*")
-                    if each.is_file()
-                }
-            base = base.model_copy(update={"name": "./base" if travels else str(folder)})
+        """No trial needs a guard."""
+        files: dict[str, bytes] = {}
+        bases = {
+            name: self._portable(base, name, files) for name in ("base", "teacher") if (base := getattr(inputs, name))
+        }
+        calibrate = CalibrateInput.read(self._stages.inputs("calibrate")).model_copy(update={"encoder": None})
         return files | {
-            "out/inputs/train.json": inputs.model_copy(update={"base": base}).model_dump_json().encode(),
-            "out/inputs/calibrate.json": self._stages.inputs("calibrate").read_bytes(),
+            "out/inputs/train.json": inputs.model_copy(update=bases).model_dump_json().encode(),
+            "out/inputs/calibrate.json": calibrate.model_dump_json().encode(),
             "out/params.json": self._stages.resolved_params.read_bytes(),
         }
+
+    def _portable(self, base: Base, name: str, files: dict[str, bytes]) -> Base:
+        """A base in the workspace is named by its whole path here, and travels to other machines among `files`."""
+        if not base.is_folder:
+            return base
+        folder = base.folder(self._workspace.root).resolve()
+        if not (self.params.search.scheduler and folder.is_relative_to(self._workspace.root.resolve())):
+            return base.model_copy(update={"name": str(folder)})
+        files |= {
+            f"{name}/{each.relative_to(folder)}": each.read_bytes() for each in folder.rglob("*") if each.is_file()
+        }
+        return base.model_copy(update={"name": f"./{name}"})
 
 
 @contextmanager

@@ -154,7 +154,8 @@ def _groups(champion: Champion, rows: Sequence[AnsweredRow]) -> list[Group]:
         return []
     vectors = guard.embedder.embed(strange).sentences
     # About as close to each other as an ordinary message is, at the least, to the training data.
-    reach = 1.25 * (1 - floor)
+    known = guard.references.known
+    reach = 1.25 * (1 - np.quantile(np.sort(known[:200] @ known.T)[:, -2:].min(1), 0.05))
     found = AgglomerativeClustering(None, metric="cosine", linkage="average", distance_threshold=reach).fit_predict(
         vectors
     )

@@ -45,9 +45,11 @@ def make_plan(setup: TrainingSetup) -> Plan:
 
 
 def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
+    from deciderflow.models.decoder.training.lessons import training_records
     from deciderflow.models.decoder.training.trainee import load_trainee
 
-    return load_trainee(setup.base_folder(), setup.conventions, setup.records, setup.model, setup.train, plan)
+    records = training_records(setup, plan.device)
+    return load_trainee(setup.base_folder(), setup.conventions, records, setup.model, setup.train, plan)
 
 
 def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
@@ -104,8 +106,9 @@ def convert(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
 
 def describe_training(lineage: Lineage) -> dict[str, str]:
     train, conventions = lineage.train, lineage.conventions
+    taught = ", taught by a frozen encoder" * bool(train.teacher)
     return {
         "Method": f"{lineage.model.method}, with epochs {train.epochs:g}, learning rate {train.lr:g} "
-        f"and seed {train.seed}",
+        f"and seed {train.seed}{taught}",
         "Layout": f"{conventions.layout}, with states cut at {conventions.max_state_tokens} tokens",
     }

@@ -48,7 +48,14 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
             "model.method", error("only an encoder is `frozen`. Set `model.kind: encoder`, or remove the key.")
         )
         return
-    yield idle("data.unlabelled", "`model.kind` is `decoder`")
+    if not params.train.teacher:
+        message = "a decoder learns from it only through a teacher. Set `train.teacher: encoder`, or remove it."
+        yield Advice("data.unlabelled", warning(message), if_chosen=True)
+    if params.data.replay and params.model.label_rows == "probe":
+        message = "a probe ties each letter to one of your options, so other questions are lost all the same. "
+        yield Advice("data.replay", warning(message + "Use `model.label_rows: keep`."))
+    if params.hardware.qlora and (params.model.method != "lora" or params.hardware.strategy == "fsdp"):
+        yield Advice("hardware.qlora", error("it needs `model.method: lora`, and no `fsdp`. Set it to null."))
     yield from _learning_rate(params.train, situation)
     yield from _options(params.model, params.train, situation.base)
     if params.model.method == "full":

@@ -104,7 +104,10 @@ def fit_heads(
         tensors = {name: each for name, each in tensors.items() if not name.startswith("pool/")}
     logits = {name: head.logits(scores) for name, head in heads.items()}
     answers = [logits[each.id][row][None] for row, record in enumerate(records[:held_out]) for each in record.decisions]
-    return Fitted(Heads(heads, tensors), answers, References.of(records, vectors.sentences, held_out))
+    fitted = Heads(heads, tensors)
+    return Fitted(
+        fitted, answers, References.of(records, vectors.sentences, held_out, fitted.shortfall(scores["meaning"]))
+    )
 
 
 def _blank_heads(questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]) -> dict[str, Head]:

@@ -15,7 +15,7 @@ from deciderflow.core.params.data import as_text
 from deciderflow.models.encoder.pool import Pool
 from deciderflow.models.encoder.words import Terms, Vocabulary
 from deciderflow.models.sentences.embedder import Embedder
-from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, unit
+from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, similarities, unit
 
 HEADS_FILE, MIXTURES_FILE = "heads.safetensors", "heads.json"
 # Each regression is linear, or on the kernel exp(radial * (cosine - 1)), with a weight for each training row.
@@ -80,6 +80,19 @@ class Heads:
                 scores[name] = np.exp(RADIALS[name] * (cosines - 1)) @ weights + intercept
                 scores |= {"nearest": self.nearest(cosines)} if name == "meaning" else {}
         return scores
+
+    def doubts(self, sentences: Matrix) -> Matrix:
+        """For the guard."""
+        tensors = self.tensors
+        blocks = similarities(unit(sentences - tensors["meaning/centre"]), tensors["meaning/rows"])
+        weights, intercept = tensors["meaning/weights"][:-1], tensors["meaning/weights"][-1]
+        scores = (np.exp(RADIALS["meaning"] * (cosines - 1)) @ weights + intercept for _, cosines in blocks)
+        return np.concatenate(list(map(self.shortfall, scores)))
+
+    def shortfall(self, scores: Matrix) -> Matrix:
+        """How far a regression's best option falls short of certain, on average over the questions."""
+        best = np.maximum.reduceat(scores, [head.start for head in self.heads.values()], axis=1)
+        return np.asarray(1 - best.clip(0, 1).mean(1))
 
     def nearest(self, cosines: Matrix) -> Matrix:
         """From the cosines to all the examples, that to each option's nearest."""

@@ -1,6 +1,7 @@
 """Answer with an encoder: one pass over a state serves all its questions."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
@@ -28,7 +29,7 @@ class EncoderScorer(Scorer):
     precision = "float32"
 
     def __init__(self, embedder: Embedder, heads: Heads, config: Mapping[str, Any], guard: Guard | None = None) -> None:
-        self.config, self.guard = config, guard
+        self.config, self.guard = config, guard and replace(guard, doubts=heads.doubts)
         self._embedder, self._heads = embedder, heads
         self._by_meaning = {head.question.meaning: head for head in heads.heads.values()}
 

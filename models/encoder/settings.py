@@ -27,8 +27,8 @@ DEFAULTS = [
 ]
 PROMPT_KEYS = [
     *(f"model.{name}" for name in ("layout", "label_rows", "pooling_depth", "lora_rank", "lora_alpha", "lora_dropout")),
-    *(f"train.{name}" for name in ("shuffle_options", "max_options", "none_prob", "schema_first_prob")),
-    "calibrate.encoder",
+    *(f"train.{name}" for name in ("shuffle_options", "max_options", "none_prob", "schema_first_prob", "teacher")),
+    *("calibrate.encoder", "data.replay", "hardware.qlora"),
 ]
 FROZEN_KEYS = ("seed", "max_records", "class_weights")
 
@@ -39,6 +39,8 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
         yield Advice("model.method", error("an encoder's method is `frozen` or `full`. Remove the key."))
     if params.recipe.mode:
         yield Advice("recipe.mode", error("the upstream recipe trains a decoder. Set it to null."))
+    if data.retention:
+        yield Advice("data.retention", error("an encoder answers no other questions. Remove the key."))
     if method == "full" and data.validation is None and not data.validation_share:
         yield Advice(
             "data.validation_share", error("a tuned encoder's heads are mixed on the validation set. Use 0.1.")

@@ -138,4 +138,4 @@ def encoder_trainee(
         for parameter, value in ((network.directions, directions), (network.biases, biases)):
             parameter.copy_(placed_like(value, parameter))
 
-    return Trainee(network, writer, start_at_the_means)
+    return Trainee(network, writer, records, start_at_the_means)

@@ -1,7 +1,7 @@
 """The guard: how like the training data a state is. A message that fits no option is far from all of it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from deciderflow.models.sentences.vectors import Matrix, save_tensors, similarit
 GUARD_FILE = "guard.safetensors"
 GUARD_FOLDER = "guard"  # where a model that is no sentence encoder keeps one
 MOST_REFERENCES = 20_000
-NEVER = -2.0  # below any cosine
+NEVER = -2.0  # below any familiarity
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ class References:
     strangers: dict[str, Matrix]  # by question: the rows labelled (none)
 
     @classmethod
-    def of(cls, records: Sequence[Record], vectors: Matrix, held_out: int) -> "References":
-        """The encoder has not learnt from the first `held_out` records."""
+    def of(
+        cls, records: Sequence[Record], vectors: Matrix, held_out: int, doubts: Matrix | None = None
+    ) -> "References":
+        """The encoder has not learnt from the first `held_out` records. `doubts` are theirs, as held out."""
         strangers = defaultdict(list)
         for index, record in enumerate(records):
             for decision in (each for each in record.decisions if each.answer == UNKNOWN):
@@ -47,7 +49,7 @@ class References:
         ]
         return cls(
             vectors[known],
-            np.concatenate([np.empty(0), *usual], dtype=np.float32),
+            np.concatenate([np.empty(0), *usual], dtype=np.float32) - (0 if doubts is None else doubts[asked]),
             {name: vectors[rows] for name, rows in strangers.items()},
         )
 
@@ -69,6 +71,9 @@ class References:
 class Guard:
     embedder: Embedder
     references: References
+    # From 0 to 1: how far the rows around a vector are from agreeing on an answer. It tells a stranger that lies
+    # between the classes, which the distance alone does not.
+    doubts: Callable[[Matrix], Matrix] | None = None
 
     def floor(self, share: float) -> float | None:
         """The familiarity below which this share of ordinary messages falls."""
@@ -76,18 +81,19 @@ class Guard:
         return round(float(np.quantile(usual, share, method="lower")) - 1e-4, 4) if share and len(usual) else None
 
     def familiarity(self, asked: Sequence[tuple[JsonValue, str]]) -> Matrix:
-        """Each state's cosine to the nearest training row, or NEVER where that is (none) for the question named."""
+        """The cosine to the nearest training row, less the doubt. NEVER where that row is (none) for the question."""
         texts = [render_state(state) for state, _ in asked]
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         vectors = self.embedder.embed(list(places)).sentences
         nearest = _nearest(vectors, self.references.known)
+        usual = nearest - self.doubts(vectors) if self.doubts else nearest
         by_question = {
             # A row may be a stranger to one question and known to another, so a tie counts.
-            name: np.where(_nearest(vectors, rows) >= nearest - 1e-5, NEVER, nearest)
+            name: np.where(_nearest(vectors, rows) >= nearest - 1e-5, NEVER, usual)
             for name, rows in self.references.strangers.items()
         }
         return np.array(
-            [by_question.get(name, nearest)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
+            [by_question.get(name, usual)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
         )
 
 

@@ -19,7 +19,7 @@ from deciderflow.core.artifacts.evidence import (
 from deciderflow.core.artifacts.inputs import EvaluateInput
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
 from deciderflow.core.artifacts.training import Steps, TrainingRun, Validations
-from deciderflow.core.data.record_files import open_split
+from deciderflow.core.data.record_files import open_other_questions, open_split, open_unlabelled
 from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
@@ -35,6 +35,7 @@ from deciderflow.stages.evaluate.assessment import Assessment, Scored
 from deciderflow.stages.evaluate.fragility import answers_of, measure_fragility
 from deciderflow.stages.evaluate.outcomes import Case, Names, cases_of
 from deciderflow.stages.evaluate.report import Report
+from deciderflow.stages.evaluate.retention import retention_of, right_answers
 from deciderflow.stages.evaluate.summary import summary_text
 from deciderflow.stages.evaluate.testing import take_test
 from deciderflow.stages.evaluate.tracking import log_results
@@ -57,10 +58,15 @@ def run(workspace: Workspace) -> None:
     floor = scorer.guard.floor(params.guard_share) if scorer.guard else None
     test, held_out, assessment, thresholds = take_test(workspace, scorer, params, floor, unguarded_too=kind.STOCK_LOADS)
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
+    others = cases_of(open_other_questions(workspace, "retention"))
+    retained = right_answers(scorer, others, "the model")
 
     del scorer
     gc.collect()  # the device may have room for one model only
-    untuned = answers_of(kind.open_untuned(workspace, device), requests, "Scoring it with the untuned model")
+    scorer = kind.open_untuned(workspace, device)
+    untuned = answers_of(scorer, requests, "Scoring it with the untuned model")
+    retention = retention_of(others, right_answers(scorer, others, "the untuned model"), retained)
+    del scorer
     encoder, out_of_fold = _encoder_answers(workspace, inputs, assessment, cases, device) or (None, held_out)
     results, pooled = assessment.results(untuned, encoder)
     uncertified = [name for name in results if not thresholds.questions[name].coverage]
@@ -70,6 +76,8 @@ def run(workspace: Workspace) -> None:
         pooled=pooled,
         fragility=fragility,
         tfidf_records=assessment.tfidf_records,
+        taught=bool(training.train.teacher),
+        retention=retention,
         losses=findings.losses(results),
         trades={name: estimated_trades(held_out.of(name), test.of(name)) for name in uncertified},
         warnings=[
@@ -110,9 +118,15 @@ def _encoder_answers(
     """Its answers, with None for a question that differs by record, and its held-out answers to the training rows."""
     fixed = fixed_questions(workspace).questions
     asked = [index for index, case in enumerate(cases) if case.decision.id in fixed]
-    if not (inputs.encoder and asked and (records := assessment.baseline_records())):
+    training = TrainingRun.of(workspace.train)
+    # A teacher is fitted again just as it was, from the vectors that it left.
+    records = open_split(workspace, "train") if training.train.teacher else assessment.baseline_records()
+    if not (inputs.encoder and asked and records):
         return None
-    baseline, learnt, logits = fit_baseline(workspace, inputs.encoder, records, device)
+    pool = open_unlabelled(workspace) if training.train.teacher else ()
+    baseline, learnt, logits = fit_baseline(
+        workspace, inputs.encoder, records, pool, training.model.max_state_tokens, device
+    )
     answers = np.full(len(cases), None, object)
     requests = [(cases[index].record.state, cases[index].decision.question) for index in asked]
     answers[asked] = answers_of(baseline, requests, "Scoring it with a frozen encoder")

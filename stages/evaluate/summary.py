@@ -38,6 +38,7 @@ def summary_text(evidence: Evidence, thresholds: Thresholds) -> str:
         ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE)],
         [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
         _trades(evidence),
+        [_wrapped(evidence.retention.describe(), "")] if evidence.retention else [],
         ["Warnings", *map(_wrapped, warnings)] if warnings else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

@@ -31,6 +31,9 @@ def log_results(workspace: Workspace, report: Report, *, log_text: bool) -> None
 def _metrics(report: Report) -> Iterator[tuple[str, float | None]]:
     evidence = report.evidence
     yield from _result_metrics("test", evidence.pooled or next(iter(evidence.questions.values())))
+    if evidence.retention:
+        yield "retention/accuracy", evidence.retention.tuned
+        yield "retention/untuned_accuracy", evidence.retention.base
     for name, result in evidence.questions.items():
         thresholds = report.thresholds.questions[name]
         yield from _result_metrics(f"test/{name}", result)

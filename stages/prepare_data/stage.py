@@ -4,7 +4,7 @@ import json
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow as pa
 from deciderflow.core.artifacts.data_summary import LISTED, DataSummary, SetAside
 from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
 from deciderflow.core.data.record_files import SCHEMA, as_arrow_row
+from deciderflow.core.data.records import Record
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, file_hash
 from deciderflow.core.workspace import SPLITS, Split, Workspace
@@ -23,6 +24,7 @@ from deciderflow.stages.prepare_data.cuts import CutCounter
 from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.notes import findings, overview
 from deciderflow.stages.prepare_data.option_order import OptionOrder
+from deciderflow.stages.prepare_data.other_questions import other_records
 from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,8 @@ def run(workspace: Workspace) -> None:
     inputs = PrepareDataInput.read(workspace.inputs("prepare_data"))
     files = {split: [file.path for file in found] for split, found in inputs.files.items()}
     cuts = CutCounter(lambda: inputs.base.folder(workspace.root, weights=False), inputs.conventions)
-    order, sources = OptionOrder(workspace.root), [*chain(*inputs.files.values()), *inputs.added, *inputs.unlabelled]
+    order = OptionOrder(workspace.root)
+    sources = [*chain(*inputs.files.values(), *inputs.other_questions.values()), *inputs.added, *inputs.unlabelled]
     # The scratch file stands beside the outputs, since /tmp is often held in memory.
     with (
         building(workspace.data) as folder,
@@ -43,7 +46,13 @@ def run(workspace: Workspace) -> None:
         dataset = Dataset(workspace.root, files, inputs.data, order, scratch, [each.path for each in inputs.added])
         dataset.labels.fixed.write(folder / "questions.json")
         counts = _write_splits(folder, dataset, cuts)
-        pooled = _write_unlabelled(folder / workspace.unlabelled.name, workspace.root, inputs, dataset)
+        pooled, pool = Counter[str](), [each.path for each in inputs.unlabelled]
+        _write(
+            folder / workspace.unlabelled.name, unlabelled_records(workspace.root, pool, inputs.data, dataset, pooled)
+        )
+        others = {name: [each.path for each in found] for name, found in inputs.other_questions.items()}
+        for name, records in other_records(workspace.root, others, dataset):
+            _write(folder / f"{name}.arrow", records)
         with (folder / "set_aside.jsonl").open("w", encoding="utf-8", newline="\n") as stream:
             stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
         summary = _summary(dataset, counts, cuts)
@@ -113,14 +122,12 @@ def _write_splits(folder: Path, dataset: Dataset, cuts: CutCounter) -> DatasetCo
     return counts
 
 
-def _write_unlabelled(path: Path, root: Path, inputs: PrepareDataInput, dataset: Dataset) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def _write(path: Path, records: Iterable[Record]) -> None:
     with pa.ipc.new_file(path, SCHEMA) as file:
         writer = _SplitWriter(file)
-        for record in unlabelled_records(root, [each.path for each in inputs.unlabelled], inputs.data, dataset, counts):
+        for record in records:
             writer.add(as_arrow_row(record, {}))
         writer.flush()
-    return counts
 
 
 def _summary(dataset: Dataset, counts: DatasetCounts, cuts: CutCounter) -> DataSummary:

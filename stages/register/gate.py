@@ -12,6 +12,12 @@ WAIVER = "To release without the comparison, run once with `--set gate.against_c
 
 
 def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None) -> Iterator[str]:
+    kept = evidence.retention if evidence else None
+    if kept and gate.max_forgetting is not None and round(kept.base - kept.tuned, 9) > gate.max_forgetting:
+        yield (
+            f"{kept.describe()} That is past gate.max_forgetting, {gate.max_forgetting:g}. "
+            "Mix such records into training with `data.replay`, or lower train.lr."
+        )
     for name, found in metrics.questions.items():
         if gate.min_accuracy is not None and found.accuracy < gate.min_accuracy:
             yield f"{name}: accuracy is {found.accuracy:.4g}, below gate.min_accuracy, {gate.min_accuracy:g}."

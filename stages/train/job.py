@@ -8,6 +8,7 @@ import shutil
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from deciderflow.core.artifacts.inputs import TrainInput
 from deciderflow.core.artifacts.training import FITTED, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
@@ -27,7 +28,13 @@ KEYED_CODE = "e508f2cac2e67a69c2e8ed7ef2240c838d5e4f2a6f6550936ae07c2965d62239"
 
 def _keyed(inputs: TrainInput) -> str:
     """Without the code, so that a stopped run outlasts an upgrade. Later keys count only off their defaults."""
-    later = {"model": {"kind"}, "base": {"kind"}}
+    later: dict[str, Any] = {
+        "model": {"kind"},
+        "base": {"kind"},
+        "train": {"teacher"},
+        "teacher": True,
+        "replay_sha256": True,
+    }
     added = inputs.model_dump(include=later, exclude_defaults=True)
     return inputs.model_copy(update={"code": KEYED_CODE}).model_dump_json(exclude=later) + "".join(
         str(each) for each in added.values() if each

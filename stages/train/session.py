@@ -90,7 +90,7 @@ def _assemble(job: Job, plan: Plan, group: ProcessGroup) -> Training:
         params=params,
         learner=Learner(trainee.network, params, plan, group),
         trainee=trainee,
-        order=StepOrder(job.setup.records, trainee.writer, params),
+        order=StepOrder(trainee.records, trainee.writer, params),
         validation=[validation[index] for index in limited] if params.validation_limit else validation,
         test=open_split(job.workspace, "test") if params.score_test else [],
         checkpoints=job.checkpoints,

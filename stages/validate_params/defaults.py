@@ -63,9 +63,11 @@ def inherited_values(lineage: Lineage) -> dict[str, Any]:
     return model | {"train.shuffle_options": lineage.train.shuffle_options}
 
 
-def training_rows(workspace: Workspace, data: DataParams, files: Sequence[DataFile]) -> int | None:
+def training_rows(
+    workspace: Workspace, data: DataParams, files: Sequence[DataFile], memory: str = "rows"
+) -> int | None:
     """Up to MANY_ROWS. None for files that are no table, or whose fault prepare_data will tell."""
-    path, key = workspace.local / "rows.json", repr((files, data.state, data.columns))
+    path, key = workspace.local / f"{memory}.json", repr((files, data.state, data.columns))
     with suppress(FileNotFoundError, ValueError, KeyError):
         return int(json.loads(path.read_bytes())[key])
     wanted = state_columns(data.state)

@@ -27,8 +27,10 @@ def conflicts(settings: Settings) -> Iterator[Finding]:
             yield refuse("train.patience", f"stopping early {needs}, or set it to null.")
     if data.validation is None and data.test is None and data.validation_share + data.test_share >= 1:
         yield refuse("data.test_share", "with `data.validation_share` it leaves nothing to train on. Use 0.2 and 0.1.")
-    if hardware.device in ("cpu", "mps") and hardware.precision not in ("auto", "float32"):
-        yield refuse("hardware.precision", f"`{hardware.device}` trains in float32 only. Use `auto`.")
+    if (hardware.device, hardware.precision) in (("cpu", "float16"), ("mps", "float16"), ("mps", "bfloat16")):
+        yield refuse("hardware.precision", f"`{hardware.device}` cannot train in {hardware.precision}. Use `auto`.")
+    if settings.params.gate.max_forgetting is not None and not data.retention:
+        yield refuse("gate.max_forgetting", "it is measured on `data.retention`. Name a file there.")
     if hardware.device == "mps" and hardware.processes * hardware.machines > 1:
         yield refuse("hardware.processes", "`mps` is one device. Use one process on one machine.")
     yield from _unknown_targets(settings)

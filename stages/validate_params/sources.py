@@ -8,8 +8,10 @@ from pathlib import Path
 
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.findings import Finding, error
-from deciderflow.core.workspace import SPLITS, Workspace, user_path
+from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Workspace, user_path
 from deciderflow.stages.validate_params.settings import Settings
+
+FILE_KEYS = (*SPLITS, "unlabelled", "added", *OTHER_QUESTIONS)
 
 
 def _is_path(name: str) -> bool:
@@ -44,12 +46,12 @@ def is_folder(root: Path, name: str) -> bool:
 
 def missing_files(workspace: Workspace, settings: Settings) -> Iterator[Finding]:
     root, params = workspace.root, settings.params
-    named = {f"data.{key}": patterns(getattr(params.data, key)) for key in (*SPLITS, "unlabelled", "added")}
+    named = {f"data.{key}": patterns(getattr(params.data, key)) for key in FILE_KEYS}
     named |= {"model.base": [params.model.base], "train.resume_from": patterns(params.train.resume_from)}
     if impossible := [key for key, names in named.items() if not all(map(_is_path, names))]:
         yield from (error(settings.about(key, "no file can have this name. Check it.")) for key in impossible)
         return
-    for split in (*SPLITS, "unlabelled", "added"):
+    for split in FILE_KEYS:
         if getattr(params.data, split) == []:
             yield error(settings.about(f"data.{split}", "the list is empty. Name a file."))
         for pattern in patterns(getattr(params.data, split)):

@@ -11,9 +11,10 @@ from deciderflow.core.files import text_hash
 from deciderflow.core.findings import announce, verdict
 from deciderflow.core.params import Params
 from deciderflow.core.params.data import Files
+from deciderflow.core.params.defaults import MANY_ROWS
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.prompts import Conventions
-from deciderflow.core.workspace import SPLITS, Split, Workspace, user_path
+from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Split, Workspace, user_path
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.validate_params import rules
@@ -23,7 +24,13 @@ from deciderflow.stages.validate_params.pinning import pin_base, pin_encoder
 from deciderflow.stages.validate_params.recipe import recipe_values
 from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources
 from deciderflow.stages.validate_params.sources import Hashes, data_files
-from deciderflow.stages.validate_params.upgrade import about_pipeline, about_trainer, defaults_edition, upgrade
+from deciderflow.stages.validate_params.upgrade import (
+    LOCK_FILE,
+    about_pipeline,
+    about_trainer,
+    defaults_edition,
+    upgrade,
+)
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +50,14 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
         if edition > 1 or settings.is_chosen("model.kind")
         else None
     )
+    if rows and settings.params.train.teacher:
+        pool = training_rows(workspace, data, _data_files(workspace, data.unlabelled, hashes), "pool_rows")
+        # The defaults for very many rows take it that people labelled them.
+        rows = max(rows, min(rows + (pool or 0), MANY_ROWS - 1))
     base = pin_base(workspace, with_base(settings, rows).params.model, hashes)
     lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
     layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
+    layers |= {} if edition > 1 else {LOCK_FILE: {"hardware.cpu_bfloat16": False}}
     settings, situation = with_defaults(settings, lineage, base, rows, layers)
     stage_inputs = _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
     for stage, content in stage_inputs.items():
@@ -107,6 +119,13 @@ def _stage_inputs(
     # A test set that is split from the training files changes only when the other splits do.
     test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
     resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None
+    others = {
+        name: found for name in OTHER_QUESTIONS if (found := _data_files(workspace, getattr(params.data, name), hashes))
+    }
+    decodes = KINDS[model.kind].ANSWERS_ANY
+    replayed = text_hash(repr(others) + test_sources) if decodes and "replay" in others else None
+    if decodes and train.teacher and not encoder:
+        raise UserError(settings.about("train.teacher", "the teacher is `calibrate.encoder`. Name an encoder there."))
     return {
         "prepare_data": inputs.PrepareDataInput(
             code=code["prepare_data"],
@@ -114,6 +133,7 @@ def _stage_inputs(
             files=files,
             added=_data_files(workspace, params.data.added, hashes),
             unlabelled=_data_files(workspace, params.data.unlabelled, hashes),
+            other_questions=others,
             base=base,
             conventions=conventions,
         ),
@@ -124,6 +144,7 @@ def _stage_inputs(
             model=model,
             train=train,
             hardware=params.hardware,
+            replay_sha256=replayed,
         ),
         "train": inputs.TrainInput(
             code=code["train"],
@@ -134,6 +155,8 @@ def _stage_inputs(
             recipe_sha256=recipe.script.sha256 if params.recipe.mode and recipe.script else None,
             resume_sha256=hashes.of_folder(resumed) if resumed else None,
             test_sha256=text_hash(test_sources) if train.score_test else None,
+            teacher=encoder if decodes and train.teacher else None,
+            replay_sha256=replayed,
         ),
         "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate, encoder=encoder),
         "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate, encoder=encoder),

@@ -68,7 +68,7 @@ def about_work(
         yield warning(
             f"The longest row has {forecast.longest_row} tokens, and the base reads {job.shape.context}. {remedy}."
         )
-    if raw_base and fixed_questions:
+    if raw_base and fixed_questions and not train.teacher:
         yield recommendation(
             "The questions are fixed and the base is raw, so an encoder is likely to be as accurate, and far quicker. "
             f"To use one, {TO_ENCODER}."

@@ -13,6 +13,7 @@ from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.decoder.network.families import TREE_FAMILIES
 from deciderflow.models.decoder.planning.shape import REMEDY, Shape, read_shape
 from deciderflow.models.decoder.planning.workload import Tokens, Workload, measure_workload
+from deciderflow.models.decoder.training.lessons import planned_records
 from deciderflow.models.interface import TrainingSetup
 
 
@@ -52,7 +53,7 @@ def planned_job(setup: TrainingSetup, layout: Layout) -> PlannedJob:
     shape = read_shape(folder, setup.model.pooling_depth)
     builder = _builder(folder, setup.conventions.model_copy(update={"layout": layout}))
     return PlannedJob(
-        shape, measure_workload(builder, setup.records, setup.train), setup.model, setup.train, setup.hardware
+        shape, measure_workload(builder, planned_records(setup), setup.train), setup.model, setup.train, setup.hardware
     )
 
 

@@ -41,7 +41,7 @@ def trainee_of(
     torch.manual_seed(train.seed)
     network = trainable_network(language_model, builder.label_tokens, model)
     writer = PromptExamples(builder, records, train)
-    return Trainee(network, writer, partial(_fit_probe, network, writer, records, train))
+    return Trainee(network, writer, records, partial(_fit_probe, network, writer, records, train))
 
 
 def weights_dtype(model: ModelParams, plan: Plan) -> torch.dtype:
