@@ -1,6 +1,7 @@
 # `deciderflow params` lists every key with its meaning, range and default.
 data:
   train: data/tickets.csv
+  test: data/test_tickets.csv
   state: text
   questions:
     team: {type: choice, instructions: "Which team should handle this?"}
@@ -8,3 +9,8 @@ data:
     urgency: {type: score, instructions: "How urgent is it?", criteria: [low, medium, high]}
 gate:
   against_baselines: true  # a model that TF-IDF clearly beats is not released
+# To keep a decoder's run on a CPU short:
+train:
+  epochs: 1
+evaluate:
+  fragility_decisions: 60

@@ -55,8 +55,11 @@ def init_workspace(
     if data is None:
         if state or labels or test or columns or unlabelled or types or criteria:
             raise UserError("All the options but --kind describe your file. Name it with --data.")
-        copies = {name: template(name) for name in ("data/tickets.csv", "data/README.md")}
-        params = template("params.yaml").read_text(encoding="utf-8") + (f"model:\n  kind: {kind}\n" if kind else "")
+        copies = {name: template(name) for name in ("data/tickets.csv", "data/test_tickets.csv", "data/README.md")}
+        params = template("params.yaml").read_text(encoding="utf-8")
+        if kind and not KINDS[kind].ANSWERS_ANY:
+            params = params.partition("# To keep a decoder's")[0]
+        params += f"model:\n  kind: {kind}\n" if kind else ""
     else:
         sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)

@@ -26,6 +26,10 @@ class TransientError(UserError):
     exit_code = 75
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 @contextmanager
 def disk_faults() -> Iterator[None]:
     """A full or locked disk becomes the user's error. Also a decorator."""

@@ -208,3 +208,10 @@ def question_of(asked: Any) -> Question:
         "isolated": asked.get("isolated"),
     }
     return parse_question(json.dumps(request))
+
+
+def patch_for_mps() -> None:
+    """decider-ai's own kernels for Apple GPUs, with which it serves."""
+    from decider import mps_ops
+
+    mps_ops.patch_mps()

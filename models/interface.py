@@ -65,6 +65,9 @@ class Serving:
 
 class Forecast(Protocol):
     @property
+    def plan(self) -> Plan: ...
+
+    @property
     def seconds(self) -> float: ...
 
     @property

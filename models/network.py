@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deciderflow.core.planning.plan import Plan
 from deciderflow.core.prompts import Row
-from deciderflow.models.devices import to_device
+from deciderflow.models.budget import Parts, TokenBudget
+from deciderflow.models.devices import autocast, to_device
 
 
 class Network(nn.Module, ABC):
@@ -51,15 +54,29 @@ class Network(nn.Module, ABC):
         """All that sets the network apart from its base."""
         return {name: each for name, each in self.named_parameters() if each.requires_grad}
 
+    def follow(self, plan: Plan, everywhere: Callable[[bool], bool] = bool) -> None:
+        """Once it is on its device: take up what the plan asks for, as far as it works there."""
+        precision = getattr(torch, plan.precision)
+        self.try_kernels(precision)
+        if plan.fast_path:
+            with autocast(self.device, precision):
+                self.try_fast_path(precision, everywhere)
+
+    def try_kernels(self, precision: torch.dtype) -> None:
+        """Keep the fast kernels that work on its device, and give up those that do not."""
+
     def try_fast_path(self, precision: torch.dtype, everywhere: Callable[[bool], bool] = bool) -> None:
         """Take a faster way to the same logits, if it has one that proves exact in every process."""
 
 
 @torch.no_grad()
-def score_rows(network: Network, rows: Sequence[Row], budget: int) -> tuple[Tensor, Tensor]:
+def score_rows(network: Network, rows: Sequence[Row], budget: TokenBudget) -> tuple[Tensor, Tensor]:
     """The logits and the states, in the order of the rows."""
+    return budget.run(partial(network.cut, rows), partial(_score_parts, network, rows))
+
+
+def _score_parts(network: Network, rows: Sequence[Row], parts: Parts) -> tuple[Tensor, Tensor]:
     width = max(row.options for row in rows)
-    parts = network.cut(rows, budget)
     outputs = [network(network.pack([rows[index] for index in part])) for part in parts]
     order = to_device(np.argsort(np.concatenate(parts)), network.device)
     logits = torch.cat([functional.pad(part, (0, width - part.shape[1]), value=-torch.inf) for part, _ in outputs])

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from deciderflow.core.data.records import Record
 from deciderflow.core.prompts import Row
+from deciderflow.models.budget import TokenBudget
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.examples import ExampleWriter
 from deciderflow.models.network import Network
@@ -20,7 +21,7 @@ class Runner(Protocol):
     """The network on its devices."""
 
     group: ProcessGroup
-    budget: int  # tokens in a micro-batch
+    budget: TokenBudget
 
     def score(self, rows: Sequence[Row]) -> tuple[list[Tensor], Tensor]: ...
     def autocast(self) -> AbstractContextManager[Any]: ...

@@ -16,6 +16,7 @@ from support.workspaces import run_stages
 
 def test_the_tutorial_ends_in_a_certificate_and_a_better_fed_model(tmp_path, monkeypatch):
     monkeypatch.chdir(CHECKOUT)
+    monkeypatch.setattr("deciderflow.core.planning.machine.bfloat16_wins", lambda: False)  # the same result on any CPU
     text = (CHECKOUT / "docs/tutorial.md").read_text().replace("~/", f"{tmp_path}/")
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         for words in map(shlex.split, block.splitlines()) if language == "sh" else [None]:

@@ -5,7 +5,15 @@ from support import CHECKOUT
 from support.commands import command
 
 FOLDERS = ("api", "cli", "core", "flows", "models", "stages")
-TEMPLATES = ("py.typed", "dvc.yaml", "params.yaml", "prefect.yaml", "data/tickets.csv", "data/README.md")
+TEMPLATES = (
+    "py.typed",
+    "dvc.yaml",
+    "params.yaml",
+    "prefect.yaml",
+    "data/tickets.csv",
+    "data/test_tickets.csv",
+    "data/README.md",
+)
 
 
 def test_the_wheel_holds_the_source_tree_and_nothing_else(tmp_path):

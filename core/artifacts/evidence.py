@@ -130,7 +130,7 @@ class Retention(Frozen):
     def describe(self) -> str:
         return (
             f"On {self.decisions:,} decisions of other questions, accuracy went from {self.base:.1%} before tuning to "
-            f"{self.tuned:.1%} after: {self.gain.points()}."
+            f"{self.tuned:.1%} after: {self.gain.points()} points."
         )
 
 

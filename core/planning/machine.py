@@ -1,7 +1,6 @@
 """The devices at hand."""
 
 import platform
-import shutil
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -11,13 +10,14 @@ import torch
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
+from deciderflow.core.planning.cpu import bfloat16_wins
+from deciderflow.core.planning.cuda import why_no_cuda, why_no_fast_kernels, why_unsupported
 from deciderflow.core.planning.units import gib
 
 # Sustained in training, and rough.
 CPU_CORE_FLOPS, MPS_FLOPS, RENTED_FLOPS = 50e9, 2e12, 100e12
 MULTIPROCESSOR_FLOPS = {7: 0.4e12, 8: 0.8e12, 9: 2.5e12}  # by CUDA capability, in 16 bits
 USABLE = 0.9  # of the memory; the rest absorbs the estimate's error
-NVIDIA_VENDOR = "0x10de"
 
 
 class Device(Frozen):
@@ -32,6 +32,7 @@ class Machine(Frozen):
     devices: list[Device]
     free_memory: int  # of the first device
     fast_kernels: bool = False  # for recurrent layers
+    fast_bfloat16: bool = False  # of a CPU
     rented: bool = False  # not this one
 
     def describe(self) -> list[str]:
@@ -45,8 +46,11 @@ class Machine(Frozen):
 def detect_machine(asked: str) -> Machine:
     if asked in ("auto", "cuda") and torch.cuda.is_available():
         devices = [_gpu(index) for index in range(torch.cuda.device_count())]
+        if why := why_unsupported(devices[0].name, devices[0].capability or (0, 0)):
+            raise UserError(f"hardware.device: {why}. Or set it to `cpu`.")
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-        return Machine(kind="cuda", devices=devices, free_memory=free, fast_kernels=_has_fast_kernels())
+        fast = not why_no_fast_kernels(each.capability for each in devices)
+        return Machine(kind="cuda", devices=devices, free_memory=free, fast_kernels=fast)
     if asked in ("auto", "mps") and torch.backends.mps.is_available():
         memory = torch.mps.recommended_max_memory()
         return Machine(
@@ -60,30 +64,15 @@ def detect_machine(asked: str) -> Machine:
     total = min(host.total, _container_limit() or host.total)
     name = f"{platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
     cpu = Device(name=name, memory=total, flops=threads * CPU_CORE_FLOPS)
-    return Machine(kind="cpu", devices=[cpu], free_memory=min(host.available, total))
+    return Machine(kind="cpu", devices=[cpu], free_memory=min(host.available, total), fast_bfloat16=bfloat16_wins())
 
 
 def rented_machine(gpu_memory: int, gpus: int) -> Machine:
     """Cards that have bfloat16, with the packages that are installed here."""
     card = Device(name="the GPU to rent", memory=gpu_memory, capability=(8, 0), flops=RENTED_FLOPS)
     return Machine(
-        kind="cuda", devices=[card] * gpus, free_memory=gpu_memory, fast_kernels=_has_fast_kernels(), rented=True
+        kind="cuda", devices=[card] * gpus, free_memory=gpu_memory, fast_kernels=bool(find_spec("fla")), rented=True
     )
-
-
-def _has_fast_kernels() -> bool:
-    return find_spec("fla") is not None
-
-
-def why_no_cuda(pci: Path = Path("/sys/bus/pci/devices")) -> str:
-    driver = shutil.which("nvidia-smi") is not None
-    if not driver and not any(vendor.read_text().strip() == NVIDIA_VENDOR for vendor in pci.glob("*/vendor")):
-        return "this machine has no NVIDIA card"
-    if not driver:
-        return "the NVIDIA card has no driver: install it, or start the container with `--gpus all`"
-    if torch.version.cuda is None:
-        return f"torch {torch.__version__} is a CPU build: install a CUDA build"
-    return f"the driver shows torch no card: check CUDA_VISIBLE_DEVICES, and that it supports CUDA {torch.version.cuda}"
 
 
 def _gpu(index: int) -> Device:

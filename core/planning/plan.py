@@ -14,3 +14,4 @@ class Plan(Frozen):
     micro_batch_tokens: int  # distinct tokens on the fast path, else padded tokens
     gradient_checkpointing: bool
     fast_path: bool
+    qlora: bool = False

@@ -8,17 +8,19 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import JsonValue
 
 from deciderflow.core.data.questions import Question
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Conventions, Prompt, PromptBuilder, Row, served_temperature, unique_tokens
 from deciderflow.core.statistics.probabilities import Logits
+from deciderflow.models.budget import TokenBudget
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.attention import Prefix
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import Tokens, shared_length
-from deciderflow.models.devices import best_device, serving_dtype
+from deciderflow.models.decoder.placing import placement
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.network import score_rows
 from deciderflow.models.scorer import Request, Scorer
@@ -40,13 +42,15 @@ class DecoderScorer(Scorer):
         self._load(folder, device)
 
     def _load(self, folder: ModelFolder, device: str) -> None:
-        place = best_device(device)
-        dtype = serving_dtype(place)
+        place, dtype = placement(folder, device)
+        self._budget = TokenBudget(SCORING_TOKENS[place.type])
         self.precision = str(dtype).removeprefix("torch.")
         self.network = (
             DecisionNetwork(load_language_model(folder.path, dtype), self.builder.label_tokens).to(place).eval()
         )
-        self.network.try_fast_path(dtype)
+        with torch.no_grad():
+            self.network.try_kernels(dtype)
+            self.network.try_fast_path(dtype)
 
     def in_other_layout(self) -> Scorer:
         other, own = copy.copy(self), self.builder.conventions
@@ -89,7 +93,7 @@ class DecoderScorer(Scorer):
 
     def _score(self, rows: Sequence[Row], prompts: Sequence[Prompt]) -> list[Any]:
         """A long schema is computed once, and kept for later calls."""
-        budget, network = SCORING_TOKENS[self.network.device.type], self.network
+        budget, network = self._budget, self.network
         sharing, found = defaultdict(list), dict[int, Any]()
         for index, (row, prompt) in enumerate(zip(rows, prompts, strict=True)):
             schema = self._schema(prompt) if network.keeps_prefixes else ()

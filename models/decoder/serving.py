@@ -19,15 +19,19 @@ def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
     limit = conventions.max_state_tokens
     lines.append(f'answers = model.system_one(state, questions{asking}, max_state_tokens={limit})["answers"]')
     server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
-    if schema_first:
-        return Serving("\n".join(lines), None, _AVOID_FOR_SCHEMA_FIRST)
-    return Serving("\n".join(lines), None if converted else server, _AVOID_FOR_STATE_FIRST)
+    rounds = not converted and json.loads((folder.path / "config.json").read_bytes()).get("loses_in_bfloat16")
+    avoid = [*(_AVOID_FOR_SCHEMA_FIRST if schema_first else _AVOID_FOR_STATE_FIRST), *[_ROUNDING] * bool(rounds)]
+    return Serving("\n".join(lines), None if converted or schema_first else server, avoid)
 
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+_ROUNDING = (
+    "On CUDA, decider-ai rounds the weights to bfloat16, which loses part of this model's tuning. "
+    "Open it with `dtype=torch.float32`."
+)
 _AVOID_FOR_STATE_FIRST = [
     '`schema()` and `layout="schema_first"` read the other layout.',
     "`decide`, `decide_json`, `POST /decide` and `independent=False` put several questions in one prompt.",

@@ -53,7 +53,7 @@ class EncoderForecast(StoredFile):
 
     def describe(self) -> str:
         work = f"{self.steps:,} steps, and then the heads" if self.trained_weights else "the heads alone"
-        method = f"tuned in {self.plan.precision}" if self.trained_weights else "frozen"
+        method = f"tuned in {self.plan.precision}" if self.trained_weights else f"frozen, in {self.plan.precision}"
         return "\n".join(
             [
                 *self.machine.describe(),
@@ -88,7 +88,7 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
         heads = 8 * min(labelled, MOST_ROWS) ** 2 + 3 * 4 * states * hidden * (MOST_LAYERS + 1)
         return int(LIBRARIES + 4 * weights + max(tuning * tunes, heads * (machine.kind == "cpu")))
 
-    plan = _plan(setup.hardware, machine, peak, tunes=tunes)
+    plan = _plan(setup.hardware, machine, peak, weights, tunes=tunes)
     sweeps = 1 + 3 * train.epochs * tunes * trained / states
     forecast = EncoderForecast(
         machine=machine,
@@ -139,8 +139,8 @@ def _hollow_model(folder: Path) -> tuple[Any, Any]:
         ) from None
 
 
-def _plan(hardware: HardwareParams, machine: Machine, peak: Callable[[int], int], *, tunes: bool) -> Plan:
-    precision, room = training_precision(hardware, machine), USABLE * machine.devices[0].memory
+def _plan(hardware: HardwareParams, machine: Machine, peak: Callable[[int], int], weights: int, *, tunes: bool) -> Plan:
+    precision, room = training_precision(hardware, machine, weights), USABLE * machine.devices[0].memory
     tokens = hardware.micro_batch_tokens or PASS_TOKENS[machine.kind]
     while (
         not hardware.micro_batch_tokens
@@ -156,7 +156,7 @@ def _plan(hardware: HardwareParams, machine: Machine, peak: Callable[[int], int]
     return Plan(
         device=machine.kind,
         device_name=machine.devices[0].name,
-        precision=precision if tunes else "float32",
+        precision=precision if tunes or machine.kind == "cpu" else "float32",
         micro_batch_tokens=tokens,
         gradient_checkpointing=bool(hardware.gradient_checkpointing),
         fast_path=False,

@@ -32,7 +32,10 @@ HELD_OUT_FILE = "held_out.arrow"
 
 def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
     workspace, questions = setup.workspace, fixed_questions(setup.workspace).questions
-    embedder = Embedder(_network(workspace, setup.base, setup.model.max_state_tokens, weights, plan.device), workspace)
+    network = _network(workspace, setup.base, setup.model.max_state_tokens, weights, plan.device)
+    if plan.device == "cpu":  # a GPU is quick enough in float32
+        network.precision = plan.precision
+    embedder = Embedder(network, workspace)
     validation = list(open_split(workspace, "validation"))
     chosen = random_subset(len(setup.records), setup.train.max_records, setup.train.seed)
     records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)

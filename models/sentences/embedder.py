@@ -60,7 +60,7 @@ class Embedder:
     def _cached(self, texts: Sequence[str]) -> dict[str, Vectors]:
         if (workspace := self._workspace) is None:
             return self._compute(texts)
-        scope = self.network.reading.model_dump_json()
+        scope = self.network.reading.model_dump_json() + self.network.precision.removeprefix("float32")
         keys = {text: text_hash(scope + text) for text in texts}
         workspace.local.mkdir(exist_ok=True)
         with closing(sqlite3.connect(workspace.local / CACHE_FILE, timeout=60)) as store, store:

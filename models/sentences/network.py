@@ -3,9 +3,11 @@
 import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,7 +16,8 @@ from transformers import AutoModel, AutoTokenizer
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.devices import best_device, to_device
+from deciderflow.models.budget import Parts, TokenBudget
+from deciderflow.models.devices import autocast, best_device, to_device
 from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.pretrained import load_pretrained, save_pretrained
 from deciderflow.models.sentences.reading import READING_FILE, Pooling, Reading
@@ -55,12 +58,21 @@ class SentenceNetwork(nn.Module):
         return Windows(*(to_device(each, self.model.device) for each in self.windowing.pack(states)))
 
     def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
-        device = self.model.device.type
-        return self.windowing.cut(states, PASS_TOKENS[device], PASS_OVERHEAD[device])
+        return self.windowing.cut(states, self._budget.tokens, PASS_OVERHEAD[self.model.device.type])
+
+    @cached_property
+    def _budget(self) -> TokenBudget:
+        return TokenBudget(PASS_TOKENS[self.model.device.type])
 
     @torch.inference_mode()
     def vectors(self, states: Sequence[Tokens]) -> Vectors:
-        return Vectors(*(each.cpu().numpy() for each in self(self.pack(states), layers=True)))
+        def attempt(parts: Parts) -> Vectors:
+            with autocast(self.model.device, getattr(torch, self.precision)):
+                found = [self(self.pack([states[index] for index in part]), layers=True) for part in parts]
+            joined = Vectors(*(torch.cat(each).cpu().numpy() for each in zip(*found, strict=True)))
+            return joined.take(np.argsort(np.concatenate(parts)))
+
+        return self._budget.run(partial(self.windowing.cut, states), attempt)
 
     def forward(self, batch: Windows, *, layers: bool = False) -> tuple[Tensor, Tensor | None]:
         """Each state's vector, and with `layers` its tokens' mean at several depths, which keeps tone and form."""

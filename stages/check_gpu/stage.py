@@ -5,7 +5,7 @@ import shutil
 
 from deciderflow.core.artifacts.inputs import CheckGpuInput
 from deciderflow.core.files import write_text
-from deciderflow.core.findings import announce
+from deciderflow.core.findings import announce, verdict
 from deciderflow.core.planning.machine import Machine, detect_machine
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.interface import TrainingSetup
@@ -22,6 +22,10 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
     disk = shutil.disk_usage(workspace.root).free if free_disk is None else free_disk
     setup = TrainingSetup.of(workspace, inputs, inputs.hardware)
     forecast, findings = KINDS[inputs.model.kind].forecast_run(setup, machine, disk)
+    if machine.kind != "cpu" and not machine.rented and verdict(findings) != "cannot run":
+        from deciderflow.stages.check_gpu.trial import try_a_step
+
+        try_a_step(setup, forecast.plan)
     log.info("%s", "\n".join([forecast.describe(), *other_kinds(setup, machine)]))
     announce(log, [*findings, *about_test_set(workspace)])
     forecast.write(workspace.out / "plan.json")

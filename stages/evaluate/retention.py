@@ -12,8 +12,10 @@ from deciderflow.stages.evaluate.outcomes import Case, Flags
 
 
 def right_answers(scorer: Scorer, cases: Sequence[Case], whose: str) -> Flags:
+    if not cases:
+        return np.zeros(0, bool)
     requests = [(case.record.state, case.decision.question) for case in cases]
-    answers = answers_of(scorer, requests, f"Scoring data.retention with {whose}") if cases else []
+    answers = answers_of(scorer, requests, f"Scoring data.retention with {whose}")
     return np.array([answer == case.decision.label for answer, case in zip(answers, cases, strict=True)], bool)
 
 

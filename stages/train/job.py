@@ -5,6 +5,7 @@ of the inputs: other data or parameters never find it.
 """
 
 import shutil
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -13,10 +14,12 @@ from typing import Any
 from deciderflow.core.artifacts.inputs import TrainInput
 from deciderflow.core.artifacts.training import FITTED, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
 from deciderflow.core.data.record_files import open_unlabelled
-from deciderflow.core.files import building, file_hash, text_hash
+from deciderflow.core.files import building, file_hash, text_hash, write_text
 from deciderflow.core.params import Params
+from deciderflow.core.planning.cpu import has_bfloat16
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.devices import best_device
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.train.checkpoints import Checkpoints, Progress
@@ -68,6 +71,20 @@ class Job:
     @property
     def run_id_file(self) -> Path:
         return self.folder / "mlflow_run"
+
+    def setup_as_begun(self) -> TrainingSetup:
+        """A CPU's precision rests on a measurement, which must not turn out otherwise when the run resumes."""
+        hardware, begun = self.params.hardware, self.folder / "cpu_precision"
+        if not (begun.exists() and hardware.precision == "auto" and hardware.cpu_bfloat16 and has_bfloat16()):
+            return self.setup
+        on_cpu = best_device(hardware.device).type == "cpu"
+        return replace(
+            self.setup, hardware=hardware.model_copy(update={"precision": begun.read_text()} if on_cpu else {})
+        )
+
+    def note_plan(self, plan: Plan) -> None:
+        if plan.device == "cpu":
+            write_text(self.folder / "cpu_precision", plan.precision)
 
     def describe(self, run_id: str, plan: Plan, progress: Progress) -> TrainingRun:
         return TrainingRun(

@@ -1,19 +1,19 @@
 """The arithmetic of a step: micro-batches, precision, gradients and the update."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from deciderflow.core.errors import UserError
 from deciderflow.core.heap import release_free_pages
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.prompts import Row
-from deciderflow.models.devices import to_device
+from deciderflow.models.budget import Parts, TokenBudget
+from deciderflow.models.devices import autocast, to_device
 from deciderflow.models.distributed import ProcessGroup, placed_like, whole
 from deciderflow.models.examples import Example
 from deciderflow.models.loss import row_losses, target_matrix
@@ -21,8 +21,6 @@ from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.network import Network, score_rows
 from deciderflow.stages.train.optimizer import make_optimizer
 
-log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 Tensors = dict[str, Tensor]
 # Keeps a process in step with the others when it has no row of its own.
 FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
@@ -34,16 +32,14 @@ class Learner:
     def __init__(self, network: Network, params: TrainParams, plan: Plan, group: ProcessGroup) -> None:
         self.network = network
         self.group = group
-        self.budget = plan.micro_batch_tokens
+        self.budget = TokenBudget(plan.micro_batch_tokens, shrinks=not group.sharded)
         self._params = params
         self._steps_taken = 0
         self._precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
             network.body.activation_checkpointing_enable({"use_reentrant": False})
         self._module = group.prepare(network)
-        if plan.fast_path:
-            with self.autocast():
-                network.try_fast_path(self._precision, lambda exact: not any(group.most(not exact)))
+        network.follow(plan, lambda exact: not any(group.most(not exact)))
         self.optimizer = make_optimizer(network, params)
         self._trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
         self._scaler = torch.amp.GradScaler(group.device.type, enabled=plan.precision == "float16")
@@ -74,16 +70,16 @@ class Learner:
         weight = sum(example.weight for example in examples)
         mine = self.group.share(sorted(examples, key=lambda example: example.row.tokens))
 
-        def attempt() -> Tensor:
+        def attempt(cut: Parts) -> Tensor:
             self.optimizer.zero_grad()
-            parts = [[mine[index] for index in part] for part in self.network.cut([e.row for e in mine], self.budget)]
+            parts = [[mine[index] for index in part] for part in cut]
             sums = torch.zeros(2, device=self.group.device)
             with self.group.accumulating(self._module):
                 for part in parts + [[FILLER]] * self._lag(len(parts)):
                     sums += self._backward(part, weight)
             return sums
 
-        sums = self._within_memory(attempt, [example.row for example in mine])
+        sums = self.budget.run(partial(self.network.cut, [example.row for example in mine]), attempt)
         if self.group.size > 1 and not self.group.sharded:
             # DDP averages in a backward pass. One of its own lets processes differ in their number of micro-batches.
             self._backward([FILLER], weight)
@@ -94,9 +90,9 @@ class Learner:
         self.network.eval()
         mine = self.group.share(rows) or [FILLER.row]
         with self.autocast():
-            for _ in range(self._lag(len(self.network.cut(mine, self.budget)))):
+            for _ in range(self._lag(len(self.network.cut(mine, self.budget.tokens)))):
                 score_rows(self.network, [FILLER.row], self.budget)
-            logits, states = self._within_memory(lambda: score_rows(self.network, mine, self.budget), mine)
+            logits, states = score_rows(self.network, mine, self.budget)
         count = len(self.group.share(rows))
         shares = self.group.gather((logits[:count].cpu(), states[:count].cpu()))
         padded = [each for part, _ in shares for each in part]
@@ -137,7 +133,7 @@ class Learner:
         return {name: tensor.cpu().contiguous() for name, tensor in joined if self.group.leads}
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.group.device.type, self._precision, enabled=self._precision != torch.float32)
+        return autocast(self.group.device, self._precision)
 
     def _lag(self, passes: int) -> int:
         """Sharded weights are gathered in each pass, so every process must make as many. Ask before the first."""
@@ -152,18 +148,3 @@ class Learner:
         with matmul_kernels(self.group.device):
             self._scaler.scale(loss * (self.group.size / step_weight)).backward()
         return torch.stack([loss.detach(), ((logits.argmax(-1) == targets.argmax(-1)) * weights).sum()])
-
-    def _within_memory(self, attempt: Callable[[], Result], rows: Sequence[Row]) -> Result:
-        while True:
-            try:
-                return attempt()
-            except torch.OutOfMemoryError:
-                if self.group.sharded or len(self.network.cut(rows, self.budget)) == len(rows):
-                    raise UserError(
-                        "The GPU ran out of memory. Lower hardware.micro_batch_tokens or model.max_state_tokens, "
-                        "set hardware.gradient_checkpointing, or use LoRA or a smaller model.base."
-                    ) from None
-            # Outside the handler, whose traceback holds the failed pass's tensors.
-            self.budget //= 2
-            torch.cuda.empty_cache()
-            log.warning("Out of GPU memory: going on with micro-batches of %d tokens.", self.budget)

@@ -36,7 +36,7 @@ def propose(tmp_path, monkeypatch):
 
 def test_without_data_it_copies_the_sample(tmp_path):
     init_workspace(tmp_path)
-    for name in ("params.yaml", "dvc.yaml", "data/tickets.csv"):
+    for name in ("params.yaml", "dvc.yaml", "data/tickets.csv", "data/test_tickets.csv"):
         assert (tmp_path / name).read_bytes() == (CHECKOUT / name).read_bytes()
 
 

@@ -1,8 +1,11 @@
 """The train stage in processes that are forked from one that has imported the libraries."""
 
+import errno
 import multiprocessing
 import os
+import signal
 import sys
+import threading
 
 from deciderflow.flows.services import free_port
 from deciderflow.stages.train import checkpoints, stage, worker
@@ -47,19 +50,38 @@ def train_until_signal(workspace, number, point, call):
     return process.exitcode
 
 
-def _work(settings, *arguments):
+def _work(settings, step, *arguments):
     os.environ.update(settings)
+    Training._step = step or Training._step
     worker.main(*arguments)
 
 
-def train_in_two(workspace, mailbox):
-    """As torchrun would start the workers."""
+def wait_for_ever(*_):
+    """As in a collective under NCCL, which does not notice that a peer has gone."""
+    threading.Event().wait()
+
+
+def fill_the_disk(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def meet_a_bug(*_):
+    raise ValueError("a bug")
+
+
+def be_killed(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def train_in_two(workspace, mailbox, steps=(None, None), statuses=(0, 0)):
+    """As torchrun would start the workers. `steps` stand in for each one's training step."""
     job = Job(workspace)
     arguments = str(workspace.root), job.kind.make_plan(job.setup).model_dump_json(), str(mailbox), str(os.getpid())
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     workers = [
-        CONTEXT.Process(target=_work, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, *arguments)) for rank in "01"
+        CONTEXT.Process(target=_work, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, step, *arguments), daemon=True)
+        for rank, step in zip("01", steps, strict=True)
     ]
     for each in workers:
         each.start()
-    assert [each.join(300) or each.exitcode for each in workers] == [0, 0]
+    assert [each.join(300) or each.exitcode for each in workers] == list(statuses)

@@ -20,7 +20,8 @@ def sample_workspace(root, base, **sections):
     """The sample with `base` as its model. Each of `sections` is laid over that section of params.yaml."""
     (root / "data").mkdir(parents=True, exist_ok=True)
     shutil.copy(SAMPLE, root / "data")
-    YAML().dump({"data": YAML(typ="safe").load(CHECKOUT / "params.yaml")["data"]}, root / "params.yaml")
+    data = YAML(typ="safe").load(CHECKOUT / "params.yaml")["data"]
+    YAML().dump({"data": {key: each for key, each in data.items() if key != "test"}}, root / "params.yaml")
     workspace = Workspace(root)
     change_params(workspace, model={"base": str(base)}, train={"epochs": 1, "batch_size": 32})
     change_params(workspace, hardware={"device": "cpu"}, calibrate={"encoder": None})

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from deciderflow.core.prompts import Row
+from deciderflow.models.budget import Parts, TokenBudget
 from deciderflow.models.decoder.network import attention, recurrence
 from deciderflow.models.decoder.network.batches import Batch, padded_batch, tree_batch
 from deciderflow.models.decoder.network.cutting import cut_for_padding, cut_for_tree
 from deciderflow.models.decoder.network.head import LabelHead
+from deciderflow.models.decoder.network.kernels import choose_kernels
 from deciderflow.models.decoder.network.path_check import choose_path
 from deciderflow.models.decoder.network.shortcuts import AtSlots, fuse_norms
 from deciderflow.models.matmul import matmul_kernels
@@ -53,6 +55,9 @@ class DecisionNetwork(Network):
         weights = {name: each for name, each in self.named_parameters() if each.requires_grad or each in added}
         return {**weights, **dict(self.head.named_buffers("head") if self.head else ())}
 
+    def try_kernels(self, precision: torch.dtype) -> None:
+        choose_kernels(self.language_model, self.device, precision)
+
     def try_fast_path(self, precision: torch.dtype, everywhere: Callable[[bool], bool] = bool) -> None:
         self.use_tree(everywhere(choose_path(self, precision)))
 
@@ -77,14 +82,18 @@ class DecisionNetwork(Network):
         return self.fast_path and self._kernel_size is None
 
     @torch.no_grad()
-    def score_after(self, prefix: attention.Prefix, rows: Sequence[Row], budget: int) -> list[Tensor]:
+    def score_after(self, prefix: attention.Prefix, rows: Sequence[Row], budget: TokenBudget) -> list[Tensor]:
         """Each row's logits, where all open with the prefix."""
-        found: dict[int, Tensor] = {}
-        for part in self.cut(rows, budget + prefix.length):
-            logits, _ = self(tree_batch([rows[index] for index in part], self.device, None, prefix))
-            prefix.known = True
-            found |= zip(part, logits.cpu(), strict=True)
-        return [found[index] for index in range(len(rows))]
+
+        def attempt(parts: Parts) -> list[Tensor]:
+            found: dict[int, Tensor] = {}
+            for part in parts:
+                logits, _ = self(tree_batch([rows[index] for index in part], self.device, None, prefix))
+                prefix.known = True
+                found |= zip(part, logits.cpu(), strict=True)
+            return [found[index] for index in range(len(rows))]
+
+        return budget.run(lambda tokens: self.cut(rows, tokens + prefix.length), attempt)
 
     def label_rows(self, width: int) -> Tensor:
         rows: Tensor = self.head(width) if self.head else self.language_model.lm_head.weight[self.label_tokens[:width]]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from deciderflow.core.findings import Finding, error, recommendation, warning
 from deciderflow.core.params.model import TO_ENCODER
-from deciderflow.core.planning.machine import why_no_cuda
+from deciderflow.core.planning.cuda import why_no_cuda, why_no_fast_kernels
 from deciderflow.core.planning.units import duration, gib
 from deciderflow.models.decoder.planning.job import PlannedJob
 from deciderflow.models.decoder.planning.plan_file import DecoderForecast
@@ -26,9 +26,12 @@ def about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Findi
             f"This takes {duration(seconds)}. Use a GPU, or `train.max_records: {records}` for an hour."
         )
     if machine.kind == "cuda" and job.shape.hybrid and not machine.fast_kernels:
+        remedy = None if machine.rented else why_no_fast_kernels(each.capability for each in machine.devices)
         yield warning(
-            "This hybrid model is slow on CUDA without its kernels. Run `pip install flash-linear-attention`."
+            f"This hybrid model is slow on CUDA without the flash-linear-attention kernels. {remedy or 'Install them'}."
         )
+    if forecast.plan.qlora and hardware.qlora is None:
+        yield warning("The base fits only in 4 bits (QLoRA), which may cost some accuracy. A smaller one would not.")
     if machine.kind == "cuda" and len(machine.devices) > hardware.processes:
         yield recommendation(f"Some GPUs would idle. Use `hardware.processes: {len(machine.devices)}`.")
     if forecast.peak_memory > machine.free_memory:

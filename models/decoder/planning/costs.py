@@ -29,7 +29,7 @@ def training_seconds(job: PlannedJob, plan: Plan, machine: Machine) -> float:
     return (workload.full_steps + probe) * step
 
 
-def disk_bytes(job: PlannedJob, plan: Plan, keep: int, downloaded: bool) -> dict[str, int]:
+def disk_bytes(job: PlannedJob, keep: int, downloaded: bool) -> dict[str, int]:
     shape = job.shape
     # Trained label rows untie the output layer.
     untied = shape.embedding if shape.tied and job.model.label_rows == "probe" else 0
@@ -37,5 +37,5 @@ def disk_bytes(job: PlannedJob, plan: Plan, keep: int, downloaded: bool) -> dict
         "download": 0 if downloaded else 2 * shape.weights,
         # Beside those kept stand the best and the one being written.
         "checkpoints": (keep + 2) * (4 * job.trained_weights + job.optimizer_bytes),
-        "model and its copies": MODEL_COPIES * (shape.weights + untied) * (2 if plan.precision == "bfloat16" else 4),
+        "model and its copies": MODEL_COPIES * (shape.weights + untied) * 4,
     }

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.util import find_spec
+from itertools import product
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.planning.machine import USABLE, Machine
@@ -15,14 +17,20 @@ from deciderflow.models.decoder.planning.memory import peak_memory
 MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # Below these a device idles, which costs more than the extra forward pass of checkpointing.
 FEWEST_TOKENS = {"cpu": 256, "mps": 512, "cuda": 2048}
+INSTALL_QLORA = "`pip install 'deciderflow[qlora]'`"
 
 
 def fit(job: PlannedJob, machine: Machine) -> Plan:
-    """The fastest plan for the memory that is free, or else for all of it."""
-    training_precision(job.hardware, machine)
+    """The fastest plan for the memory that is free, or else for all of it. 4 bits come last: they change the model."""
+    if job.hardware.qlora and not (machine.rented or find_spec("bitsandbytes")):
+        raise UserError(f"hardware.qlora needs bitsandbytes. Run {INSTALL_QLORA}.")
     whole = room(job, machine)
-    for memory in (min(whole, USABLE * machine.free_memory / _sharers(job, machine)), whole):
-        for plan in _plans(job, machine):
+    free = min(whole, USABLE * machine.free_memory / _sharers(job, machine))
+    tried = [job]
+    if job.hardware.qlora is None and _may_pack(job) and find_spec("bitsandbytes"):
+        tried.append(_with_hardware(job, qlora=True))
+    for each, memory in product(tried, (free, whole)):
+        for plan in _plans(each, machine):
             if peak_memory(job, plan, machine.fast_kernels) <= memory:
                 return plan
     raise UserError(
@@ -59,10 +67,11 @@ def _plans(job: PlannedJob, machine: Machine) -> Iterator[Plan]:
                     yield Plan(
                         device=machine.kind,
                         device_name=machine.devices[0].name,
-                        precision=training_precision(hardware, machine),
+                        precision=training_precision(hardware, machine, job.shape.weights),
                         micro_batch_tokens=budget,
                         gradient_checkpointing=checkpointing,
                         fast_path=job.fast_path,
+                        qlora=bool(hardware.qlora),
                     )
 
 
@@ -76,15 +85,14 @@ def _remedies(job: PlannedJob, machine: Machine) -> Iterator[str]:
     def fits(changed: PlannedJob) -> bool:
         return _least(changed, machine) <= room(changed, machine)
 
-    def with_hardware(**changes: object) -> PlannedJob:
-        return replace(job, hardware=job.hardware.model_copy(update=changes))
-
-    if fits(with_hardware(micro_batch_tokens=None, gradient_checkpointing=None)):
+    if fits(_with_hardware(job, micro_batch_tokens=None, gradient_checkpointing=None)):
         yield "null for `hardware.micro_batch_tokens` and `hardware.gradient_checkpointing`"
     if fits(replace(job, model=job.model.model_copy(update={"method": "lora"}))):
         yield "`model.method: lora`"
+    if _may_pack(job) and fits(_with_hardware(job, qlora=True)):
+        yield "`hardware.qlora: true`" if find_spec("bitsandbytes") else f"QLoRA, after {INSTALL_QLORA}"
     if (gpus := len(machine.devices)) * job.hardware.machines > 1 and fits(
-        with_hardware(strategy="fsdp", processes=gpus)
+        _with_hardware(job, strategy="fsdp", processes=gpus)
     ):
         yield f"`hardware.strategy: fsdp` with `hardware.processes: {gpus}`"
     shorter = (2**power for power in range(15, 5, -1) if 2**power < job.model.max_state_tokens)
@@ -93,6 +101,14 @@ def _remedies(job: PlannedJob, machine: Machine) -> Iterator[str]:
     need = _least(job, machine)
     yield f"a base of under {job.shape.weights * room(job, machine) / need / 1e6:,.0f}M weights, roughly"
     yield f"a device with {gib(need * _sharers(job, machine) / USABLE)}"
+
+
+def _may_pack(job: PlannedJob) -> bool:
+    return job.model.method == "lora" and job.hardware.strategy != "fsdp"
+
+
+def _with_hardware(job: PlannedJob, **changes: object) -> PlannedJob:
+    return replace(job, hardware=job.hardware.model_copy(update=changes))
 
 
 def _with_states_cut(job: PlannedJob, limit: int) -> PlannedJob:

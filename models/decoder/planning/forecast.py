@@ -42,13 +42,13 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
             for layout, each in jobs.items()
         },
         peak_memory=peak_memory(job, plan, machine.fast_kernels),
-        disk=disk_bytes(job, plan, keep, downloaded),
+        disk=disk_bytes(job, keep, downloaded),
         free_disk=free_disk,
     )
     with_lora = replace(job, model=job.model.model_copy(update={"method": "lora"}))
     return forecast, [
         *advice.about_hardware(job, forecast),
-        *advice.about_disk(job, forecast, sum(disk_bytes(with_lora, plan, keep, downloaded).values())),
+        *advice.about_disk(job, forecast, sum(disk_bytes(with_lora, keep, downloaded).values())),
         *advice.about_work(
             job,
             forecast,

@@ -23,6 +23,7 @@ OVERHEAD = {
 }
 # Bytes that a recurrent layer keeps for each token and each channel of its values, with and without fast kernels.
 RECURRENT_BYTES = {True: 24, False: 96}
+PACKED_BYTES = 0.5 + 4 / 64  # 4 bits, and a scale for each block
 
 
 def pass_tokens(job: PlannedJob, plan: Plan) -> int:
@@ -41,18 +42,24 @@ def peak_memory(job: PlannedJob, plan: Plan, fast_kernels: bool = False) -> int:
     return round(overhead.fixed + _weight_bytes(job, plan) + overhead.slack * activations)
 
 
+def frozen_bytes(job: PlannedJob, plan: Plan) -> float:
+    """The base under LoRA."""
+    size = 4 if plan.precision == "float32" else 2
+    packed = job.shape.linear_weights * plan.qlora
+    return size * (job.shape.weights - packed) + PACKED_BYTES * packed
+
+
 def _weight_bytes(job: PlannedJob, plan: Plan) -> float:
     """The weights, their gradients and the optimizer's state."""
     shape, lora = job.shape, job.model.method == "lora"
-    frozen = shape.weights * (2 if plan.precision == "bfloat16" else 4) if lora else 0
-    held: float = frozen + 8 * job.trained_weights + job.optimizer_bytes
+    held = (frozen_bytes(job, plan) if lora else 0) + 8 * job.trained_weights + job.optimizer_bytes
     if job.processes > 1 and job.hardware.strategy == "fsdp":
         # The embeddings and two layers are whole at any time.
         whole = shape.embedding * (1 if shape.tied else 2) + 2 * max(layer.active_weights for layer in shape.layers)
         held = held / job.processes + whole * (4 if lora else 8)
     elif job.processes > 1:
         held += 4 * job.trained_weights  # DDP's buckets
-    if plan.precision != "float32" and not (lora and plan.precision == "bfloat16"):
+    if plan.precision != "float32" and not lora:
         held += 2 * shape.active_weights  # autocast's copies
     # The embeddings get a dense gradient in each pass, beside the one that is accumulating.
     return held if lora else held + 4 * shape.embedding

@@ -35,7 +35,8 @@ class DecoderForecast(StoredFile):
         lines = self.machine.describe()
         lines += [
             f"Model: {self.weights:,} weights, with {self.trained_weights:,} to train",
-            f"Plan: {plan.precision}, up to {plan.micro_batch_tokens:,} tokens a pass, "
+            f"Plan: {plan.precision}{' over a 4-bit base' * plan.qlora}, "
+            f"up to {plan.micro_batch_tokens:,} tokens a pass, "
             f"{'with' if plan.gradient_checkpointing else 'no'} gradient checkpointing, "
             f"{'shared prefixes computed once' if plan.fast_path else 'plain padded rows'}",
             f"Memory: about {gib(self.peak_memory)} at the peak",

@@ -32,6 +32,7 @@ class Layer:
 class Shape:
     family: str
     weights: int
+    linear_weights: int  # those that QLoRA packs
     embedding: int
     tied: bool
     hidden: int
@@ -65,12 +66,14 @@ def read_shape(folder: Path, pooling_depth: float | None = None) -> Shape:
     if getattr(config, "quantization_config", None):
         raise UserError("model.base: its weights are quantized, and cannot be tuned. Choose its bfloat16 build.")
     with torch.device("meta"):
-        add_pooling_layer(model, pooling_depth)
+        pools = add_pooling_layer(model, pooling_depth)
     text = model.config.get_text_config()
     stacks = [module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList)]
+    packed = [each for layer in max(stacks, key=len)[: -1 if pools else None] for each in layer.modules()]
     return Shape(
         family=model.config.model_type,
         weights=sum(parameter.numel() for parameter in model.parameters()),
+        linear_weights=sum(each.weight.numel() for each in packed if isinstance(each, nn.Linear)),
         embedding=model.lm_head.weight.numel(),
         tied=bool(text.tie_word_embeddings),
         hidden=text.hidden_size,

@@ -4,6 +4,7 @@ import logging
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 
 import torch
@@ -11,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from deciderflow.core.prompts import Row
+from deciderflow.models.budget import Parts
+from deciderflow.models.decoder.network.batches import Batch
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.pooling import Readout, has_room, is_steady, wired_weights
 from deciderflow.models.decoder.network.tree import shared_length
@@ -81,11 +84,19 @@ def _plain(weight: Tensor) -> Tensor:
 def _last_inputs(network: DecisionNetwork, runner: Runner, rows: Sequence[Row]) -> Iterator[tuple[int, Tensor]]:
     """Each row's index and its tokens' states before the last layer. Every process computes all of them."""
     network.eval()
+    for part in network.cut(rows, runner.budget.tokens):
+        own = [rows[index] for index in part]
+        with torch.no_grad(), runner.autocast():
+            found = runner.budget.run(partial(network.cut, own), partial(_pass_inputs, network, own))
+        for batch, members, states in found:
+            yield from ((part[member], states[batch.places(place)]) for place, member in enumerate(members))
+
+
+def _pass_inputs(network: DecisionNetwork, rows: Sequence[Row], parts: Parts) -> list[tuple[Batch, list[int], Tensor]]:
     taken: list[Tensor] = []
+    found = []
     with network.last_layer.register_forward_pre_hook(lambda _, inputs: taken.append(inputs[0])):
-        for part in network.cut(rows, runner.budget):
-            batch = network.pack([rows[index] for index in part])
-            with torch.no_grad(), runner.autocast():
-                network(batch)
-            states = taken.pop().flatten(0, 1).float().cpu()
-            yield from ((index, states[batch.places(place)]) for place, index in enumerate(part))
+        for part in parts:
+            network(batch := network.pack([rows[index] for index in part]))
+            found.append((batch, part, taken.pop().flatten(0, 1).float().cpu()))
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from deciderflow.models.decoder.network.tree import Indices
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.pooled_probe import start_pooling_layer
 from deciderflow.models.decoder.training.probe import start_label_rows
+from deciderflow.models.decoder.training.quantizing import quantize_base
 from deciderflow.models.decoder.training.tuning import trainable_network
 from deciderflow.models.examples import Example
 from deciderflow.models.training import Runner, Trainee
@@ -31,8 +32,11 @@ log = logging.getLogger(__name__)
 def load_trainee(
     base: Path, conventions: Conventions, records: Sequence[Record], model: ModelParams, train: TrainParams, plan: Plan
 ) -> Trainee:
-    language_model = load_language_model(base, weights_dtype(model, plan))
-    return trainee_of(language_model, PromptBuilder(load_tokenizer(base), conventions), records, model, train)
+    language_model = load_language_model(base, torch.bfloat16 if plan.qlora else weights_dtype(model, plan))
+    trainee = trainee_of(language_model, PromptBuilder(load_tokenizer(base), conventions), records, model, train)
+    if plan.qlora:
+        quantize_base(cast(DecisionNetwork, trainee.network), weights_dtype(model, plan))
+    return trainee
 
 
 def trainee_of(
@@ -45,8 +49,9 @@ def trainee_of(
 
 
 def weights_dtype(model: ModelParams, plan: Plan) -> torch.dtype:
-    """Only weights that are never updated may be held in bfloat16."""
-    return torch.bfloat16 if model.method == "lora" and plan.precision == "bfloat16" else torch.float32
+    """Only weights that are never updated may be held in 16 bits."""
+    dtype: torch.dtype = getattr(torch, plan.precision)
+    return dtype if model.method == "lora" else torch.float32
 
 
 def _fit_probe(

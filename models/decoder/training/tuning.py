@@ -14,6 +14,9 @@ from deciderflow.core.artifacts.training import TrainedModel
 from deciderflow.core.params.model import ModelParams
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
+from deciderflow.models.decoder.training.quantizing import import_bitsandbytes
+
+TOLERATED_LOSS = 0.1  # the size of the rounding, beside that of the update
 
 
 def trainable_network(
@@ -26,6 +29,7 @@ def trainable_network(
         config = LoraConfig(
             r=model.lora_rank, lora_alpha=model.lora_alpha, lora_dropout=model.lora_dropout, target_modules="all-linear"
         )
+        import_bitsandbytes()
         inject_adapter_in_model(config, language_model)
         for layer in language_model.modules():
             if isinstance(layer, lora.Linear):
@@ -44,6 +48,7 @@ def _adapted_forward(layer: Any, states: Tensor) -> Tensor:
     flat = states.flatten(0, -2)
     output = layer.base_layer(flat)
     low = functional.linear(layer.lora_dropout["default"](flat), layer.lora_A["default"].weight)
+    output = output.to(low.dtype)  # a 4-bit layer knows nothing of autocast
     output.addmm_(low, layer.lora_B["default"].weight.to(low.dtype).T, alpha=layer.scaling["default"])
     return output.unflatten(0, states.shape[:-1])  # type: ignore[no-any-return]
 
@@ -51,13 +56,21 @@ def _adapted_forward(layer: Any, states: Tensor) -> Tensor:
 @torch.no_grad()
 def merged_model(network: DecisionNetwork, weights: Mapping[str, Tensor]) -> Any:
     """The language model with `weights` folded in, as stock decider-ai loads it. Uses the network up."""
+    language_model, squares = network.language_model, torch.zeros(2)
+    added = set(network.last_layer.parameters() if network.pools else ())
+    body = set(language_model.parameters()) - added
     for name, tensor in network.tuned_tensors().items():
+        if tensor in body and ".lora_" not in name:
+            squares += _rounding_and_update(tensor, weights[name])
         tensor.copy_(weights[name])
-    language_model = network.language_model
     for name, layer in list(language_model.named_modules()):
         if isinstance(layer, lora.Linear):
+            plain: Any = layer.base_layer
+            before = plain.weight.clone()
             layer.merge()
-            language_model.set_submodule(name, layer.base_layer)
+            squares += 0 if plain.weight in added else _rounding_and_update(before, plain.weight)
+            language_model.set_submodule(name, plain)
+    language_model.config.loses_in_bfloat16 = bool(squares[0] > TOLERATED_LOSS**2 * squares[1])
     if network.head:
         # The letters also stand in the prompt, so their input embeddings must not follow the label rows.
         output_rows = language_model.lm_head.weight.clone()
@@ -65,3 +78,8 @@ def merged_model(network: DecisionNetwork, weights: Mapping[str, Tensor]) -> Any
         language_model.lm_head.weight = nn.Parameter(output_rows)
         language_model.config.tie_word_embeddings = False
     return language_model
+
+
+def _rounding_and_update(before: Tensor, after: Tensor) -> Tensor:
+    """The squares of what bfloat16 would take from a tuned weight, and of what the tuning gave it."""
+    return torch.stack([(after - each).float().square().sum() for each in (after.bfloat16(), before)])

@@ -1,7 +1,6 @@
 from dataclasses import replace
 
 import pytest
-import torch
 import transformers
 
 from deciderflow.core.errors import UserError
@@ -9,7 +8,7 @@ from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.planning import machine as machines
-from deciderflow.core.planning.machine import rented_machine, why_no_cuda
+from deciderflow.core.planning.machine import rented_machine
 from deciderflow.core.planning.units import GIB
 from deciderflow.core.prompts import Conventions, PromptBuilder
 from deciderflow.models.decoder.planning.fitting import fit
@@ -121,7 +120,7 @@ def test_a_refusal_names_only_what_would_fit(job):
     assert "lora" not in refusal(job("full"), 4) and "a base of under" in refusal(job("full"), 4)
     assert "fsdp" in refusal(job("full", processes=4), 24, gpus=4)
     assert fit(job("full", processes=4, strategy="fsdp"), rented_machine(24 * GIB, 4)).device == "cuda"
-    assert "model.max_state_tokens" in refusal(job(workload="long"), 9)
+    assert "model.max_state_tokens" in refusal(job(workload="long", qlora=False), 9)
     assert "null for" in refusal(job(micro_batch_tokens=16384, gradient_checkpointing=False), 16)
 
 
@@ -133,21 +132,13 @@ def test_what_the_hardware_lacks(job):
         fit(job(precision="bfloat16", processes=2), old)
 
 
-@pytest.mark.parametrize(
-    ("vendor", "driver", "build", "told"),
-    [
-        ("0x8086", None, "13.0", "no NVIDIA card"),
-        ("0x10de", None, "13.0", "no driver"),
-        ("0x10de", "nvidia-smi", None, "CPU build"),
-        ("0x10de", "nvidia-smi", "13.0", "CUDA_VISIBLE_DEVICES"),
-    ],
-)
-def test_why_there_is_no_cuda(tmp_path, monkeypatch, vendor, driver, build, told):
-    (tmp_path / "0000").mkdir()
-    (tmp_path / "0000" / "vendor").write_text(vendor + "\n")
-    monkeypatch.setattr(machines.shutil, "which", lambda _: driver)
-    monkeypatch.setattr(torch.version, "cuda", build)
-    assert told in why_no_cuda(tmp_path)
+def test_four_bits_are_chosen_only_where_nothing_else_fits(job, monkeypatch):
+    assert [fit(job(), rented_machine(size * GIB, 1)).qlora for size in (11, 6)] == [False, True]
+    with pytest.raises(UserError, match=r"`hardware\.qlora: true`"):
+        fit(job(qlora=False), rented_machine(6 * GIB, 1))
+    monkeypatch.setattr("deciderflow.models.decoder.planning.fitting.find_spec", lambda _: None)
+    with pytest.raises(UserError, match=r"pip install 'deciderflow\[qlora\]'"):
+        fit(job(), rented_machine(6 * GIB, 1))
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

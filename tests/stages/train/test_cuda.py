@@ -55,7 +55,7 @@ def test_really_running_out_of_memory_goes_on():
         _, found = gradients(training, examples)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert training.learner.budget < 2**15
+    assert training.learner.budget.tokens < 2**15
     assert largest_difference(expected, found) < 1e-4
 
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.core.artifacts.training import TrainingRun, Validations
-from support.forks import train_in_two
+from support.forks import be_killed, fill_the_disk, meet_a_bug, train_in_two, wait_for_ever
 from support.models import save_tiny_encoder, save_tiny_model
 from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
@@ -59,6 +59,15 @@ def test_two_processes_match_one(strategy, alone, tmp_path, tiny_base):
     train_in_two(workspace, tmp_path)
     assert_matches(workspace, alone)
     assert len(list((workspace.local / "runs").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "told"),
+    [(fill_the_disk, 0, "No space left"), (meet_a_bug, 0, "Process 1 failed: a bug"), (be_killed, -9, "has died")],
+)
+def test_one_failure_ends_every_process_with_its_message(fault, status, told, tmp_path, tiny_base):
+    train_in_two(prepare(tmp_path, tiny_base, processes=2), tmp_path, (wait_for_ever, fault), (0, status))
+    assert told in (tmp_path / "0.txt").read_text()
 
 
 def test_two_machines_that_share_no_disk_match_one(alone, tmp_path, tiny_base):
