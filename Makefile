@@ -29,6 +29,4 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 gpu: $(READY)
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/memory.py --device cuda
-	$(BIN)/python benchmarks/speed.py $(or $(DATA),$(error Name the public data sets' folder: make gpu DATA=DIR)) --device cuda --shape qwen3.5-0.8b
+	$(BIN)/python benchmarks/gpu.py $(DATA)

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from shapes import SHAPES
+from shapes import RECORDS, SHAPES, tiny_tokenizer
 
 from deciderflow.core.heap import keep_heap
 from deciderflow.core.params.hardware import HardwareParams
@@ -32,14 +32,11 @@ from deciderflow.models.decoder.planning.memory import pass_tokens, peak_memory
 from deciderflow.models.decoder.planning.shape import read_shape
 from deciderflow.models.decoder.planning.workload import measure_workload
 from deciderflow.models.decoder.training.examples import PromptExamples
+from deciderflow.models.decoder.training.quantizing import quantize_base
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.stages.train.learner import Learner
 from deciderflow.stages.train.order import StepOrder
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.models import tiny_tokenizer
-from support.training import RECORDS
 
 DEFAULT_SHAPES = {"cpu": ["smollm2-135m"], "cuda": ["smollm2-135m", "qwen3.5-0.8b"]}
 STATE_TOKENS = 1536
@@ -60,9 +57,9 @@ def measure(device, shape, method, texts, checkpointing, layers, steps):
     config = transformers.AutoConfig.for_model(
         **SHAPES[shape] | ({"num_hidden_layers": layers} if layers else {}), tie_word_embeddings=True
     )
-    model = ModelParams(method=method, pooling_depth=None)
+    model = ModelParams(method=method.removeprefix("q"), pooling_depth=None)
     train = TrainParams(batch_size=BATCH[device][texts], lr=1e-5)
-    hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing)
+    hardware = HardwareParams(device=device, gradient_checkpointing=checkpointing, qlora=method == "qlora")
     builder = PromptBuilder(tiny_tokenizer(), Conventions(max_state_tokens=STATE_TOKENS))
     records = records_of(texts, steps * train.batch_size)
     with tempfile.TemporaryDirectory() as folder:
@@ -72,17 +69,20 @@ def measure(device, shape, method, texts, checkpointing, layers, steps):
     plan = fit(job, machine)
 
     keep_heap()
-    with torch.device(device):
-        language_model = transformers.AutoModelForCausalLM.from_config(config, dtype=weights_dtype(model, plan))
-    learner = Learner(
-        trainee_of(language_model, builder, [], model, train).network, train, plan, ProcessGroup(torch.device(device))
-    )
+    dtype = weights_dtype(model, plan)
+    with torch.device("cpu" if plan.qlora else device):
+        base = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16 if plan.qlora else dtype)
+    network = trainee_of(base, builder, [], model, train).network
+    if plan.qlora:
+        quantize_base(network, dtype)
+    weights = sum(each.nbytes for each in {each.data_ptr(): each for each in network.state_dict().values()}.values())
+    learner = Learner(network, train, plan, ProcessGroup(torch.device(device)))
     writer, order = PromptExamples(builder, records, train), StepOrder(records, builder, train)
     for step in range(steps):
         started = time.perf_counter()
         learner.step(writer.examples(order[step].records, order[step].seed), 1.0).tolist()
     seconds = time.perf_counter() - started
-    return pass_tokens(job, plan), peak_memory(job, plan, machine.fast_kernels), seconds
+    return pass_tokens(job, plan), weights, peak_memory(job, plan, machine.fast_kernels), seconds
 
 
 def on_cpu(*case):
@@ -108,7 +108,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=list(BATCH), default="cpu")
     parser.add_argument("--shape", nargs="+", choices=list(SHAPES), help=f"default: {DEFAULT_SHAPES}")
-    parser.add_argument("--method", nargs="+", choices=["lora", "full"], default=["lora", "full"])
+    parser.add_argument("--method", nargs="+", choices=["lora", "qlora", "full"], default=["lora", "full"])
     parser.add_argument("--texts", nargs="+", choices=["short", "long"], default=["short", "long"])
     parser.add_argument("--checkpointing", nargs="+", choices=["no", "yes"], help="default: no on a CPU, both on CUDA")
     parser.add_argument("--layers", type=int, help="fewer layers than the real model has, to save time")
@@ -119,16 +119,17 @@ def main():
     checkpointings = asked.checkpointing or ["no", "yes"][: None if cuda else 1]
 
     print(f"{detect_machine(asked.device).devices[0].name}, torch {torch.__version__}\n")
-    print("| Shape | Method | Texts | Checkpointing | Tokens a pass | Estimate, GiB | Measured, GiB | Error | Note |")
-    print("|---|---|---|---|---|---|---|---|---|")
+    print("| Shape | Method | Texts | Checkpointing | Tokens a pass | Weights, GiB | Estimate | Peak | Error | Note |")
+    print("|---" * 10 + "|")
     for shape, method, texts, checkpointing in itertools.product(shapes, asked.method, asked.texts, checkpointings):
         case = shape, method, texts, checkpointing == "yes", asked.layers, asked.steps
         if cuda:
-            tokens, estimate, peak, note = on_cuda(*case)
+            tokens, weights, estimate, peak, note = on_cuda(*case)
         else:
             with ProcessPoolExecutor(max_tasks_per_child=1) as fresh:
-                tokens, estimate, peak, note = fresh.submit(on_cpu, *case).result()
-        figures = f"{tokens:,} | {estimate / GIB:.2f} | {peak / GIB:.2f} | {estimate / peak - 1:+.0%}"
+                tokens, weights, estimate, peak, note = fresh.submit(on_cpu, *case).result()
+        figures = " | ".join([f"{tokens:,}", *(f"{each / GIB:.2f}" for each in (weights, estimate, peak))])
+        figures += f" | {estimate / peak - 1:+.0%}"
         print(f"| {shape} | {method} | {texts} | {checkpointing} | {figures} | {note} |", flush=True)
 
 

@@ -1,9 +1,14 @@
 """Models of real shapes with random weights, which cost the same to run and need no download."""
 
+import sys
 from pathlib import Path
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.models import tiny_tokenizer as tiny_tokenizer
+from support.training import RECORDS as RECORDS
 
 QWEN3_5 = {
     "model_type": "qwen3_5_text",
@@ -24,6 +29,15 @@ SHAPES = {
         "num_hidden_layers": 30,
         "num_attention_heads": 9,
         "num_key_value_heads": 3,
+    },
+    "smollm2-360m": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "hidden_size": 960,
+        "intermediate_size": 2560,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 15,
+        "num_key_value_heads": 5,
     },
     "smollm2-1.7b": {
         "model_type": "llama",

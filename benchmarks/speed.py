@@ -2,6 +2,8 @@
 
 python benchmarks/speed.py DATA --device cpu --upstream-tokens 2000
 python benchmarks/speed.py DATA --device cuda --shape qwen3.5-0.8b
+
+Without DATA it takes the sample and a small tokenizer, and downloads nothing.
 """
 
 import argparse
@@ -22,7 +24,7 @@ import torch
 from decider.infer import Decider
 from decider.model import DecisionModel, collate
 from decider.train import batches_by_tokens, loss_fn
-from shapes import SHAPES, save_random_model
+from shapes import SHAPES, save_random_model, tiny_tokenizer
 from works import WORKS, Work
 
 from deciderflow.core.heap import keep_heap
@@ -48,6 +50,7 @@ from deciderflow.stages.train.learner import Learner
 # Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
 FLOPS_FOR_A_WEIGHT = {"full": 6, "lora": 4, "scoring": 2}
 FLOPS_FOR_A_KEY = {"full": 12, "lora": 12, "scoring": 4}
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UPSTREAM_MICRO_BATCH = {"cpu": 2048, "cuda": 16384}
 
 
@@ -57,11 +60,12 @@ class Trial:
     folder: Path
     device: str
     steps: int
-    upstream_tokens: int | None
+    upstream_tokens: int | None = None
+    cpu_bfloat16: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.device == "cuda" else torch.float32
+        return torch.bfloat16 if self.device == "cuda" or self.cpu_bfloat16 else torch.float32
 
     def writer(self) -> PromptExamples:
         builder = PromptBuilder(load_tokenizer(self.folder), Conventions(layout=self.work.layout))
@@ -101,7 +105,7 @@ def our_training(trial: Trial, method: str) -> float:
     """On the whole model, as upstream trains it: with no pooling layer, and so with all the base's layers."""
     writer, model = trial.writer(), ModelParams(method=method, layout=trial.work.layout, pooling_depth=None)
     train = TrainParams(lr=1e-6, batch_size=trial.work.batch_size)
-    hardware = HardwareParams(device=trial.device)
+    hardware = HardwareParams(device=trial.device, cpu_bfloat16=trial.cpu_bfloat16)
     workload = measure_workload(writer.builder, trial.work.records, train)
     plan = fit(PlannedJob(read_shape(trial.folder), workload, model, train, hardware), detect_machine(trial.device))
     language_model = load_language_model(trial.folder, weights_dtype(model, plan))
@@ -162,6 +166,7 @@ def upstream_scoring(trial: Trial) -> float:
 
 def with_peak(side, trial: Trial, *arguments) -> tuple[float, float]:
     if trial.device == "cpu":
+        keep_heap()
         return side(trial, *arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     gc.collect()
     torch.cuda.empty_cache()
@@ -204,10 +209,10 @@ def report(name: str, trial: Trial, shape: Shape, rate: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of the public data sets")
+    parser.add_argument("data", type=Path, nargs="?", help="the folder of the public data sets")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--shape", choices=SHAPES, default="smollm2-135m", help="a model with random weights")
-    parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub name or a folder")
+    parser.add_argument("--tokenizer", default=TOKENIZER, help="a Hub name or a folder")
     parser.add_argument("--work", choices=WORKS, nargs="+", default=list(WORKS))
     parser.add_argument("--steps", type=int, default=3)
     parser.add_argument("--batch-size", type=int, help="records for each step, in place of each work's own")
@@ -216,8 +221,10 @@ def main() -> None:
     keep_heap()
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # for each side's own process
     with tempfile.TemporaryDirectory() as scratch:
-        save_random_model(Path(scratch), arguments.shape, load_tokenizer(arguments.tokenizer))
-        works = {name: WORKS[name](arguments.data).resized(arguments.batch_size) for name in arguments.work}
+        tokenizer = load_tokenizer(arguments.tokenizer) if arguments.data else tiny_tokenizer()
+        save_random_model(Path(scratch), arguments.shape, tokenizer)
+        names = arguments.work if arguments.data else ["sample"]
+        works = {name: WORKS[name](arguments.data).resized(arguments.batch_size) for name in names}
         settings = (Path(scratch), arguments.device, arguments.steps, arguments.upstream_tokens)
         trials = {name: Trial(work, *settings) for name, work in works.items()}
         rate = product_rate(next(iter(trials.values())))

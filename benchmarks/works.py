@@ -1,13 +1,16 @@
-"""The speed benchmark's work, from the public data sets."""
+"""The speed benchmark's work, from the public data sets and the sample."""
 
 import csv
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from deciderflow.core.data.questions import Layout, Question
 from deciderflow.core.data.records import Decision, Record
 
+ROOT = Path(__file__).parents[1]
 MOODS = {"-1": "negative", "0": "no impact", "1": "positive", "2": "mixed"}
 POEM_DIALECT = {"fieldnames": ["id", "verse", "label"], "delimiter": "\t", "quoting": csv.QUOTE_NONE}
 
@@ -60,7 +63,22 @@ def poems(data: Path) -> Work:
     )
 
 
+def sample(_: Path | None) -> Work:
+    """The tickets that come with deciderflow, so it needs no DATA."""
+    params = YAML(typ="safe").load(ROOT / "params.yaml")["data"]
+    questions = {name: Question(**each) for name, each in params["questions"].items()}
+    rows = shuffled_rows(ROOT / params["train"])
+    questions["team"] = Question(**params["questions"]["team"], criteria=sorted({row["team"] for row in rows}))
+    truth = {"yes": "true", "no": "false", "low": "0", "medium": "1", "high": "2"}
+    records = [
+        Record(row["text"], [Decision(key, each, truth.get(row[key], row[key])) for key, each in questions.items()])
+        for row in rows
+    ]
+    return Work(records, "state_first", 16)
+
+
 WORKS = {
+    "sample": sample,
     "banking": banking,
     "medical": medical,
     "poems": poems,

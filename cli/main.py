@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import io
+import os
 import sys
 
 import typer
@@ -25,6 +26,7 @@ from deciderflow.core.console import print_bare_messages
 from deciderflow.core.errors import UserError, disk_faults
 from deciderflow.core.heap import keep_heap
 from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.threads import short_spins
 
 app = typer.Typer(
     help="Train a calibrated decision model on your own data. Commands act on the workspace in the current folder.",
@@ -63,6 +65,7 @@ def main() -> None:
     switch_off_telemetry()
     print_bare_messages()
     keep_heap()
+    os.environ.update(short_spins())
     try:
         with disk_faults():
             app(prog_name="deciderflow")

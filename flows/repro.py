@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.threads import short_spins
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_session import dvc_session
 from deciderflow.flows.failure import FAILURE_FILE, Failure
@@ -56,6 +57,7 @@ def any_stale(workspace: Workspace, names: list[str], environment: Mapping[str, 
 def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
     environment = {
         **os.environ,
+        **short_spins(),
         # dvc.yaml calls `deciderflow`, and the user may not have activated its environment.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
         "DECIDERFLOW_OVERRIDES": json.dumps(overrides, default=str),  # YAML in --set may hold a date

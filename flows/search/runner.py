@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from deciderflow.core.files import sweep_drafts
+from deciderflow.core.threads import short_spins
 from deciderflow.core.workspace import Workspace, user_cache
 from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.process_group import ChildGroup, signal_group
@@ -26,7 +27,7 @@ _workers: dict[tuple[int, int | None], ChildGroup] = {}  # each keeps its librar
 
 def start_worker(slot: int, gpu: int | None) -> ChildGroup:
     if (worker := _workers.get((slot, gpu))) is None or worker.process.poll() is not None:
-        environment = {**os.environ, **IN_TORCH}
+        environment = {**os.environ, **IN_TORCH, **short_spins()}
         if gpu is not None:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             environment["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)

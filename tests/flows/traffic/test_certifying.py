@@ -46,7 +46,7 @@ def test_a_rule_is_broken_by_errors_and_not_by_gaps():
 
 
 def test_the_labels_said_to_be_needed_are_enough_and_a_weak_model_is_told_so():
-    confidence, wrong = np.full(2000, 0.99), np.arange(2000) % 70 == 30
+    confidence, wrong = np.full(2000, 0.99), np.arange(2000) % 50 == 30
     (starts,), _, _ = plan_draw([trial(confidence, wrong)], [[]], [None], 50)
     _, more = trial(confidence, wrong, range(50)).labels_needed(starts)
     assert trial(confidence, wrong, range(50 + more // 2)).certified(starts) is None

@@ -2,13 +2,16 @@ import pytest
 import torch
 from torch import distributed
 
+from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.params.model import ModelParams
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training.tuning import merged_model, trainable_network
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.folder import ModelFolder
-from support.models import tiny_model, tiny_tokenizer
+from deciderflow.models.opening import open_scorer
+from support.models import save_tiny_model, tiny_model, tiny_tokenizer
 from support.training import RECORDS, TEAM, TRAIN, gradients, largest_difference, make_training, run_training
+from support.workspaces import run_stages, sample_workspace
 
 pytestmark = pytest.mark.gpu
 BFLOAT16 = {"device": "cuda", "precision": "bfloat16"}
@@ -92,3 +95,24 @@ def test_stock_decider_serves_what_was_trained(family, tmp_path):
     for record, found in zip(TRAIN, scorer.probabilities((record.state, TEAM) for record in TRAIN), strict=True):
         answer = stock.system_one(record.state, {"team": TEAM.request()})["answers"]["team"]
         assert list(answer["probabilities"].values()) == pytest.approx(found, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "qlora"),
+    [("encoder", "frozen", None), ("encoder", "full", None), ("decoder", "lora", None), ("decoder", "lora", True)],
+)
+def test_the_pipeline_makes_a_model_that_answers_the_same_on_a_cpu(kind, method, qlora, tmp_path, encoder_base):
+    workspace = sample_workspace(
+        tmp_path,
+        encoder_base if kind == "encoder" else save_tiny_model(tmp_path / "base", steady=True),
+        model={"method": method},
+        hardware={"device": "cuda", "qlora": qlora},
+        calibrate={"encoder": str(encoder_base)},
+    )
+    run_stages(workspace, last="evaluate")
+    assert TrainingRun.of(workspace.train).plan.device == "cuda"
+    folder = ModelFolder(workspace.model)
+    requests = [(record.state, folder.questions["team"]) for record in TRAIN]
+    on_gpu, on_cpu = (list(open_scorer(folder, device).probabilities(requests)) for device in ("cuda", "cpu"))
+    for found, expected in zip(on_gpu, on_cpu, strict=True):
+        assert found == pytest.approx(expected, abs=0.05)
