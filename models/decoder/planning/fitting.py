@@ -17,7 +17,7 @@ from deciderflow.models.decoder.planning.memory import peak_memory
 MOST_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # Below these a device idles, which costs more than the extra forward pass of checkpointing.
 FEWEST_TOKENS = {"cpu": 256, "mps": 512, "cuda": 2048}
-INSTALL_QLORA = "`pip install 'deciderflow[qlora]'`"
+INSTALL_QLORA = "`pip install bitsandbytes`"
 
 
 def fit(job: PlannedJob, machine: Machine) -> Plan:
