@@ -8,7 +8,7 @@ from support.commands import command
 
 @pytest.mark.parametrize(
     ("git_root", "folder", "uses_git"),
-    [(None, "a b", False), ("a b", "a b", True), (".", "a b", True), (".", "ignored", False)],
+    [(None, "a b", True), ("a b", "a b", True), (".", "a b", True), (".", "ignored", False)],
 )
 def test_dvc_starts_wherever_the_folder_is(tmp_path, git_root, folder, uses_git):
     if git_root:
@@ -31,7 +31,8 @@ def test_the_users_files_stay_theirs(tmp_path):
     assert data.with_name("-my rows.csv.dvc").exists() and data.read_text() == "text,label\n"
 
 
-def test_a_later_git_init_takes_neither_the_data_nor_the_cache(tmp_path):
+def test_a_later_git_init_takes_neither_the_data_nor_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("deciderflow.flows.scaffold._git", lambda *_: False)  # as where git is not installed
     create_workspace(tmp_path)
     (tmp_path / "data" / "rows [2].csv").write_text("text,label\n")
     track_data(tmp_path, [tmp_path / "data" / "rows [2].csv"])

@@ -37,9 +37,11 @@ def test_another_question_or_order_of_options_never_clears(tmp_path):
     assert not found.clears("other", choice(["b", "a"]), [1, 0])
 
 
-def test_test_rows_are_also_told_as_labelled_rows():
-    [sentence] = thresholds(None, ("any", "x_p_max", ">=", None)).questions["q"].describe()
-    assert "59 test rows, or 300 labelled rows" in sentence
+@pytest.mark.parametrize(("rows", "advice"), [(40, "59 test rows, or 300 labelled rows"), (79, "errs too often")])
+def test_more_rows_are_advised_only_where_there_are_too_few(rows, advice):
+    question = thresholds(None, ("any", "x_p_max", ">=", None)).questions["q"]
+    [sentence] = question.model_copy(update={"test_rows": rows, "labelled_rows": 5 * rows}).describe()
+    assert advice in sentence
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ def test_a_released_checkpoint_keeps_its_conventions_and_loses_its_temperatures(
 @pytest.mark.parametrize("name", ["lora", "full schema first"])
 def test_a_raw_llama_ships_with_a_wired_pooling_layer(name, workspaces):
     assert load_file(workspaces[name].model / "model.safetensors")["model.layers.2.mlp.down_proj.weight"].norm() > 0.1
-    assert "averages the state" in (workspaces[name].model / "README.md").read_text()
+    assert "one new layer" in (workspaces[name].model / "README.md").read_text()
 
 
 def test_no_epochs_ship_the_base_as_it_is(workspaces):

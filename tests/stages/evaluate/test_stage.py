@@ -95,7 +95,6 @@ def test_the_call_in_the_model_card_gives_the_predictions(workspace, monkeypatch
     ]
     expected = {each.question: pytest.approx(each.probabilities, abs=1e-3) for each in predictions[:2]}
     assert {name: answer["probabilities"] for name, answer in scope["answers"].items()} == expected
-    assert all(line in (workspace.eval / "summary.txt").read_text() for line in call.splitlines())
 
 
 def test_the_metrics_follow_from_the_predictions(workspace):

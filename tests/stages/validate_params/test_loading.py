@@ -49,7 +49,7 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
         (DATA + "model: {base: raw, revision: v1}", "only a Hub name has revisions"),
         (DATA + "train: {resume_from: gone}", "gone is no folder"),
         (DATA + "train: {resume_from: out}", "a run replaces out"),
-        (DATA + "hardware: {device: cpu, precision: bfloat16}", "float32 only"),
+        (DATA + "hardware: {device: cpu, precision: float16}", "cannot train in float16"),
         (DATA + "hardware: {machines: 2, machine_rank: 2}", "must be below 2"),
         ("data: {train: data/tickets.csv, validation_share: 0}\ntrain: {schedule: newbob}", "needs a validation set"),
         ("data: {train: data/tickets.csv, validation_share: 0.5, test_share: 0.5}", "nothing to train on"),
