@@ -7,6 +7,7 @@ from deciderflow.stages.inspect_library.fingerprints import STAGES, fingerprints
 from support import CHECKOUT
 
 BEFORE = fingerprints("1.10.0")
+TRAINING = {"check_gpu", "train"}  # the check runs a step of its own
 
 
 @pytest.fixture
@@ -29,16 +30,16 @@ def stale(package, kind="decoder"):
 @pytest.mark.parametrize(
     ("file", "old", "new", "expected"),
     [
-        ("models/loss.py", "(1 - smoothing)", "(2 - smoothing)", {"train"}),
+        ("models/loss.py", "(1 - smoothing)", "(2 - smoothing)", TRAINING),
         ("stages/train/worker.py", '"fsdp"', '"ddp"', {"train"}),
-        ("models/decoder/network/head.py", "+ self.change", "- self.change", {"train", "calibrate", "evaluate"}),
+        ("models/decoder/network/head.py", "+ self.change", "- self.change", {*TRAINING, "calibrate", "evaluate"}),
         ("models/decoder/scoring.py", "= 512", "= 64", {"calibrate", "evaluate"}),
         ("stages/evaluate/question.html.jinja", "<h3>", "<h4>", {"evaluate"}),
         ("models/card.md.jinja", "## Serving", "## Use", {"calibrate"}),
         ("models/decoder/planning/memory.py", "True: 24", "True: 25", {"check_gpu"}),
-        ("core/params/data.py", "str(int(value))", "str(value)", {"prepare_data", "evaluate"}),
-        ("core/params/model.py", "2048, 512", "2048, 256", {"check_gpu", "train"}),
-        ("core/params/train.py", '"none_prob": 0', '"none_prob": 1', {"check_gpu", "train"}),
+        ("core/params/data.py", "str(int(value))", "str(value)", {"prepare_data", *TRAINING, "evaluate"}),
+        ("core/params/model.py", "2048, 512", "2048, 256", TRAINING),
+        ("core/params/train.py", '"none_prob": 0', '"none_prob": 1', TRAINING),
         ("core/params/evidence.py", "own.confidence or", "own.confidence and", {"evaluate"}),
         ("core/params/train.py", "The peak learning rate.", "The rate.", set()),
         ("models/loss.py", "def row_losses", '"""Words."""\n# More.\nUNUSED = 1\ndef row_losses', set()),
