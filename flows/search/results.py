@@ -80,6 +80,8 @@ class SearchResult(StoredFile):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row, settings in zip(rows, ["settings", *(each.settings for each in self.trials)], strict=True):
             yield "  ".join([*map(str.rjust, row, widths), settings])
+        if len({each.decisions for each in self.trials if each.accuracy}) > 1:
+            yield "These accuracies rest on different decisions. Two trials are compared on those that they share."
 
     def draw(self, path: Path) -> None:
         from matplotlib.figure import Figure

@@ -24,6 +24,7 @@ ADVICE: dict[BaselineName, str] = {
     "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes.",
     "untuned": "Label more rows. If it is tuned, try a lower train.lr; a decoder ships untuned with train.epochs=0.",
 }
+LEAST_LOSS = 0.0005  # less is shown as 0.0 points
 
 
 def losses(results: Mapping[str, Result]) -> list[str]:
@@ -35,7 +36,7 @@ def losses(results: Mapping[str, Result]) -> list[str]:
         lost = [
             f"{name} by {-100 * gain.value:.1f} points ({'significant' if gain.high < 0 else 'within chance'})"
             for gain, name in gains
-            if gain.value < 0
+            if gain.value <= -LEAST_LOSS
         ]
         if lost:
             sentences.append(f"{RIVALS[baseline]} beats this model on {_some(lost)}. {advice}")
@@ -46,7 +47,7 @@ def ties(results: Mapping[str, Result], pooled: Result | None) -> Iterator[str]:
     """A loss to the encoder is told by `losses`."""
     gains = [each.baselines["encoder"].accuracy_gain for each in results.values() if "encoder" in each.baselines]
     overall = (pooled or next(iter(results.values()))).baselines.get("encoder")
-    if overall and overall.accuracy_gain.low <= 0 and all(each.value >= 0 for each in gains):
+    if overall and overall.accuracy_gain.low <= 0 and all(each.value > -LEAST_LOSS for each in gains):
         yield f"{RIVALS['encoder']} is as accurate as this model, within chance. {ADVICE['encoder']}"
 
 
