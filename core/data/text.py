@@ -17,12 +17,17 @@ def normalise(text: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    spelt = {normalise(each): each for each in known}
-    return spelt[difflib.get_close_matches(normalise(name)[:200], spelt, n=1, cutoff=0)[0]]
+    spelt = {_plain(each): each for each in known}
+    return spelt[difflib.get_close_matches(_plain(name), spelt, n=1, cutoff=0)[0]]
 
 
 def is_alike(one: str, other: str) -> bool:
-    return difflib.SequenceMatcher(None, normalise(one)[:200], normalise(other)[:200]).ratio() >= 0.85
+    return difflib.SequenceMatcher(None, _plain(one), _plain(other)).ratio() >= 0.85
+
+
+def _plain(text: str) -> str:
+    """Full-width letters look like a typo of the usual ones."""
+    return unicodedata.normalize("NFKC", normalise(text)[:200])
 
 
 def quoted(text: str) -> str:

@@ -178,3 +178,8 @@ def test_a_far_column_is_not_read_and_a_row_past_a_sheets_end_is_refused(tmp_pat
             new.writestr(name, old.read(name).replace(b'<row r="46"', b'<row r="2000000000"'))
     with pytest.raises(UserError, match="numbers a row past 1,048,576"):
         list(open_table(tmp_path / "far.xlsx", ["text"]).rows)
+
+
+@pytest.mark.parametrize("typed", ["tax.", "\uff54\uff41\uff58"])
+def test_a_label_that_was_typed_another_way_is_pointed_out(read, typed):
+    assert f"{typed!r} is rare, and may be a typo of 'tax'" in read("t.csv", table(CLASSES) + f"more,{typed}\n").notes
