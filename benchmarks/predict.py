@@ -23,7 +23,9 @@ def write_input(path: Path, count: int) -> None:
     """Every state differs, so that no cache can stand in for the work. A wide column shows any row that is held."""
     with SAMPLE.open(newline="", encoding="utf-8") as stream:
         texts = [row["text"] for row in csv.DictReader(stream)]
-    rows = ({"state": f"{n}: {text}", "notes": f"{n:>2000}"} for n, text in enumerate(islice(cycle(texts), count)))
+    rows = (
+        {"state": f"{count - n}: {text}", "notes": f"{n:>2000}"} for n, text in enumerate(islice(cycle(texts), count))
+    )
     with path.open("w", newline="", encoding="utf-8") as stream:
         if path.suffix == ".jsonl":
             stream.writelines(json.dumps(row) + "\n" for row in rows)

@@ -31,12 +31,12 @@ def mistakes(values: dict[str, Any]) -> Iterator[tuple[Key, str]]:
 
 def _key(detail: ErrorDetails, node: Any) -> Key:
     """The error's place, less the names of a union's kinds that pydantic puts in it."""
-    key = []
-    for part in detail["loc"]:
+    key, absent = [], detail["type"] in ("missing", "invalid_key")  # pydantic spells a key that is no text its own way
+    for part in detail["loc"][: -1 if absent else None]:
         if (isinstance(node, dict) and part in node) or (isinstance(node, list) and isinstance(part, int)):
             key.append(str(part))
             node = node[part] if isinstance(node, dict) else node[int(part)]
-    return (*key, str(detail["loc"][-1])) if detail["type"] == "missing" else tuple(key)
+    return (*key, str(detail["loc"][-1])) if absent else tuple(key)
 
 
 def _unknown(key: Key) -> str:

@@ -47,6 +47,8 @@ def test_every_error_is_told_at_once_with_its_line(workspace):
         (DATA + "train: {class_weights: {team: {a: heavy}}}", "train.class_weights.team.a: should be a valid number"),
         (DATA + "model: {revision: 1234567}", "Put it in quotes"),
         (DATA + "model: {base: raw, revision: v1}", "only a Hub name has revisions"),
+        (DATA + "0.5: 1", "0.5: unknown key"),
+        (DATA + "train: {null: 1}", "train.None: unknown key"),
         (DATA + "train: {resume_from: gone}", "gone is no folder"),
         (DATA + "train: {resume_from: out}", "a run replaces out"),
         (DATA + "hardware: {device: cpu, precision: float16}", "cannot train in float16"),
