@@ -91,6 +91,7 @@ def main(workspace: Path) -> None:
     with server(workspace, "deciderflow", "serve", "--port") as (port, process, _):
         process.rlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
         for title, make in BODIES.items():
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forgets the peak so far
             (body, headers), started = make(), time.monotonic()
             url = f"http://127.0.0.1:{port}/v1/predict"
             reply = httpx.post(url, content=body, headers=headers, timeout=SECONDS, trust_env=False)

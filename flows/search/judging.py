@@ -34,11 +34,11 @@ class Judge:
         return trial.outcome.status == "finished" and (trial.outcome.latency_ms or 0) <= limit
 
     def best(self, trials: Sequence[Trial]) -> Trial | None:
-        """From the cheapest to serve onwards, each must beat the best so far."""
+        """Each must beat the best so far. The best judged go first, since few rows can hide a real loss."""
         best = None
         for trial in sorted(
             filter(self.is_allowed, trials),
-            key=lambda each: (each.candidate.cost, -len(each.outcome.right), each.number),
+            key=lambda each: (-len(each.outcome.right), each.candidate.cost, each.number),
         ):
             if best is None or self._beats(trial, best):
                 best = trial

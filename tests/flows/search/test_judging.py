@@ -26,6 +26,7 @@ CHEAP = trial(1, 10, range(0, 1000, 10))
         (trial(2, 99, range(0, 800, 10)), {}, 2, "best accuracy"),
         (trial(2, 99, [], latency=50), {"max_latency_ms": 20}, 1, "best accuracy"),
         (trial(2, 10, range(1, 70, 10), size=100), {}, 1, "cannot tell"),
+        (trial(2, 5, range(1, 70, 10), size=100), {}, 1, "on the same decisions"),
         (trial(2, 10, [], size=100), {}, 2, "best accuracy"),
         (trial(2, 99, []), {"metric": "loss"}, 1, "best loss"),
     ],
