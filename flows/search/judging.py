@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -11,9 +12,8 @@ from deciderflow.core.params.search import SearchParams
 from deciderflow.core.statistics.bootstrap import Estimate, Values, share
 from deciderflow.flows.search.trials import Trial
 
-# A costlier model must lead by this many standard errors. One that is judged on fewer rows must lead by more, since
-# among several such trials one leads by luck.
-LEAD, LEAD_ON_FEWER = 1.0, 1.64
+LEAD = 1.0  # standard errors, for a costlier model
+RISK = 0.05  # that any of the trials judged on fewer rows wins by luck
 
 
 class Judge:
@@ -35,20 +35,22 @@ class Judge:
 
     def best(self, trials: Sequence[Trial]) -> Trial | None:
         """Each must beat the best so far. The best judged go first, since few rows can hide a real loss."""
-        best = None
-        for trial in sorted(
+        allowed = sorted(
             filter(self.is_allowed, trials),
             key=lambda each: (-len(each.outcome.right), each.candidate.cost, each.number),
-        ):
-            if best is None or self._beats(trial, best):
+        )
+        fewer = sum(len(each.outcome.right) < len(allowed[0].outcome.right) for each in allowed)
+        best, lead_on_fewer = None, NormalDist().inv_cdf(1 - RISK / max(fewer, 1))
+        for trial in allowed:
+            if best is None or self._beats(trial, best, lead_on_fewer):
                 best = trial
         return best
 
-    def _beats(self, trial: Trial, best: Trial) -> bool:
+    def _beats(self, trial: Trial, best: Trial, lead_on_fewer: float) -> bool:
         sizes = [len(each.outcome.right) for each in (trial, best)]
         gains = self._scores(trial, min(sizes)) - self._scores(best, min(sizes))
         by_group = np.bincount(self._groups[: len(gains)], gains - gains.mean())
-        lead = LEAD_ON_FEWER if sizes[0] < sizes[1] else LEAD if trial.candidate.cost > best.candidate.cost else 0
+        lead = lead_on_fewer if sizes[0] < sizes[1] else LEAD if trial.candidate.cost > best.candidate.cost else 0
         return bool(gains.sum() > lead * np.linalg.norm(by_group))
 
     def _scores(self, trial: Trial, size: int) -> Values:
