@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
+from scipy.stats import binom
 
 from deciderflow.core.data.records import Record, group_numbers
 from deciderflow.core.params.search import SearchParams
@@ -40,18 +40,21 @@ class Judge:
             key=lambda each: (-len(each.outcome.right), each.candidate.cost, each.number),
         )
         fewer = sum(len(each.outcome.right) < len(allowed[0].outcome.right) for each in allowed)
-        best, lead_on_fewer = None, NormalDist().inv_cdf(1 - RISK / max(fewer, 1))
+        best = None
         for trial in allowed:
-            if best is None or self._beats(trial, best, lead_on_fewer):
+            if best is None or self._beats(trial, best, RISK / max(fewer, 1)):
                 best = trial
         return best
 
-    def _beats(self, trial: Trial, best: Trial, lead_on_fewer: float) -> bool:
+    def _beats(self, trial: Trial, best: Trial, risk: float) -> bool:
         sizes = [len(each.outcome.right) for each in (trial, best)]
         gains = self._scores(trial, min(sizes)) - self._scores(best, min(sizes))
-        by_group = np.bincount(self._groups[: len(gains)], gains - gains.mean())
-        lead = lead_on_fewer if sizes[0] < sizes[1] else LEAD if trial.candidate.cost > best.candidate.cost else 0
-        return bool(gains.sum() > lead * np.linalg.norm(by_group))
+        groups = self._groups[: len(gains)]
+        if sizes[0] < sizes[1]:  # a sign test, since the two may differ on too few rows for a standard error
+            signs = np.sign(np.bincount(groups, gains).round(9))
+            return bool(gains.sum() > 0 and binom.cdf(np.sum(signs < 0), np.count_nonzero(signs), 0.5) <= risk)
+        lead = LEAD if trial.candidate.cost > best.candidate.cost else 0
+        return bool(gains.sum() > lead * np.linalg.norm(np.bincount(groups, gains - gains.mean())))
 
     def _scores(self, trial: Trial, size: int) -> Values:
         if self._search.metric == "loss":

@@ -38,7 +38,7 @@ def test_a_costlier_or_less_tested_trial_must_lead_clearly(rival, settings, best
 
 
 def test_a_lead_on_few_rows_counts_for_less_among_many_trials():
-    lucky, others = trial(2, 10, range(0, 60, 10), size=100), [trial(n, 10, range(20), size=100) for n in range(3, 9)]
+    lucky, others = trial(2, 10, range(0, 40, 10), size=100), [trial(n, 10, range(20), size=100) for n in range(3, 9)]
     judge = Judge(RECORDS, SearchParams())
     assert (judge.best([CHEAP, lucky]), judge.best([CHEAP, lucky, *others])) == (lucky, CHEAP)
 
