@@ -128,6 +128,7 @@ def decoder(data: Path, folder: Path, texts) -> None:
     train, test = banking_ten(data, 0)
     quick = {
         "train.epochs": 0,
+        "hardware.cpu_bfloat16": False,  # as the old server
         "data.validation_share": 0,
         "evaluate.fragility_decisions": 0,
         "evaluate.baseline_records": 0,
@@ -142,7 +143,7 @@ def decoder(data: Path, folder: Path, texts) -> None:
     model = shutil.copytree(
         next(workspace.root.glob("mlartifacts/*/artifacts/v1-*")), folder / "old/model", dirs_exist_ok=True
     )
-    (model / "thresholds.json").unlink()
+    (model / "thresholds.json").write_text(json.dumps({"format": 1, "precision": "float32", "questions": {}}))
     old = ["mlflow", "models", "serve", "-m", as_format_two(model), "--env-manager", "local", "--timeout", 600, "-p"]
     with server(folder, *old, ready="/ping", PYTHONPATH=str(folder / "old")) as (port, _, _):
         rate = send(port, texts[:32], 32, "/invocations", "dataframe_records")[0]
@@ -151,7 +152,7 @@ def decoder(data: Path, folder: Path, texts) -> None:
 
 def as_format_two(model: Path) -> Path:
     lineage = json.loads((model / "lineage.json").read_text())
-    del lineage["model"]["kind"]
+    del lineage["model"]["kind"], lineage["train"]["teacher"]
     (model / "lineage.json").write_text(json.dumps(lineage | {"format": 2}))
     return model
 
