@@ -137,7 +137,7 @@ def test_four_bits_are_chosen_only_where_nothing_else_fits(job, monkeypatch):
     with pytest.raises(UserError, match=r"`hardware\.qlora: true`"):
         fit(job(qlora=False), rented_machine(6 * GIB, 1))
     monkeypatch.setattr("deciderflow.models.decoder.planning.fitting.find_spec", lambda _: None)
-    with pytest.raises(UserError, match=r"pip install 'deciderflow\[qlora\]'"):
+    with pytest.raises(UserError, match=r"pip install bitsandbytes"):
         fit(job(), rented_machine(6 * GIB, 1))
 
 
