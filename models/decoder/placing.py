@@ -1,6 +1,5 @@
 """Where a saved decoder runs, and in which type."""
 
-import json
 import logging
 
 import torch
@@ -14,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def placement(folder: ModelFolder, asked: str) -> tuple[torch.device, torch.dtype]:
-    device, config = best_device(asked), json.loads((folder.path / "config.json").read_bytes())
+    device, config = best_device(asked), folder.architecture
     stored = config.get("dtype") or config.get("torch_dtype")
     weights = sum(each.stat().st_size for each in folder.path.glob("*.safetensors")) / (4 if stored == "float32" else 2)
     # Absent in a base, and in a model whose merging was never measured.

@@ -19,7 +19,7 @@ def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
     limit = conventions.max_state_tokens
     lines.append(f'answers = model.system_one(state, questions{asking}, max_state_tokens={limit})["answers"]')
     server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
-    rounds = not converted and json.loads((folder.path / "config.json").read_bytes()).get("loses_in_bfloat16")
+    rounds = not converted and folder.architecture.get("loses_in_bfloat16")
     avoid = [*(_AVOID_FOR_SCHEMA_FIRST if schema_first else _AVOID_FOR_STATE_FIRST), *[_ROUNDING] * bool(rounds)]
     return Serving("\n".join(lines), None if converted or schema_first else server, avoid)
 
