@@ -43,6 +43,11 @@ def anchors(count: int) -> str:
     return "a0: &a0 {key: 1}\n" + "".join(merges)
 
 
+def asking(questions: dict[str, str]) -> tuple[bytes, dict]:
+    asked = {name: {"type": "noul", "instructions": words} for name, words in questions.items()}
+    return json.dumps({"state": "word", "questions": asked}).encode(), {}
+
+
 FILES = {
     "far-column.xlsx": lambda path: workbook(path, 20_000, far=True),
     "far-row.xlsx": lambda path: workbook(path, 9, edit=lambda xml: [xml.replace(b'w r="10"', b'w r="2000000000"')]),
@@ -56,6 +61,9 @@ PARAMS = {"12 anchors": anchors(12), "20 MB": "- 1\n" * 5 * 10**6}
 BODIES = {
     "A state of 5 MB": lambda: (json.dumps({"records": ["word " * 10**6]}).encode(), {}),
     "A state just under 1 MB": lambda: (json.dumps({"records": ["word " * 199_000]}).encode(), {}),
+    "A state of 2 MB": lambda: (json.dumps({"records": ["word " * 400_000]}).encode(), {}),
+    "1,025 questions": lambda: asking({f"q{n}": "Is it?" for n in range(1025)}),
+    "A question of 100 KB": lambda: asking({"q": "word " * 20_000}),
     "1,025 records": lambda: (json.dumps({"records": ["word"] * 1025}).encode(), {}),
     "JSON of 100,000 levels": lambda: (b'{"records": ' + b"[" * 10**5 + b"]" * 10**5 + b"}", {}),
     "500 MB in gzip": lambda: (gzip.compress(b" " * 5 * 10**8, 1), {"Content-Encoding": "gzip"}),
@@ -93,7 +101,7 @@ def main(workspace: Path) -> None:
         for title, make in BODIES.items():
             Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forgets the peak so far
             (body, headers), started = make(), time.monotonic()
-            url = f"http://127.0.0.1:{port}/v1/predict"
+            url = f"http://127.0.0.1:{port}/v1/{'systemone' if 'question' in title else 'predict'}"
             reply = httpx.post(url, content=body, headers=headers, timeout=SECONDS, trust_env=False)
             peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
             print(f"| {title} | {time.monotonic() - started:.1f} | {int(peak) / 1024:.0f} | {reply.status_code} |")
