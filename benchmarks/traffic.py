@@ -12,14 +12,16 @@ from pathlib import Path
 import numpy as np
 from encoder import banking
 from huggingface_hub import HfApi
+from scipy.stats import binom
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.traffic.certifying import Trial, confidences, plan_draw, stranger_share
+from deciderflow.flows.traffic.certifying import Trial, confidences
 from deciderflow.flows.traffic.drift import signals
+from deciderflow.flows.traffic.planning import plan_draw, stranger_share
 from deciderflow.flows.traffic.reading import answered_rows
 from deciderflow.flows.traffic.suggesting import most_useful
 from deciderflow.models.encoder.fitting import fit_heads
@@ -72,12 +74,12 @@ def audited(confidence, wrong, share, batches, generator, skips=None):
     """The threshold after each look. A labeller leaves the rows in `skips` empty."""
     order = generator.permutation(len(wrong))
     confidence, wrong, labelled = confidence[order], wrong[order], np.zeros(len(wrong), bool)
-    (starts,), wanted, _ = plan_draw(
+    (steps,), wanted, _ = plan_draw(
         [Trial(confidence, labelled, labelled, TARGET, RISK, share)], [[]], [None], sum(batches)
     )
     for done in np.cumsum(batches):
         labelled[wanted[:done]] = True if skips is None else ~skips[order][wanted[:done]]
-        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK, share).certified(starts) or 2
+        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK, share).certified(steps) or 2
 
 
 def most_coverage(confidence, wrong) -> float:
@@ -98,6 +100,18 @@ def audits(bench: Bench) -> None:
             f"{labels} labels: median coverage {np.median(covered):.1%} of a most of {np.median(most):.1%}, "
             f"median share of the most {np.median(covered / most):.1%}, nothing in {(covered == 0).mean():.0%}"
         )
+    print(f"An oracle's one look at 200 labels reaches 70% of the most in {oracle_chance(bench):.0%} of audits")
+
+
+def oracle_chance(bench: Bench) -> float:
+    """It knows the true errors, and puts every label and all the risk on the best threshold that covers enough."""
+    chances = []
+    for rows, wrong, _, _, _ in map(bench.traffic, range(20)):
+        confidence = confidences(rows, "q", "any")
+        errors = np.cumsum(wrong[np.argsort(-confidence)]) / np.arange(1, len(wrong) + 1)
+        least = errors[round(0.7 * most_coverage(confidence, wrong) * len(wrong)) :].min()
+        chances.append(binom.cdf(binom.ppf(RISK, 200, TARGET) - 1, 200, least))
+    return float(np.mean(chances))
 
 
 def guarantee(bench: Bench) -> None:

@@ -35,12 +35,19 @@ class Span(Frozen):
     digest: str  # of all the states up to its end
 
 
+class Step(Frozen):
+    """A threshold to test."""
+
+    threshold: float
+    labels: int  # at which its test is strongest
+
+
 class RulePlan(Frozen):
     """What is settled before the first label."""
 
     question: str
     side: Side
-    starts: list[float]  # the thresholds that the tests start from, the strictest first
+    steps: list[Step]  # from strict to lax: a fallback, and then the sequence
     cleared: list[int]  # the rows of all the traffic that reach each candidate threshold
 
 

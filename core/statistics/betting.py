@@ -1,33 +1,25 @@
-"""Tests that hold however often one looks. Each bets against a claim about the error, label by label.
+"""A test that an error is above a target, which holds however often one looks. It bets on errors, label by label.
 
-While the claim is true the wealth is a supermartingale, so by Ville's inequality it ever reaches 1 / risk with a
-chance of at most `risk`.
+While the error is within the target the wealth is a supermartingale, so by Ville's inequality it ever reaches
+1 / risk with a chance of at most `risk`.
 """
-
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Flags = NDArray[np.bool_]
 
-# The stake on each true error, as a multiple of the target. The first settle a short audit, and the last a long one.
-BELOW = {0.2: 0.72, 0.5: 0.23, 0.8: 0.05}
-ABOVE = {1.3: 0.15, 2: 0.4, 3.5: 0.3, 8: 0.15}
+# The stake on each true error, as a multiple of the target. The last settle a short audit, and the first a long one.
+STAKES = {1.3: 0.15, 2: 0.4, 3.5: 0.3, 8: 0.15}
 
 
-def log_wealth(
-    labels: NDArray[Any], errors: NDArray[Any], target: float, stakes: dict[float, float]
-) -> NDArray[np.float64]:
-    """A mixture of likelihood ratios, after so many labels with so many errors."""
+def p_value_above(wrong: Flags, target: float) -> float:
+    """From a mixture of likelihood ratios. `wrong` is in an order fixed before any label."""
+    wrong = wrong[: np.flatnonzero(wrong).max(initial=-1) + 1]  # the wealth only falls after the last error
+    errors, rights = np.cumsum(wrong), np.cumsum(~wrong)
     # As odds, so that no multiple passes 1.
-    odds = np.array(list(stakes))[:, None] * target / (1 - target)
+    odds = np.array(list(STAKES))[:, None] * target / (1 - target)
     rates = odds / (1 + odds)
-    ratios = errors * np.log(rates / target) + (labels - errors) * np.log((1 - rates) / (1 - target))
-    return np.asarray(np.logaddexp.reduce(ratios + np.log(list(stakes.values()))[:, None]))
-
-
-def p_value(wrong: Flags, target: float, stakes: dict[float, float]) -> float:
-    """For an error on the side of `target` that the stakes are on. `wrong` is in an order fixed before any label."""
-    wealth = log_wealth(np.arange(1, len(wrong) + 1), np.cumsum(wrong), target, stakes)
-    return float(np.exp(-wealth.max(initial=0)))
+    ratios = errors * np.log(rates / target) + rights * np.log((1 - rates) / (1 - target))
+    log_wealth = np.logaddexp.reduce(ratios + np.log(list(STAKES.values()))[:, None])
+    return float(np.exp(-log_wealth.max(initial=0)))

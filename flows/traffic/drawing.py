@@ -16,7 +16,8 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.progress import counting
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.traffic.certifying import confidences, plan_draw, rule_of, stranger_share, trial_of
+from deciderflow.flows.traffic.certifying import confidences, rule_of, trial_of
+from deciderflow.flows.traffic.planning import plan_draw, stranger_share
 from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Champion, Digest, random_sample
 from deciderflow.flows.traffic.records import save_audit, sheet_id
 from deciderflow.flows.traffic.sheets import Sheet
@@ -135,8 +136,7 @@ def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tu
         learnt_rows=learnt,
         stranger_share=stranger_share(familiarities, guard.references.usual) if guard else 0,
         plans=[
-            RulePlan(question=name, side=side, starts=[], cleared=each.tolist())
-            for (name, side), each in counts.items()
+            RulePlan(question=name, side=side, steps=[], cleared=each.tolist()) for (name, side), each in counts.items()
         ],
     )
     return audit, rows
@@ -145,13 +145,13 @@ def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tu
 def choose_rows(
     audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, count: int
 ) -> tuple[Audit, list[int]]:
-    """The next rows to label. A first draw also settles where the tests start."""
+    """The next rows to label. A first draw also settles which thresholds are tested."""
     trials = [trial_of(audit, rows, plan, thresholds) for plan in audit.plans]
     in_force = [rule_of(thresholds, plan).least_probability for plan in audit.plans]
-    starts, wanted, spare = plan_draw(trials, [plan.starts for plan in audit.plans], in_force, count)
+    steps, wanted, spare = plan_draw(trials, [plan.steps for plan in audit.plans], in_force, count)
     places: dict[int, int] = {}
     for place in (*wanted.tolist(), *spare.tolist()):
         if len(places) < count:
             places.setdefault(rows[place].key, place)
-    plans = [plan.model_copy(update={"starts": each}) for plan, each in zip(audit.plans, starts, strict=True)]
+    plans = [plan.model_copy(update={"steps": each}) for plan, each in zip(audit.plans, steps, strict=True)]
     return audit.model_copy(update={"plans": plans}), list(places.values())

@@ -3,14 +3,12 @@
 import heapq
 import logging
 import shlex
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from deciderflow.core.artifacts.audit import Audit
@@ -26,6 +24,7 @@ from deciderflow.flows.traffic.labelled import current_dataset
 from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Champion
 from deciderflow.flows.traffic.sheets import Sheet
 from deciderflow.models.scorer import Scorer
+from deciderflow.models.sentences.vectors import Matrix, similarities, unit
 from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
 from deciderflow.stages.validate_params.loading import check_params
 from deciderflow.stages.validate_params.sources import data_files
@@ -33,7 +32,8 @@ from deciderflow.stages.validate_params.sources import data_files
 log = logging.getLogger(__name__)
 
 MOST_ROWS = 5000
-SHORTLIST = 4  # uncertain rows for each that is chosen
+SHORTLIST = 6000  # the least certain rows, each of which is compared with every other
+RADIAL = 2
 
 
 def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
@@ -66,22 +66,40 @@ def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path)
 
 
 def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], count: int) -> list[Record]:
-    """The least certain rows are put in `count` clusters, and each gives its most typical."""
-    uncertain = heapq.nsmallest(SHORTLIST * count, _margins(scorer, questions, pool), key=lambda pair: pair[0])
-    records = [record for _, record in uncertain]
-    if len(records) <= count:
-        return records
-    texts = [render_state(record.state) for record in records]
-    words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000)
-    vectors = scorer.guard.embedder.embed(texts).sentences if scorer.guard else words.fit_transform(texts).toarray()
-    with warnings.catch_warnings(action="ignore"):  # of fewer distinct vectors than clusters
-        clusters = KMeans(count, n_init=1, random_state=0).fit(vectors)
-    by_distance = np.argsort(
-        np.linalg.norm(vectors - clusters.cluster_centers_[clusters.labels_], axis=1), kind="stable"
-    )
-    typical = by_distance[np.unique(clusters.labels_[by_distance], return_index=True)[1]]
-    chosen = [*typical, *np.setdiff1d(np.arange(len(records)), typical)][:count]
-    return [records[index] for index in sorted(chosen)]
+    """Uncertainty herding (Bae et al. 2025): each row in turn is nearest to the most doubt that no label is near."""
+    uncertain = heapq.nsmallest(SHORTLIST, _margins(scorer, questions, pool), key=lambda pair: pair[0])
+    if len(uncertain) <= count:
+        return [record for _, record in uncertain]
+    texts = [render_state(record.state) for _, record in uncertain]
+    if guard := scorer.guard:
+        vectors = guard.embedder.embed(texts).sentences
+        labelled = np.concatenate([guard.references.known, *guard.references.strangers.values()])
+    else:
+        words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000, dtype=np.float32)
+        vectors = words.fit_transform(texts).toarray()
+        labelled = vectors[:0]
+    vectors, labelled = (unit(each - vectors.mean(0)) for each in (vectors, labelled))
+    nearest = np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, labelled)])
+    doubts = np.array([1 - margin for margin, _ in uncertain], np.float32)
+    return [uncertain[index][1] for index in islice(_herd(vectors, doubts, _closeness(nearest)), count)]
+
+
+def _herd(vectors: Matrix, doubts: Matrix, covered: Matrix) -> Iterator[int]:
+    """Lazy greedy facility location: a row's gain only falls, so most need not be worked out again."""
+    cosines, losses = vectors @ vectors.T, [(-np.inf, index) for index in range(len(vectors))]
+    while losses:
+        index = heapq.heappop(losses)[1]
+        closeness = _closeness(cosines[index])
+        loss = -float(doubts @ np.maximum(closeness - covered, 0))
+        if losses and loss > losses[0][0]:
+            heapq.heappush(losses, (loss, index))
+        else:
+            covered = np.maximum(covered, closeness)
+            yield index
+
+
+def _closeness(cosines: Matrix) -> Matrix:
+    return np.exp(RADIAL * (cosines - 1))
 
 
 def _margins(

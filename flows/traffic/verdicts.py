@@ -1,7 +1,6 @@
 """What an audit does to each rule, and what to tell the user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from deciderflow.core.data.questions import Question
 from deciderflow.core.data.text import counted
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.traffic.certifying import Trial, rule_of, trial_of
+from deciderflow.flows.traffic.planning import labels_needed
 from deciderflow.flows.traffic.reading import answered_rows
 from deciderflow.models.scorer import Scorer
 
@@ -46,7 +46,7 @@ def audited_rule(audit: Audit, trial: Trial, rule: Rule, threshold: float | None
 
 
 def _verdict(audit: Audit, plan: RulePlan, trial: Trial, before: Rule) -> Verdict:
-    old, found = before.least_probability, trial.certified(plan.starts)
+    old, found = before.least_probability, trial.certified(plan.steps)
     broken = old is not None and trial.is_broken(old)
     if broken and found is not None and found <= (old or 0):
         found = None
@@ -57,7 +57,7 @@ def _verdict(audit: Audit, plan: RulePlan, trial: Trial, before: Rule) -> Verdic
     rule = before
     if broken or replaces or (before.audit == audit.number and found != old):
         rule = audited_rule(audit, trial, before, found, _coverage(audit, plan, found))
-    labels, errors, _ = trial.counts(old or found or plan.starts[-1])
+    labels, errors, _ = trial.counts(old or found or plan.steps[1].threshold)
     coverage = _coverage(audit, plan, rule.least_probability)
     look = Look(
         question=plan.question,
@@ -86,9 +86,9 @@ def _coverage(audit: Audit, plan: RulePlan, threshold: float | None) -> float:
 
 
 def _remedy(trial: Trial, plan: RulePlan) -> str:
-    if skipped := trial.counts(plan.starts[-1]).skipped:
+    if skipped := trial.counts(plan.steps[1].threshold).skipped:
         return f"Fill in the rows that were skipped: {skipped:,} of them count as wrong until then."
-    if (needed := trial.labels_needed(plan.starts)) is None:
+    if (needed := labels_needed(trial, plan.steps)) is None:
         return "The model is too weak for more labels to certify it. Train on these with `deciderflow add`."
     start, more = needed
     if more > (left := int((~trial.labelled & (trial.confidence >= start)).sum())):
@@ -113,9 +113,7 @@ def audited_again(
         )
         for plan in (each for each in audit.plans if rule_of(before, each).audit == number):
             trial, rule = trial_of(audit, rows, plan, before), rule_of(before, plan)
-            found = (
-                replace(trial, lowest=rule.least_probability).certified(plan.starts) if rule.least_probability else None
-            )
+            found = trial.certified(plan.steps, rule.least_probability) if rule.least_probability else None
             rules[plan.question, plan.side] = audited_rule(
                 audit, trial, rule, found, float((trial.confidence >= (found or 2)).mean())
             )

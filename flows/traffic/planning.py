@@ -1,0 +1,136 @@
+"""Where an audit's labels would prove most. These guesses affect how much is certified, and never the guarantee."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import rel_entr
+from scipy.stats import binom
+
+from deciderflow.core.artifacts.audit import Step
+from deciderflow.core.artifacts.thresholds import CANDIDATES
+from deciderflow.core.statistics.betting import Flags
+from deciderflow.core.statistics.bootstrap import Values
+from deciderflow.core.statistics.spending import SPENT_AT_PLAN, boundary
+from deciderflow.flows.traffic.certifying import FALLBACK_RISK, SEQUENCE_RISK, Trial
+from deciderflow.models.sentences.vectors import Matrix
+
+Places = NDArray[np.intp]
+
+FALLBACK_SHARE, START_SHARE = 0.25, 0.45  # of the rows drawn from, which the first two steps cover
+LEAST_GROWTH = 1.05  # in coverage, from one step to the next
+SPARE_DEVIATIONS = 1.5  # a step gets its labels by chance, so it is placed to get more than it needs
+ENOUGH_EVIDENCE = 2.0  # expected, in nats, at the laxest threshold drawn for; stricter ones do better
+STRANGER_ERRORS = 6  # how much a share of strangers multiplies the errors that the probabilities foretell
+UNSEEN_STRANGERS = 0.08  # drawing too widely can cost the whole certificate, and too narrowly only some coverage
+LEAST_ERROR = 0.002
+PRIOR_ERRORS = 2  # what the probabilities weigh against the labels
+MOST_LABELS_ADVISED = 10_000
+
+
+def plan_draw(
+    trials: Sequence[Trial], steps: Sequence[list[Step]], in_force: Sequence[float | None], count: int
+) -> tuple[list[list[Step]], Places, Places]:
+    """Each rule's steps, the rows to label in their order, and the rest, for traffic with too few of those.
+
+    A rule in force is drawn for whole, so that the audit can also show it to be broken.
+    """
+
+    def union(thresholds: Sequence[float | None]) -> Flags:
+        reached = [trial.confidence >= (each or np.inf) for trial, each in zip(trials, thresholds, strict=True)]
+        return np.asarray(np.any(reached, axis=0))
+
+    # The rules share the labels, so each is planned beside the rows that the others would draw from.
+    crowd = int(union(in_force).sum())
+    if len(trials) > 1:
+        alone = [_region(trial, own, count, 0) for trial, own in zip(trials, steps, strict=True)]
+        crowd = int((union(in_force) | union(alone)).sum())
+    regions = [_region(trial, own, count, crowd) for trial, own in zip(trials, steps, strict=True)]
+    bounds = [min(region, each or 1) for region, each in zip(regions, in_force, strict=True)]
+    wanted = np.any(
+        [(trial.confidence >= each) & ~trial.labelled for trial, each in zip(trials, bounds, strict=True)], axis=0
+    )
+    spare = np.flatnonzero(~wanted & ~np.all([trial.labelled for trial in trials], axis=0))
+    best = np.max([trial.confidence[spare] for trial in trials], axis=0)
+    spare = np.sort(spare[np.argsort(-best, kind="stable")][: max(0, count - wanted.sum())])
+    drawn_from = wanted | np.isin(np.arange(len(wanted)), spare)
+    settled = [
+        own or _steps(trial, region, drawn_from, count)
+        for trial, own, region in zip(trials, steps, regions, strict=True)
+    ]
+    return settled, np.flatnonzero(wanted), spare
+
+
+def labels_needed(trial: Trial, steps: Sequence[Step]) -> tuple[float, int] | None:
+    """Of the two first steps, the one nearer to passing, and the further labels that it takes. None: neither is."""
+    found, thresholds = [], np.array([each.threshold for each in steps[:2]])
+    for step, share, error in zip(steps, (FALLBACK_RISK, SEQUENCE_RISK), _errors(trial, thresholds), strict=False):
+        labels, errors, _ = trial.counts(step.threshold)
+        more = np.array(boundary(trial.max_error, share * trial.risk, step.labels, MOST_LABELS_ADVISED)) - labels
+        enough = (more > 0) & (np.round(errors + error * more) <= np.arange(len(more)))
+        found += [(step.threshold, int(each)) for each in more[enough][:1]]
+    return min(found, key=lambda each: each[1], default=None)
+
+
+def stranger_share(familiarities: Values, usual: Matrix) -> float:
+    """Ordinary messages rank evenly among the usual ones, and strangers at about a fifth."""
+    ranks = np.searchsorted(np.sort(usual), familiarities) / max(1, len(usual))
+    return float(np.clip((0.5 - ranks.mean()) / 0.3, 0, 1)) if len(usual) else 0
+
+
+def _region(trial: Trial, steps: Sequence[Step], labels: int, drawn_anyway: int) -> float:
+    """The laxest threshold that this many new labels may well certify, when others draw from `drawn_anyway` rows."""
+    thresholds = np.array([each.threshold for each in steps]) if steps else CANDIDATES
+    reached = _sizes(trial.confidence, thresholds)
+    have = _sizes(trial.confidence[trial.labelled], thresholds)
+    will_have = np.minimum(reached, have + labels * reached / np.maximum(np.maximum(reached, drawn_anyway), 1))
+    below = np.minimum(_errors(trial, thresholds), trial.max_error)
+    evidence = will_have * (rel_entr(below, trial.max_error) + rel_entr(1 - below, 1 - trial.max_error))
+    if evidence.any():
+        region = float(thresholds[evidence >= min(ENOUGH_EVIDENCE, 0.9 * evidence.max())][-1])
+    else:  # hopeless, as the labels will show
+        region = float(thresholds[np.argmax(reached >= 0.2 * reached[-1])])
+    if steps and (trial.certified(steps) or 1) > steps[1].threshold and (needed := labels_needed(trial, steps)):
+        return min(region, needed[0])  # nothing laxer passes before that does
+    return region
+
+
+def _steps(trial: Trial, region: float, drawn_from: Flags, count: int) -> list[Step]:
+    """Each step is a chance to fail, so there is one only where the first draw's labels allow one more error."""
+    sizes = _sizes(trial.confidence, CANDIDATES)
+    covered = sizes == _sizes(trial.confidence[drawn_from], CANDIDATES)
+    share = min(1, count / max(1, drawn_from.sum()))
+    expected, in_region = share * sizes, sizes[region <= CANDIDATES][-1]
+    spread = np.sqrt(expected * (1 - share) * (1 - sizes / max(1, drawn_from.sum())).clip(0))
+    sure = np.floor(expected - SPARE_DEVIATIONS * spread).clip(1)
+    allowed = binom.ppf(SPENT_AT_PLAN * SEQUENCE_RISK * trial.risk, sure, trial.max_error)
+    rises = (np.diff(allowed, prepend=0) > 0) & (sizes >= START_SHARE * in_region)
+    # The strictest thresholds with these sizes, since nothing speaks for a laxer one that no more rows reach.
+    ends = np.searchsorted(sizes, [in_region, sizes[covered].max(initial=0), sizes[-1]])
+    places: list[int] = []
+    for place in range(len(sizes)):
+        grown = not places or sizes[place] >= LEAST_GROWTH * sizes[places[-1]]
+        if place in ends or (grown and (rises[place] or not covered[place])):
+            places.append(place)
+    places.insert(0, int(np.searchsorted(sizes, min(FALLBACK_SHARE * in_region, sizes[places[0]]))))
+    # Past the rows drawn from, a step waits for a second draw.
+    drawn = _sizes(trial.confidence[np.flatnonzero(drawn_from)[:count]], CANDIDATES)
+    planned = np.where(covered, drawn, 1.5 * expected).clip(1)
+    return [Step(threshold=CANDIDATES[place], labels=int(planned[place])) for place in places]
+
+
+def _sizes(confidence: Values, thresholds: Values) -> Places:
+    return np.searchsorted(np.sort(-confidence), -thresholds, side="right")
+
+
+def _errors(trial: Trial, thresholds: Values) -> Values:
+    """What the probabilities foretell, scaled to the errors that the labels have shown."""
+    factor = 1 + STRANGER_ERRORS * (trial.stranger_share + UNSEEN_STRANGERS)
+    foretold = np.minimum(1, LEAST_ERROR + (1 - trial.confidence) * factor)
+    order, sizes = np.argsort(-trial.confidence), _sizes(trial.confidence, thresholds)
+    in_all, where_labelled, errors = (
+        np.append(0, np.cumsum(each[order]))[sizes] for each in (foretold, foretold * trial.labelled, trial.wrong)
+    )
+    mean = np.where(sizes, in_all / np.maximum(sizes, 1), 1)
+    prior = np.minimum(PRIOR_ERRORS, 100 * mean)
+    return np.asarray(np.minimum(1, mean * (errors + prior) / (where_labelled + prior)))
