@@ -36,7 +36,7 @@ def _onednn_keeps_float32() -> bool:
 
 
 @cache
-def _onednn_suits() -> bool:
+def onednn_suits() -> bool:
     has = torch.cpu.get_capabilities().get
     is_amd = has("sse4a")  # no Intel CPU has it
     return bool(is_amd and has("avx512_f") and not has("amx_tile")) and _onednn_keeps_float32()
@@ -46,4 +46,4 @@ def matmul_kernels(device: torch.device) -> AbstractContextManager[None]:
     if device.type == "cuda":
         # cuDNN's attention builds a plan for each new shape, and decider-ai found it wrong under a mask on Blackwell.
         return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
-    return _through_onednn() if device.type == "cpu" and _onednn_suits() else nullcontext()
+    return _through_onednn() if device.type == "cpu" and onednn_suits() else nullcontext()

@@ -15,10 +15,10 @@ def on_cpu_with(monkeypatch):
     def pretend(capabilities, *, keeps_float32=True):
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
         monkeypatch.setattr(matmul, "_onednn_keeps_float32", lambda: keeps_float32)
-        matmul._onednn_suits.cache_clear()
+        matmul.onednn_suits.cache_clear()
 
     yield pretend
-    matmul._onednn_suits.cache_clear()
+    matmul.onednn_suits.cache_clear()
 
 
 def takes_onednn(device=CPU):

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from deciderflow.models.matmul import onednn_suits
 
 PLAIN_NORMS = ("LlamaRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 
@@ -31,23 +34,51 @@ class _RootMeanSquareNorm(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, gains: Tensor, epsilon: float) -> Tensor:
-        lengths = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        lengths = torch.linalg.vector_norm(states, dim=-1, keepdim=True).float()
         scales = (lengths.square() / len(gains) + epsilon).rsqrt()
         context.save_for_backward(states, gains, scales)
-        return (states * scales).mul_(gains)  # type: ignore[no-any-return]
+        return (states * scales.to(states.dtype)).mul_(gains)  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
         states, gains, scales = context.saved_tensors
         wanted = [True, context.needs_input_grad[1], False]
         to_states, to_gains, _ = torch.ops.aten.native_layer_norm_backward(
-            gradient, states, gains.shape, torch.zeros_like(scales), scales, gains, None, wanted
+            gradient, states, gains.shape, torch.zeros_like(scales), scales, gains.float(), None, wanted
         )
-        return to_states.add_(scales * (gradient @ gains)[..., None] / len(gains)), to_gains, None
+        mean = scales * (gradient @ gains)[..., None] / len(gains)
+        return to_states.add_(mean.to(states.dtype)), to_gains, None
+
+
+class _AttentionByProducts(torch.autograd.Function):
+    """torch's fused backward pass multiplies with MKL, so plain products beat it where oneDNN is faster."""
+
+    @staticmethod
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+        context.save_for_backward(query, key, value, mask)
+        context.scale = scale
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        query, key, value, mask = context.saved_tensors
+        query = query * context.scale
+        weights = (query @ key.mT).add_(mask).softmax(-1)
+        to_scores = torch.ops.aten._softmax_backward_data(gradient @ value.mT, weights, -1, weights.dtype)
+        return (to_scores @ key).mul_(context.scale), to_scores.mT @ query, weights.mT @ gradient, None, None
+
+
+def masked_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, *, scale: float, dropout_p: float
+) -> Tensor:
+    if query.is_cpu and query.requires_grad and not dropout_p and onednn_suits():
+        by_products: Callable[..., Tensor] = _AttentionByProducts.apply
+        return by_products(query, key, value, attn_mask, scale)
+    return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, scale=scale)
 
 
 def _norm_forward(norm: Any, plain: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
-    if states.is_cpu and states.dtype == norm.weight.dtype == torch.float32:
+    if states.is_cpu and states.dtype == norm.weight.dtype != torch.float16:
         fused: Callable[..., Tensor] = _RootMeanSquareNorm.apply
         return fused(states.contiguous(), norm.weight, norm.variance_epsilon)
     return plain(states)

@@ -10,11 +10,10 @@ from hypothesis import strategies as st
 from peft.tuners import lora
 
 from deciderflow.core.prompts import Conventions, PromptBuilder, Row
-from deciderflow.models.decoder.network import attention, recurrence
+from deciderflow.models.decoder.network import attention, recurrence, shortcuts
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.families import TREE_FAMILIES
 from deciderflow.models.decoder.network.path_check import choose_path
-from deciderflow.models.decoder.network.shortcuts import fuse_norms
 from deciderflow.models.examples import Example
 from support.models import save_tiny_model, tiny_model, tiny_tokenizer
 from support.training import TRAIN, gradients, largest_difference, make_training
@@ -105,11 +104,27 @@ def test_the_lean_adapters_compute_what_peft_does():
     assert largest_difference(gradients(plain, examples)[1], gradients(lean, examples)[1]) < 1e-5
 
 
-def test_the_fused_norm_computes_what_the_model_does():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_attention_by_products_has_the_gradients_of_the_fused_kernel(dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(shortcuts, "onednn_suits", lambda: True)
+    *inputs, pull = (
+        torch.randn(1, 2, count, 8, generator=torch.manual_seed(seed)).to(dtype).requires_grad_()
+        for seed, count in enumerate([5, 7, 7, 5])
+    )
+    mask = torch.full((5, 7), -torch.inf, dtype=dtype).triu(3)
+    kernels = (shortcuts.masked_attention, torch.nn.functional.scaled_dot_product_attention)
+    outputs = [each(*inputs, attn_mask=mask, scale=0.3, dropout_p=0) for each in kernels]
+    assert type(outputs[0].grad_fn) is not type(outputs[1].grad_fn)
+    results = ((each, *torch.autograd.grad(each, inputs, pull)) for each in outputs)
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_the_fused_norm_computes_what_the_model_does(dtype, tolerance):
     plain, fused = (tiny_model("llama").model.norm for _ in range(2))
-    fuse_norms(fused)
+    shortcuts.fuse_norms(fused)
     states, gains, pull = (
-        torch.randn(shape, generator=torch.manual_seed(seed))
+        torch.randn(shape, generator=torch.manual_seed(seed)).to(dtype)
         for seed, shape in enumerate([(2, 5, len(plain.weight)), plain.weight.shape, (2, 5, len(plain.weight))])
     )
     results = []
@@ -118,7 +133,7 @@ def test_the_fused_norm_computes_what_the_model_does():
         output = norm(states.requires_grad_())
         results.append((output, *torch.autograd.grad(output, [states, norm.weight], pull)))
     assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
-    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 
 def test_an_unproven_family_takes_padded_rows_and_says_so(caplog):
