@@ -1,19 +1,23 @@
-"""A training step on the sample: in each precision, alone and beside one busy process, with each way of waiting.
+"""A training step on the sample: in each precision, alone and beside one busy process.
 
-python benchmarks/cpu.py
+python benchmarks/cpu.py [--baseline OLDER/deciderflow]
+
+The sides take turns, step by step, so that a processor whose speed varies treats them alike.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 from shapes import save_random_model
-from speed import TOKENIZER, Trial, measure, our_training
-from works import sample
+from speed import TOKENIZER
+from works import ROOT, sample
 
 from deciderflow.core.planning.cpu import bfloat16_wins
 from deciderflow.core.threads import SPINS
@@ -23,35 +27,55 @@ OPENMP_SPINS = 300_000  # libgomp's default
 
 
 @contextmanager
-def busy_process():
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+def running(*arguments, **options):
+    with subprocess.Popen([sys.executable, *arguments], **options) as process:
         try:
-            yield
+            yield process
         finally:
             process.kill()
 
 
+def side(checkout: Path, folder: Path, precision: str, spins: int):
+    paths = os.pathsep.join(map(str, [checkout.parent, checkout / "benchmarks"]))
+    environment = {**os.environ, "PYTHONPATH": paths, "GOMP_SPINCOUNT": str(spins), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    return running("-P", ROOT / "benchmarks/stepper.py", folder, precision, env=environment, **pipes)
+
+
+def mean_seconds(processes, steps: int):
+    def step(process) -> float:
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    return np.mean([[step(each) for each in processes] for _ in range(steps)], axis=0)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--spins", type=int, nargs="+", default=[OPENMP_SPINS, SPINS])
-    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--baseline", type=Path, help="another commit's checkout, in a folder named deciderflow")
+    parser.add_argument("--spins", type=int, nargs="+", default=[SPINS])
+    parser.add_argument("--steps", type=int, default=4)
     asked = parser.parse_args()
-    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    print(
-        "| Precision | Spins | Seconds a step | Beside a busy process | Share of the idle speed |\n" + "|---" * 5 + "|"
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        save_random_model(Path(scratch), "smollm2-135m", load_tokenizer(TOKENIZER))
-        for bfloat16 in (False, True) if bfloat16_wins() else (False,):
-            trial = Trial(sample(None), Path(scratch), "cpu", asked.steps, cpu_bfloat16=bfloat16)
-            for spins in asked.spins:
-                os.environ["GOMP_SPINCOUNT"], times = str(spins), []
-                for company in (nullcontext, busy_process):
-                    with company():
-                        times.append(measure(our_training, trial, "lora")[0] / asked.steps)
-                idle, busy = times
-                name = "bfloat16" if bfloat16 else "float32"
-                print(f"| {name} | {spins:,} | {idle:.2f} | {busy:.2f} | {idle / busy:.0%} |", flush=True)
+    precisions = ("float32", "bfloat16") if bfloat16_wins() else ("float32",)
+    sides = [(asked.baseline.resolve(), "float32", OPENMP_SPINS)] if asked.baseline else []
+    sides += [(ROOT, precision, spins) for precision in precisions for spins in asked.spins]
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        save_random_model(folder := Path(scratch), "smollm2-135m", load_tokenizer(TOKENIZER))
+        records = [
+            (each.state, [(one.id, one.question.model_dump(), one.label) for one in each.decisions])
+            for each in sample(None).records
+        ]
+        (folder / "records.json").write_text(json.dumps(records))
+        processes = [stack.enter_context(side(checkout, folder, *rest)) for checkout, *rest in sides]
+        mean_seconds(processes, 1)  # warms the allocator
+        alone = mean_seconds(processes, asked.steps)
+        with running("-c", "while True: pass"):
+            beside = mean_seconds(processes, max(1, asked.steps // 2))
+    print("| Code | Precision | Spins | Seconds a step | Beside a busy process | Share of the idle speed |")
+    print("|---" * 6 + "|")
+    for (checkout, precision, spins), idle, busy in zip(sides, alone, beside, strict=True):
+        code = "this" if checkout == ROOT else "baseline"
+        print(f"| {code} | {precision} | {spins:,} | {idle:.2f} | {busy:.2f} | {idle / busy:.0%} |")
 
 
 if __name__ == "__main__":

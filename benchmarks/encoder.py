@@ -83,14 +83,12 @@ def ours(workspace: Workspace, overrides: dict) -> str:
     return f"{accuracy:.2%} (ECE {ece:.3f}, {coverage:.1%} certified, {time.perf_counter() - started:.0f} s)"
 
 
-def prepared(folder: Path, train: Rows, test: Rows) -> Workspace:
+def prepared(folder: Path, train: Rows, test: Rows, kind: str = "encoder") -> Workspace:
     """The draws of one set take turns in one workspace, so that they share its vectors."""
     folder.mkdir(parents=True, exist_ok=True)
     files = [write_rows(folder / f"{name}.csv", rows) for name, rows in (("train", train), ("test", test))]
     if not (folder / "params.yaml").exists():
-        Workspace.create(
-            folder, files[0], "text", [name for name in train[0] if name != "text"], files[1], kind="encoder"
-        )
+        Workspace.create(folder, files[0], "text", [name for name in train[0] if name != "text"], files[1], kind=kind)
     for name, rows in (("train", train), ("test", test)):
         write_rows(folder / "data" / f"{name}.csv", rows)
     return Workspace(folder)
