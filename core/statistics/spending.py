@@ -5,7 +5,6 @@ as strong as a test that looks only once.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 
@@ -21,13 +20,8 @@ def passes(wrong: Flags, target: float, risk: float, planned: int) -> bool:
     return any(have >= need for have, need in zip(right_until, needed, strict=False))
 
 
-@lru_cache(maxsize=4096)
-def boundary(target: float, risk: float, planned: int, most: int) -> tuple[int, ...]:
+def boundary(target: float, risk: float, planned: int, most: int) -> Iterator[int]:
     """The labels that pass with no error, with one, with two, and so on up to `most` labels."""
-    return tuple(_boundary(target, risk, planned, most))
-
-
-def _boundary(target: float, risk: float, planned: int, most: int) -> Iterator[int]:
     # At the target: the chance of not having passed yet, by the number of errors above the fewest still possible.
     alive, labels, spent = np.ones(1), 0, 0.0
     while labels <= most:

@@ -25,7 +25,7 @@ STRANGER_ERRORS = 6  # how much a share of strangers multiplies the errors that 
 UNSEEN_STRANGERS = 0.08  # drawing too widely can cost the whole certificate, and too narrowly only some coverage
 LEAST_ERROR = 0.002
 PRIOR_ERRORS = 2  # what the probabilities weigh against the labels
-MOST_LABELS_ADVISED = 10_000
+MOST_LABELS = 10_000  # that are ever advised
 
 
 def plan_draw(
@@ -66,9 +66,10 @@ def labels_needed(trial: Trial, steps: Sequence[Step]) -> tuple[float, int] | No
     found, thresholds = [], np.array([each.threshold for each in steps[:2]])
     for step, share, error in zip(steps, (FALLBACK_RISK, SEQUENCE_RISK), _errors(trial, thresholds), strict=False):
         labels, errors, _ = trial.counts(step.threshold)
-        more = np.array(boundary(trial.max_error, share * trial.risk, step.labels, MOST_LABELS_ADVISED)) - labels
-        enough = (more > 0) & (np.round(errors + error * more) <= np.arange(len(more)))
-        found += [(step.threshold, int(each)) for each in more[enough][:1]]
+        for allowed, needed in enumerate(boundary(trial.max_error, share * trial.risk, step.labels, MOST_LABELS)):
+            if needed > labels and round(errors + error * (needed - labels)) <= allowed:
+                found.append((step.threshold, needed - labels))
+                break
     return min(found, key=lambda each: each[1], default=None)
 
 

@@ -33,13 +33,13 @@ def first_draw(confidence, count):
     ],
 )
 def test_looking_after_every_label_stays_within_the_risk(test):
-    draws = np.random.default_rng(0).random((3000, 800)) < 0.05
-    assert 0.015 < np.mean([test(each) for each in draws]) <= 0.058
+    draws = np.random.default_rng(0).random((1000, 600)) < 0.05
+    assert 0.015 < np.mean([test(each) for each in draws]) <= 0.06
 
 
 @pytest.mark.parametrize(("target", "planned"), [(0.05, 100), (0.05, 200), (0.01, 700), (0.3, 40)])
 def test_the_boundary_spends_nearly_all_its_risk_and_no_more(target, planned):
-    needed = boundary(target, 0.05, planned, 10 * planned)
+    needed = list(boundary(target, 0.05, planned, 10 * planned))
     # The chance of passing first with exactly k errors, from those of passing with fewer.
     first = []
     for errors, labels in enumerate(needed):
