@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from deciderflow.core.data.questions import Question
+from deciderflow.core.data.text import counted
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.statistics.probabilities import Probabilities
 
@@ -106,8 +107,9 @@ class QuestionThresholds(Frozen):
             return f"Nothing is certified at {error}. {self._remedy(rule)}"
         opposite = "no" if rule.answer == "true" else "yes"
         missed = "" if rule.missed is None else f" Of the real {opposite} cases, {rule.missed:.1%} get this answer."
-        audited = f" It rests on audit {rule.audit}: {rule.errors:,} errors in {rule.cleared:,} labels." * bool(
-            rule.audit
+        audited = (
+            f" It rests on audit {rule.audit}: {counted(rule.errors, 'error')} in {rule.cleared:,} labels."
+            * bool(rule.audit)
         )
         return (
             f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
