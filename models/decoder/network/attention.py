@@ -1,5 +1,6 @@
 """Attention over a prefix tree, in blocks of queries that read only their own keys and their ancestors'."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from deciderflow.models.decoder.network.shortcuts import masked_attention
+from deciderflow.models.decoder.network.shortcuts import dot_product_attention
 from deciderflow.models.decoder.network.tree import Indices, PrefixTree
 from deciderflow.models.devices import to_device
 
@@ -123,7 +124,7 @@ def _attend_capped(
     return functional.dropout(scores.softmax(-1, dtype=torch.float32).to(value.dtype), dropout_p) @ value
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kernel: partial[Tensor]) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kernel: Callable[..., Tensor]) -> Tensor:
     """One block. Tensors come and go as (tokens, heads, size)."""
     count, heads, size = query.shape
     key, value = key.transpose(0, 1)[None], value.transpose(0, 1)[None]
@@ -132,7 +133,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kern
         # The causal kernel wants a query for each key, so the ancestors get empty ones.
         padded = functional.pad(query, (0, 0, 0, 0, key.shape[2] - count, 0)).transpose(0, 1)[None]
         key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
-        output = functional.scaled_dot_product_attention(padded, key, value, is_causal=True, **kernel.keywords)
+        output = kernel(padded, key, value, is_causal=True)
         return output[0, :, -count:].transpose(0, 1)
     # Heads that share keys are stacked as more queries, so the keys are neither copied nor read again.
     stacked = query.transpose(0, 1).reshape(1, key_heads, groups * count, size)
@@ -162,7 +163,7 @@ def attend_over_tree(
     elif prefix:
         prefix.layers[module] = key[: prefix.length].clone(), value[: prefix.length].clone()
     blocks = tree_attention.blocks(LayerKind(sliding_window, query.shape[1] // key.shape[1], bool(softcap)), query)
-    kernel = partial(_attend_capped, cap=softcap) if softcap else masked_attention
+    kernel = partial(_attend_capped, cap=softcap) if softcap else dot_product_attention
     outputs = [
         _attend(*block, kernel=partial(kernel, scale=scaling, dropout_p=dropout))
         for block in zip(

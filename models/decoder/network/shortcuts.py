@@ -68,13 +68,20 @@ class _AttentionByProducts(torch.autograd.Function):
         return (to_scores @ key).mul_(context.scale), to_scores.mT @ query, weights.mT @ gradient, None, None
 
 
-def masked_attention(
-    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, *, scale: float, dropout_p: float
+def dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    *,
+    scale: float,
+    dropout_p: float,
+    is_causal: bool = False,
 ) -> Tensor:
-    if query.is_cpu and query.requires_grad and not dropout_p and onednn_suits():
+    if not is_causal and query.is_cpu and query.requires_grad and not dropout_p and onednn_suits():
         by_products: Callable[..., Tensor] = _AttentionByProducts.apply
         return by_products(query, key, value, attn_mask, scale)
-    return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, scale=scale)
+    return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale=scale)
 
 
 def _norm_forward(norm: Any, plain: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:

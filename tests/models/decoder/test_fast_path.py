@@ -112,7 +112,7 @@ def test_attention_by_products_has_the_gradients_of_the_fused_kernel(dtype, tole
         for seed, count in enumerate([5, 7, 7, 5])
     )
     mask = torch.full((5, 7), -torch.inf, dtype=dtype).triu(3)
-    kernels = (shortcuts.masked_attention, torch.nn.functional.scaled_dot_product_attention)
+    kernels = (shortcuts.dot_product_attention, torch.nn.functional.scaled_dot_product_attention)
     outputs = [each(*inputs, attn_mask=mask, scale=0.3, dropout_p=0) for each in kernels]
     assert type(outputs[0].grad_fn) is not type(outputs[1].grad_fn)
     results = ((each, *torch.autograd.grad(each, inputs, pull)) for each in outputs)
