@@ -33,7 +33,7 @@ def first_draw(confidence, count):
     ],
 )
 def test_looking_after_every_label_stays_within_the_risk(test):
-    draws = np.random.default_rng(0).random((1000, 600)) < 0.05
+    draws = np.random.default_rng(0).random((1500, 800)) < 0.05
     assert 0.015 < np.mean([test(each) for each in draws]) <= 0.06
 
 
