@@ -6,14 +6,15 @@ python benchmarks/traffic.py DATA FOLDER --part audits guarantee drift suggestio
 import argparse
 import random
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from encoder import banking
 from huggingface_hub import HfApi
-from scipy.stats import binom
 
+from deciderflow.core.artifacts.audit import AnsweredRow
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.data.questions import Question
@@ -21,8 +22,9 @@ from deciderflow.core.data.records import Decision, Record
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.traffic.certifying import Trial, confidences
 from deciderflow.flows.traffic.drift import signals
-from deciderflow.flows.traffic.planning import plan_draw, stranger_share
+from deciderflow.flows.traffic.planning import plan_draw
 from deciderflow.flows.traffic.reading import answered_rows
+from deciderflow.flows.traffic.strangers import discounts, stranger_share
 from deciderflow.flows.traffic.suggesting import most_useful
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.scoring import EncoderScorer
@@ -34,6 +36,27 @@ from deciderflow.stages.evaluate.listings import suspect_labels
 from deciderflow.stages.evaluate.outcomes import cases_of
 
 TARGET = RISK = 0.05
+
+
+@dataclass
+class Traffic:
+    rows: list[AnsweredRow]
+    labels: np.ndarray
+    question: Question
+    guard: Guard
+
+    def __post_init__(self) -> None:
+        answers, references = [row.answers["q"] for row in self.rows], self.guard.references
+        self.wrong, self.known = self.labels != [name for name, _ in answers], np.isin(self.labels, self.question.names)
+        self.share, self.plain = stranger_share(self.rows, references), confidences(answers, "any", {})
+        self.confidence = confidences(answers, "any", discounts(self.rows, "q", self.question, references))
+
+    def skewed(self, spread: float, seed: int, *, strangers: bool) -> "Traffic":
+        """Drawn again, with log-normal frequencies for the classes."""
+        generator, (classes, places) = np.random.default_rng(seed), np.unique(self.labels, return_inverse=True)
+        weights = generator.lognormal(0, spread, len(classes))[places] * (self.known | strangers)
+        drawn = generator.choice(len(weights), len(weights), p=weights / weights.sum())
+        return Traffic([self.rows[each] for each in drawn], self.labels[drawn], self.question, self.guard)
 
 
 class Bench:
@@ -60,58 +83,58 @@ class Bench:
         scorer = EncoderScorer(self.embedder, fitted.heads, {}, Guard(self.embedder, fitted.references))
         return scorer, {"q": question}, Scored(cases_of(records), fitted.held_out, [1] * len(records))
 
-    def _traffic(self, seed: int):
+    def _traffic(self, seed: int) -> Traffic:
         """A model from 10 rows of 66 classes, and the test file's 77 as its traffic."""
-        known = random.Random(seed).sample(self.classes, 66)
-        scorer, questions, _ = self.fit(self.few(10, seed, known))
+        scorer, questions, _ = self.fit(self.few(10, seed, random.Random(seed).sample(self.classes, 66)))
         rows = list(answered_rows(scorer, questions, scorer.guard.floor(0.05), (row["text"] for row in self.test)))
-        wrong = np.array([each.answers["q"][0] != row["category"] for each, row in zip(rows, self.test, strict=True)])
-        share = stranger_share(np.array([each.familiarity for each in rows]), scorer.guard.references.usual)
-        return rows, wrong, share, np.array([row["category"] in known for row in self.test]), scorer.guard
+        return Traffic(rows, np.array([row["category"] for row in self.test]), questions["q"], scorer.guard)
 
 
-def audited(confidence, wrong, share, batches, generator, skips=None):
+def audited(traffic, confidence, wrong, batches, generator, skips=None):
     """The threshold after each look. A labeller leaves the rows in `skips` empty."""
-    order = generator.permutation(len(wrong))
+    order, discounted = generator.permutation(len(wrong)), not np.array_equal(confidence, traffic.plain)
     confidence, wrong, labelled = confidence[order], wrong[order], np.zeros(len(wrong), bool)
     (steps,), wanted, _ = plan_draw(
-        [Trial(confidence, labelled, labelled, TARGET, RISK, share)], [[]], [None], sum(batches)
+        [Trial(confidence, labelled, labelled, TARGET, RISK, traffic.share, discounted)], [[]], [labelled], sum(batches)
     )
     for done in np.cumsum(batches):
         labelled[wanted[:done]] = True if skips is None else ~skips[order][wanted[:done]]
-        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK, share).certified(steps) or 2
+        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK).certified(steps) or 2
 
 
 def most_coverage(confidence, wrong) -> float:
     order = np.argsort(-confidence)[: np.count_nonzero(confidence)]
-    return (np.flatnonzero(np.cumsum(wrong[order]) <= TARGET * np.arange(1, len(order) + 1)).max() + 1) / len(wrong)
+    allowed = np.cumsum(wrong[order]) <= TARGET * np.arange(1, len(order) + 1)
+    return (np.flatnonzero(allowed).max(initial=-1) + 1) / len(wrong)
+
+
+def coverage(title: str, traffics: list[Traffic], labels: int) -> None:
+    """The most is that of the better order, with the discounts or without."""
+    generator, found = np.random.default_rng(0), []
+    for each in traffics:
+        most = max(most_coverage(order, each.wrong) for order in (each.confidence, each.plain))
+        for _ in range(30):
+            covered = [
+                (order >= next(audited(each, order, each.wrong, [labels], generator))).mean()
+                for order in (each.confidence, each.plain)
+            ]
+            found.append((*covered, most))
+    covered, plain, most = np.array(found).T
+    print(
+        f"{title}, {labels} labels: median coverage {np.median(covered):.1%} of a most of {np.median(most):.1%}, "
+        f"median share of the most {np.median(covered / most):.1%}, nothing in {(covered == 0).mean():.0%}; "
+        f"median coverage with no discounts {np.median(plain):.1%}",
+        flush=True,
+    )
 
 
 def audits(bench: Bench) -> None:
-    generator = np.random.default_rng(0)
+    """The test file has 40 rows of every class, which real traffic would not, so it is also skewed."""
+    traffics = list(map(bench.traffic, range(20)))
     for labels in (100, 200, 400):
-        found = []
-        for rows, wrong, share, _, _ in map(bench.traffic, range(20)):
-            confidence = confidences(rows, "q", "any")
-            thresholds = (next(audited(confidence, wrong, share, [labels], generator)) for _ in range(30))
-            found += [((confidence >= each).mean(), most_coverage(confidence, wrong)) for each in thresholds]
-        covered, most = np.array(found).T
-        print(
-            f"{labels} labels: median coverage {np.median(covered):.1%} of a most of {np.median(most):.1%}, "
-            f"median share of the most {np.median(covered / most):.1%}, nothing in {(covered == 0).mean():.0%}"
-        )
-    print(f"An oracle's one look at 200 labels reaches 70% of the most in {oracle_chance(bench):.0%} of audits")
-
-
-def oracle_chance(bench: Bench) -> float:
-    """It knows the true errors, and puts every label and all the risk on the best threshold that covers enough."""
-    chances = []
-    for rows, wrong, _, _, _ in map(bench.traffic, range(20)):
-        confidence = confidences(rows, "q", "any")
-        errors = np.cumsum(wrong[np.argsort(-confidence)]) / np.arange(1, len(wrong) + 1)
-        least = errors[round(0.7 * most_coverage(confidence, wrong) * len(wrong)) :].min()
-        chances.append(binom.cdf(binom.ppf(RISK, 200, TARGET) - 1, 200, least))
-    return float(np.mean(chances))
+        coverage("As published", traffics, labels)
+    for title, spread, strangers in (("Skewed", 0.4, True), ("Much skewed", 1, True), ("With no strangers", 1, False)):
+        coverage(title, [each.skewed(spread, seed, strangers=strangers) for seed, each in enumerate(traffics)], 200)
 
 
 def guarantee(bench: Bench) -> None:
@@ -120,12 +143,12 @@ def guarantee(bench: Bench) -> None:
     for title in ("as published", "skipping the hard rows", "5.2% wrong throughout"):
         broken = 0
         for number in range(1000):
-            rows, wrong, share, _, _ = bench.traffic(number % 5)
-            confidence = confidences(rows, "q", "any")
+            traffic = bench.traffic(number % 5)
+            confidence, wrong = traffic.confidence, traffic.wrong
             if "throughout" in title:
                 wrong = np.argsort(np.argsort(-confidence)) % 19 == 0
             skips = (generator.random(len(wrong)) < np.where(wrong, 0.7, 0.005)) if "skipping" in title else None
-            cleared = (confidence >= each for each in audited(confidence, wrong, share, [20] * 20, generator, skips))
+            cleared = (confidence >= each for each in audited(traffic, confidence, wrong, [20] * 20, generator, skips))
             broken += any(wrong[each].sum() > TARGET * each.sum() for each in cleared)
         print(f"{title}: the target is broken in {broken} of 1,000 audits", flush=True)
 
@@ -149,7 +172,8 @@ def drift(bench: Bench) -> None:
     for size, strangers, times in ((1000, 0, 500), (100_000, 0, 100), (1000, 150, 500)):
         alarms = 0
         for number in range(times):
-            rows, _, _, known, guard = bench.traffic(number % 5)
+            traffic = bench.traffic(number % 5)
+            rows, known, guard = traffic.rows, traffic.known, traffic.guard
             thresholds = Thresholds(precision="", min_familiarity=guard.floor(0.05), questions={"q": question})
             parts = ((known, 2000), (known, size - strangers), (~known, strangers))
             reference, usual, odd = (

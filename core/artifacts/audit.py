@@ -47,6 +47,7 @@ class RulePlan(Frozen):
 
     question: str
     side: Side
+    discounts: dict[str, float] = {}  # noqa: RUF012 - as in the rule that it may certify
     steps: list[Step]  # from strict to lax: a fallback, and then the sequence
     cleared: list[int]  # the rows of all the traffic that reach each candidate threshold
 

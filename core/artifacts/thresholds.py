@@ -44,8 +44,14 @@ def rounded_up(rows: float) -> int:
     return math.ceil(rows / unit) * unit
 
 
+def discounted(probability: float, discount: float) -> float:
+    """A served probability, with its odds divided. One that was rounded to 1 counts as the least that would be."""
+    odds = probability / max(1 - probability, 10**-SERVED_DECIMALS / 2) / discount
+    return round(odds / (1 + odds), SERVED_DECIMALS)
+
+
 class Rule(Frozen):
-    """An answer of decider-ai clears it when `answer[field] <comparison> threshold`."""
+    """An answer of decider-ai clears it when `answer[field] <comparison> threshold`, after any discount."""
 
     answer: Side
     field: Literal["x_p_max", "noul"]
@@ -60,6 +66,7 @@ class Rule(Frozen):
     rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
     withheld: bool = False  # it met the target, but did little better than one constant answer
     audit: int | None = None  # the audit that certified or withdrew it, whose traffic and labels its figures then count
+    discounts: dict[str, float] = {}  # noqa: RUF012 - an audit's, by option: what its odds are divided by
 
     @property
     def least_probability(self) -> float | None:
@@ -74,10 +81,12 @@ class Rule(Frozen):
         threshold = round(1 - (probability or 0), SERVED_DECIMALS) if flipped else probability
         return self.model_copy(update={"threshold": threshold, **figures})
 
-    def clears(self, probabilities: Sequence[float] | Probabilities) -> bool:
+    def clears(self, options: Sequence[str], probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
             return False
         served = round(float(probabilities[1] if self.field == "noul" else np.max(probabilities)), SERVED_DECIMALS)
+        if self.discounts:
+            served = discounted(served, self.discounts.get(options[int(np.argmax(probabilities))], 1))
         return served >= self.threshold if self.comparison == ">=" else served <= self.threshold
 
 
@@ -111,9 +120,13 @@ class QuestionThresholds(Frozen):
             f" It rests on audit {rule.audit}: {counted(rule.errors, 'error')} in {rule.cleared:,} labels."
             * bool(rule.audit)
         )
+        stricter = (
+            f" The threshold is higher for {counted(len(rule.discounts), 'option')} that unfamiliar messages end up in."
+            * bool(rule.discounts)
+        )
         return (
             f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
-            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}{audited}"
+            f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}{audited}{stricter}"
         )
 
     def _remedy(self, rule: Rule) -> str:
@@ -148,7 +161,7 @@ class Thresholds(StoredFile):
         if found is None or (found.asked is not None and found.asked.key != question.key):
             return False
         field = "noul" if question.type == "noul" else "x_p_max"
-        return any(rule.clears(probabilities) for rule in found.rules if rule.field == field)
+        return any(rule.clears(question.names, probabilities) for rule in found.rules if rule.field == field)
 
     @cached_property
     def _ids(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ The rows have one random order, fixed before any label. A threshold is tested on
 order, so it does not matter how many were drawn, in which batches, or how often they are checked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deciderflow.core.artifacts.audit import AnsweredRow, Audit, RulePlan, Step
-from deciderflow.core.artifacts.thresholds import CANDIDATES, Rule, Side, Thresholds
+from deciderflow.core.artifacts.thresholds import CANDIDATES, Rule, Side, Thresholds, discounted
 from deciderflow.core.statistics.betting import Flags, p_value_above
 from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.core.statistics.spending import passes
@@ -38,6 +38,7 @@ class Trial:
     max_error: float
     risk: float
     stranger_share: float = 0
+    discounted: bool = False
 
     def counts(self, threshold: float) -> Counts:
         labelled = self.labelled[self.confidence >= threshold]
@@ -66,15 +67,24 @@ class Trial:
         return passes((self.wrong | ~self.labelled)[reached][:end], self.max_error, share * self.risk, step.labels)
 
 
-def confidences(rows: Sequence[AnsweredRow], question: str, side: Side) -> Values:
-    return np.array([each if side in ("any", name) else 0.0 for name, each in (row.answers[question] for row in rows)])
+def confidences(answers: Iterable[tuple[str, float]], side: Side, discounts: Mapping[str, float]) -> Values:
+    """What a rule compares with its threshold, for each option and probability."""
+    return np.array(
+        [discounted(each, discounts.get(name, 1)) if side in ("any", name) else 0.0 for name, each in answers]
+    )
+
+
+def clearing(rows: Sequence[AnsweredRow], question: str, rule: Rule) -> Flags:
+    found = confidences((row.answers[question] for row in rows), rule.answer, rule.discounts)
+    return found >= (rule.least_probability or np.inf)
 
 
 def trial_of(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, thresholds: Thresholds) -> Trial:
     """A label stands for every row with its state."""
     given = {rows[place].key: each[plan.question] for place, each in audit.labels.items() if plan.question in each}
     labels = [given.get(row.key) for row in rows]
-    question, confidence = thresholds.questions[plan.question], confidences(rows, plan.question, plan.side)
+    question = thresholds.questions[plan.question]
+    confidence = confidences((row.answers[plan.question] for row in rows), plan.side, plan.discounts)
     return Trial(
         confidence * (plan.side == "any" or confidence >= LEAST_FOR_A_SIDE),
         np.array([each is not None for each in labels]),
@@ -82,6 +92,7 @@ def trial_of(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, threshol
         rule_of(thresholds, plan).max_error,
         (1 - question.confidence) / len(question.rules),
         audit.stranger_share,
+        bool(plan.discounts),
     )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
@@ -10,17 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from deciderflow.core.artifacts.audit import AnsweredRow, Audit, RulePlan, Span
-from deciderflow.core.artifacts.thresholds import CANDIDATES, Thresholds
+from deciderflow.core.artifacts.thresholds import CANDIDATES, Side, Thresholds
 from deciderflow.core.data.text import counted
 from deciderflow.core.errors import UserError
 from deciderflow.core.progress import counting
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.traffic.certifying import confidences, rule_of, trial_of
-from deciderflow.flows.traffic.planning import plan_draw, stranger_share
-from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Champion, Digest, random_sample
+from deciderflow.flows.traffic.certifying import clearing, confidences, rule_of, trial_of
+from deciderflow.flows.traffic.planning import plan_draw
+from deciderflow.flows.traffic.reading import Champion, Digest, random_sample
 from deciderflow.flows.traffic.records import save_audit, sheet_id
 from deciderflow.flows.traffic.sheets import Sheet
+from deciderflow.flows.traffic.strangers import discounts, stranger_share
 from deciderflow.stages.validate_params.loading import given_params
 
 log = logging.getLogger(__name__)
@@ -94,21 +96,19 @@ def _is_settled(audit: Audit, champion: Champion) -> bool:
 
 def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tuple[Audit, list[AnsweredRow]]:
     thresholds, digest, learnt = champion.thresholds, Digest(), 0
-    questions = [name for name in champion.folder.questions if name in thresholds.questions]
-    counts = {
-        (name, rule.answer): np.zeros(len(CANDIDATES), int)
-        for name in questions
-        for rule in thresholds.questions[name].rules
-    }
+    questions = {name: each for name, each in champion.folder.questions.items() if name in thresholds.questions}
+    # Bounded, since the probabilities are rounded.
+    counts = {name: Counter[tuple[str, float]]() for name in questions}
 
     def unlearnt(rows: Iterator[AnsweredRow]) -> Iterator[AnsweredRow]:
         nonlocal learnt
-        while chunk := list(islice(rows, STATES_AT_ONCE)):
-            for (name, side), cleared in counts.items():
-                cleared += (confidences(chunk, name, side)[:, None] >= CANDIDATES).sum(0)
-            fresh = [row for row in chunk if not champion.has_learnt(row.state)]
-            learnt += len(chunk) - len(fresh)
-            yield from fresh
+        for row in rows:
+            for name, each in counts.items():
+                each[row.answers[name]] += 1
+            if champion.has_learnt(row.state):
+                learnt += 1
+            else:
+                yield row
 
     answered = champion.answered(islice(digest.passing(champion.states(traffic)), skipped, None))
     rows = random_sample(unlearnt(answered), KEPT_ROWS, f"{champion.version.model_hash} {last}")
@@ -121,7 +121,7 @@ def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tu
     )
     if learnt:
         log.info("The model trained on %s of them, which are not drawn.", f"{learnt:,}")
-    guard, familiarities = champion.scorer.guard, np.array([row.familiarity for row in rows])
+    guard = champion.scorer.guard
     audit = Audit(
         number=last + 1,
         time=datetime.now(UTC),
@@ -134,12 +134,20 @@ def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tu
             digest=digest.value,
         ),
         learnt_rows=learnt,
-        stranger_share=stranger_share(familiarities, guard.references.usual) if guard else 0,
+        stranger_share=stranger_share(rows, guard.references) if guard else 0,
         plans=[
-            RulePlan(question=name, side=side, steps=[], cleared=each.tolist()) for (name, side), each in counts.items()
+            _plan(name, rule.answer, discounts(rows, name, each, guard.references) if guard else {}, counts[name])
+            for name, each in questions.items()
+            for rule in thresholds.questions[name].rules
         ],
     )
     return audit, rows
+
+
+def _plan(question: str, side: Side, found: dict[str, float], answers: Counter[tuple[str, float]]) -> RulePlan:
+    confidence, counts = confidences(answers, side, found), np.array(list(answers.values()))
+    cleared = [int(counts[confidence >= each].sum()) for each in CANDIDATES]
+    return RulePlan(question=question, side=side, discounts=found, steps=[], cleared=cleared)
 
 
 def choose_rows(
@@ -147,7 +155,7 @@ def choose_rows(
 ) -> tuple[Audit, list[int]]:
     """The next rows to label. A first draw also settles which thresholds are tested."""
     trials = [trial_of(audit, rows, plan, thresholds) for plan in audit.plans]
-    in_force = [rule_of(thresholds, plan).least_probability for plan in audit.plans]
+    in_force = [clearing(rows, plan.question, rule_of(thresholds, plan)) for plan in audit.plans]
     steps, wanted, spare = plan_draw(trials, [plan.steps for plan in audit.plans], in_force, count)
     places: dict[int, int] = {}
     for place in (*wanted.tolist(), *spare.tolist()):

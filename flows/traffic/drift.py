@@ -17,7 +17,7 @@ from deciderflow.core.prompts import render_state
 from deciderflow.core.statistics.shifts import Shift, frequency_shift, share_shift
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.stored_runs import find_run
-from deciderflow.flows.traffic.certifying import confidences
+from deciderflow.flows.traffic.certifying import clearing
 from deciderflow.flows.traffic.reading import Champion, Digest, random_sample
 from deciderflow.models.answers import label_of
 
@@ -112,12 +112,7 @@ def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) ->
     for name in (each for each in samples[0][0].answers if each in thresholds.questions):
         question = thresholds.questions[name]
         if rules := [rule for rule in question.rules if rule.threshold is not None]:
-            clears = (
-                np.any(
-                    [confidences(rows, name, rule.answer) >= (rule.least_probability or 0) for rule in rules], axis=0
-                ).tolist()
-                for rows in samples
-            )
+            clears = (np.any([clearing(rows, name, rule) for rule in rules], axis=0).tolist() for rows in samples)
             yield Signal(kind="clears", question=name, **vars(share_shift(*clears)))
         answer, shift = frequency_shift(*([row.answers[name][0] for row in rows] for rows in samples))
         yield Signal(

@@ -13,15 +13,15 @@ from deciderflow.core.statistics.betting import Flags
 from deciderflow.core.statistics.bootstrap import Values
 from deciderflow.core.statistics.spending import SPENT_AT_PLAN, boundary
 from deciderflow.flows.traffic.certifying import FALLBACK_RISK, SEQUENCE_RISK, Trial
-from deciderflow.models.sentences.vectors import Matrix
 
 Places = NDArray[np.intp]
 
 FALLBACK_SHARE, START_SHARE = 0.25, 0.45  # of the rows drawn from, which the first two steps cover
 LEAST_GROWTH = 1.05  # in coverage, from one step to the next
 SPARE_DEVIATIONS = 1.5  # a step gets its labels by chance, so it is placed to get more than it needs
-ENOUGH_EVIDENCE = 2.0  # expected, in nats, at the laxest threshold drawn for; stricter ones do better
-STRANGER_ERRORS = 6  # how much a share of strangers multiplies the errors that the probabilities foretell
+ENOUGH_EVIDENCE = 1.3  # expected, in nats, at the laxest threshold drawn for; stricter ones do better
+# How much a share of strangers multiplies the errors that the probabilities foretell, and the discounted ones.
+STRANGER_ERRORS, DISCOUNTED_ERRORS = 6, 1
 UNSEEN_STRANGERS = 0.08  # drawing too widely can cost the whole certificate, and too narrowly only some coverage
 LEAST_ERROR = 0.002
 PRIOR_ERRORS = 2  # what the probabilities weigh against the labels
@@ -29,27 +29,23 @@ MOST_LABELS = 10_000  # that are ever advised
 
 
 def plan_draw(
-    trials: Sequence[Trial], steps: Sequence[list[Step]], in_force: Sequence[float | None], count: int
+    trials: Sequence[Trial], steps: Sequence[list[Step]], in_force: Sequence[Flags], count: int
 ) -> tuple[list[list[Step]], Places, Places]:
     """Each rule's steps, the rows to label in their order, and the rest, for traffic with too few of those.
 
-    A rule in force is drawn for whole, so that the audit can also show it to be broken.
+    The rows that clear a rule `in_force` are all drawn from, so that the audit can also show it to be broken.
     """
 
-    def union(thresholds: Sequence[float | None]) -> Flags:
-        reached = [trial.confidence >= (each or np.inf) for trial, each in zip(trials, thresholds, strict=True)]
-        return np.asarray(np.any(reached, axis=0))
+    def reached(regions: Sequence[float]) -> list[Flags]:
+        return [(trial.confidence >= each) | own for trial, each, own in zip(trials, regions, in_force, strict=True)]
 
     # The rules share the labels, so each is planned beside the rows that the others would draw from.
-    crowd = int(union(in_force).sum())
+    crowd = int(np.any(in_force, axis=0).sum())
     if len(trials) > 1:
         alone = [_region(trial, own, count, 0) for trial, own in zip(trials, steps, strict=True)]
-        crowd = int((union(in_force) | union(alone)).sum())
+        crowd = int(np.any(reached(alone), axis=0).sum())
     regions = [_region(trial, own, count, crowd) for trial, own in zip(trials, steps, strict=True)]
-    bounds = [min(region, each or 1) for region, each in zip(regions, in_force, strict=True)]
-    wanted = np.any(
-        [(trial.confidence >= each) & ~trial.labelled for trial, each in zip(trials, bounds, strict=True)], axis=0
-    )
+    wanted = np.any([each & ~trial.labelled for trial, each in zip(trials, reached(regions), strict=True)], axis=0)
     spare = np.flatnonzero(~wanted & ~np.all([trial.labelled for trial in trials], axis=0))
     best = np.max([trial.confidence[spare] for trial in trials], axis=0)
     spare = np.sort(spare[np.argsort(-best, kind="stable")][: max(0, count - wanted.sum())])
@@ -71,12 +67,6 @@ def labels_needed(trial: Trial, steps: Sequence[Step]) -> tuple[float, int] | No
                 found.append((step.threshold, needed - labels))
                 break
     return min(found, key=lambda each: each[1], default=None)
-
-
-def stranger_share(familiarities: Values, usual: Matrix) -> float:
-    """Ordinary messages rank evenly among the usual ones, and strangers at about a fifth."""
-    ranks = np.searchsorted(np.sort(usual), familiarities) / max(1, len(usual))
-    return float(np.clip((0.5 - ranks.mean()) / 0.3, 0, 1)) if len(usual) else 0
 
 
 def _region(trial: Trial, steps: Sequence[Step], labels: int, drawn_anyway: int) -> float:
@@ -126,7 +116,9 @@ def _sizes(confidence: Values, thresholds: Values) -> Places:
 
 def _errors(trial: Trial, thresholds: Values) -> Values:
     """What the probabilities foretell, scaled to the errors that the labels have shown."""
-    factor = 1 + STRANGER_ERRORS * (trial.stranger_share + UNSEEN_STRANGERS)
+    factor = 1 + (DISCOUNTED_ERRORS if trial.discounted else STRANGER_ERRORS) * (
+        trial.stranger_share + UNSEEN_STRANGERS
+    )
     foretold = np.minimum(1, LEAST_ERROR + (1 - trial.confidence) * factor)
     order, sizes = np.argsort(-trial.confidence), _sizes(trial.confidence, thresholds)
     in_all, where_labelled, errors = (

@@ -1,6 +1,7 @@
 """What an audit does to each rule, and what to tell the user."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from deciderflow.core.artifacts.thresholds import AUDITED_PROMISE, CANDIDATES, R
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.text import counted
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.traffic.certifying import Trial, rule_of, trial_of
+from deciderflow.flows.traffic.certifying import Trial, clearing, rule_of, trial_of
 from deciderflow.flows.traffic.planning import labels_needed
 from deciderflow.flows.traffic.reading import answered_rows
 from deciderflow.models.scorer import Scorer
@@ -26,7 +27,7 @@ class Verdict(NamedTuple):
 
 def judge(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds) -> list[Verdict]:
     return [
-        _verdict(audit, plan, trial_of(audit, rows, plan, thresholds), rule_of(thresholds, plan))
+        _verdict(audit, rows, plan, trial_of(audit, rows, plan, thresholds), rule_of(thresholds, plan))
         for plan in audit.plans
     ]
 
@@ -39,26 +40,37 @@ def with_rules(thresholds: Thresholds, rules: Mapping[tuple[str, Side], Rule]) -
     return thresholds.model_copy(update={"questions": questions, "promise": AUDITED_PROMISE})
 
 
-def audited_rule(audit: Audit, trial: Trial, rule: Rule, threshold: float | None, coverage: float) -> Rule:
+def audited_rule(
+    audit: Audit, plan: RulePlan, trial: Trial, rule: Rule, threshold: float | None, coverage: float
+) -> Rule:
     labels, errors, _ = trial.counts(threshold or np.inf)
     figures = {"cleared": labels, "errors": errors, "missed": None, "rows_needed": None, "withheld": False}
-    return rule.at(threshold, audit=audit.number, coverage=coverage, **figures)
+    return rule.at(
+        threshold, audit=audit.number, coverage=coverage, discounts=plan.discounts if threshold else {}, **figures
+    )
 
 
-def _verdict(audit: Audit, plan: RulePlan, trial: Trial, before: Rule) -> Verdict:
+def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, trial: Trial, before: Rule) -> Verdict:
     old, found = before.least_probability, trial.certified(plan.steps)
-    broken = old is not None and trial.is_broken(old)
-    if broken and found is not None and found <= (old or 0):
+    # The rule in force may have other discounts, so the two are compared by the rows that they clear.
+    was, now = clearing(rows, plan.question, before), trial.confidence >= (found or np.inf)
+    in_force = replace(trial, confidence=was.astype(float))
+    broken = in_force.is_broken(1)
+    if broken and now[was].all():
         found = None
     # An earlier audit's rule stands until it is disproved or bettered. This audit's own follows its corrected labels.
-    replaces = found is not None and (old is None or before.audit is None or found < old)
+    replaces = found is not None and (old is None or before.audit is None or now.sum() > was.sum())
     if before.audit is not None and before.audit > audit.number:
         broken = replaces = False
     rule = before
     if broken or replaces or (before.audit == audit.number and found != old):
-        rule = audited_rule(audit, trial, before, found, _coverage(audit, plan, found))
-    labels, errors, _ = trial.counts(old or found or plan.steps[1].threshold)
-    coverage = _coverage(audit, plan, rule.least_probability)
+        rule = audited_rule(audit, plan, trial, before, found, _coverage(audit, plan, found))
+    labels, errors, _ = in_force.counts(1) if old else trial.counts(found or plan.steps[1].threshold)
+    coverage = (
+        _coverage(audit, plan, rule.least_probability)
+        if rule.discounts == plan.discounts
+        else float(clearing(rows, plan.question, rule).mean())
+    )
     look = Look(
         question=plan.question,
         side=plan.side,
@@ -115,6 +127,6 @@ def audited_again(
             trial, rule = trial_of(audit, rows, plan, before), rule_of(before, plan)
             found = trial.certified(plan.steps, rule.least_probability) if rule.least_probability else None
             rules[plan.question, plan.side] = audited_rule(
-                audit, trial, rule, found, float((trial.confidence >= (found or 2)).mean())
+                audit, plan, trial, rule, found, float((trial.confidence >= (found or 2)).mean())
             )
     return rules

@@ -105,9 +105,8 @@ def fit_heads(
     logits = {name: head.logits(scores) for name, head in heads.items()}
     answers = [logits[each.id][row][None] for row, record in enumerate(records[:held_out]) for each in record.decisions]
     fitted = Heads(heads, tensors)
-    return Fitted(
-        fitted, answers, References.of(records, vectors.sentences, held_out, fitted.shortfall(scores["meaning"]))
-    )
+    doubts = fitted.shortfall(scores["meaning"])
+    return Fitted(fitted, answers, References.of(records, questions, vectors.sentences, held_out, doubts))
 
 
 def _blank_heads(questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]) -> dict[str, Head]:

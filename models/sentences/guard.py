@@ -1,14 +1,16 @@
 """The guard: how like the training data a state is. A message that fits no option is far from all of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import JsonValue
 from safetensors.numpy import load_file
 
+from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import UNKNOWN, Record, group_numbers, random_subset
 from deciderflow.core.prompts import render_state
 from deciderflow.core.workspace import Workspace
@@ -28,16 +30,26 @@ class References:
     known: Matrix
     usual: Matrix  # the familiarity of ordinary rows that are not among them
     strangers: dict[str, Matrix]  # by question: the rows labelled (none)
+    answers: dict[str, NDArray[np.intp]]  # by fixed choice or score: each known row's label, by its place, or UNKNOWN
 
     @classmethod
     def of(
-        cls, records: Sequence[Record], vectors: Matrix, held_out: int, doubts: Matrix | None = None
+        cls,
+        records: Sequence[Record],
+        questions: Mapping[str, Question],
+        vectors: Matrix,
+        held_out: int,
+        doubts: Matrix | None = None,
     ) -> "References":
         """The encoder has not learnt from the first `held_out` records. `doubts` are theirs, as held out."""
         strangers = defaultdict(list)
+        answers = {name: np.full(len(records), UNKNOWN) for name, each in questions.items() if each.type != "noul"}
         for index, record in enumerate(records):
-            for decision in (each for each in record.decisions if each.answer == UNKNOWN):
-                strangers[decision.id].append(index)
+            for decision in record.decisions:
+                if decision.answer == UNKNOWN:
+                    strangers[decision.id].append(index)
+                elif decision.id in answers:
+                    answers[decision.id][index] = decision.answer
         fitting = [
             index for index, record in enumerate(records) if any(each.answer != UNKNOWN for each in record.decisions)
         ]
@@ -51,20 +63,22 @@ class References:
             vectors[known],
             np.concatenate([np.empty(0), *usual], dtype=np.float32) - (0 if doubts is None else doubts[asked]),
             {name: vectors[rows] for name, rows in strangers.items()},
+            {name: each[known] for name, each in answers.items()},
         )
 
     @classmethod
     def read(cls, folder: Path) -> "References":
         tensors = load_file(folder / GUARD_FILE)
-        return cls(
-            tensors.pop("known"),
-            tensors.pop("usual"),
-            {name.removeprefix("none/"): each for name, each in tensors.items()},
+        strangers, answers = (
+            {name.removeprefix(start): each for name, each in tensors.items() if name.startswith(start)}
+            for start in ("none/", "answers/")
         )
+        return cls(tensors["known"], tensors["usual"], strangers, answers)
 
     def write(self, folder: Path) -> None:
         strangers = {f"none/{name}": each for name, each in self.strangers.items()}
-        save_tensors({"known": self.known, "usual": self.usual, **strangers}, folder / GUARD_FILE)
+        answers = {f"answers/{name}": each for name, each in self.answers.items()}
+        save_tensors({"known": self.known, "usual": self.usual, **strangers, **answers}, folder / GUARD_FILE)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.record_files import learnt_records
-from deciderflow.core.data.records import random_subset
+from deciderflow.core.data.records import fixed_questions, random_subset
 from deciderflow.core.prompts import render_state
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.sentences.embedder import Embedder
@@ -20,4 +20,4 @@ def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) 
     records = [records[index] for index in random_subset(len(records), MOST_REFERENCES, 0)]
     vectors = Embedder(network, workspace).embed([render_state(record.state) for record in records]).sentences
     network.save(folder / GUARD_FOLDER)
-    References.of(records, vectors, len(records)).write(folder / GUARD_FOLDER)
+    References.of(records, fixed_questions(workspace).questions, vectors, len(records)).write(folder / GUARD_FOLDER)

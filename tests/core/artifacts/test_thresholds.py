@@ -3,7 +3,7 @@ import re
 import pytest
 from decider.systemone import format_answer, render_question
 
-from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
+from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds, discounted
 from support import CHECKOUT
 from support.simulation import NOUL, choice
 
@@ -59,3 +59,19 @@ def test_the_manuals_function_on_deciders_answers_agrees(question, rules, tmp_pa
     for second, clears in [(0.10004, True), (0.10006, False), (0.5, False), (0.89996, True)]:
         answer = format_answer(render_question(question.request()), [1 - second, second])
         assert scope["automate"]("q", answer) == found.clears("q", question, [1 - second, second]) == clears
+
+
+def test_a_discount_raises_the_threshold_of_its_own_option_alone():
+    question = choice(["a", "b"])
+    found = thresholds(question, ("any", "x_p_max", ">=", 0.9))
+    rules = found.questions["q"].rules
+    rules[0] = rules[0].model_copy(update={"discounts": {"b": 11}})
+    # Odds of 9 become odds of 99.
+    assert [found.clears("q", question, [1 - b, b]) for b in (0.1, 0.9, 0.9899, 0.99, 1)] == [
+        True, False, False, True, True
+    ]  # fmt: skip
+    assert "higher for 1 option that" in found.describe()[0]
+
+
+def test_no_discount_leaves_every_served_probability_as_it_is():
+    assert all(discounted(each / 10_000, 1) == each / 10_000 for each in range(10_001))

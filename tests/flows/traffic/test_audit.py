@@ -9,6 +9,7 @@ from deciderflow.core.artifacts.audit import Audit
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import connect
+from deciderflow.flows.traffic import drawing
 from deciderflow.models.folder import ModelFolder
 from support.sheets import fill, sheet_rows, team_of
 from support.weeks import WORDS, messages, write_csv
@@ -77,6 +78,27 @@ def test_a_later_audit_of_a_grown_log_withdraws_only_with_evidence(own):
     assert (result.version, result.withdrawn, len(Audit.all(own))) == ("v4", ["team"], 2)
     assert not any(each["team"].clears for each in load(own.root).predict([row["text"] for row in sheet_rows(more)]))
     assert result.report.read_text().count("<td>v") == 3
+
+
+def test_an_audits_discounts_are_applied_and_counted_wherever_its_rule_is(own, tmp_path, monkeypatch):
+    monkeypatch.setattr(drawing, "discounts", lambda *_: {"billing": 1e9})
+    file = traffic(own.root / "other.csv", 600, 3000)
+    result = own.audit_check(fill(own.audit_draw(file, 100, own.root / "other-audit.csv")))
+    (rule,) = ModelFolder(own.root / "releases" / result.version).thresholds.questions["team"].rules
+    answers = [each["team"] for each in load(own.root).predict([row["text"] for row in sheet_rows(file)])]
+    assert result.coverage["team"] == rule.coverage == sum(each.clears for each in answers) / 600 > 0.3
+    sure = {each.answer for each in answers if each.probability >= rule.threshold and not each.unfamiliar}
+    assert sure - {each.answer for each in answers if each.clears} == {"billing"}
+    (exported,) = ModelFolder(own.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"].rules
+    assert exported.discounts == {"billing": 1e9}
+
+    # A later audit with other discounts judges the rule by the rows that it really clears.
+    monkeypatch.setattr(drawing, "discounts", lambda *_: {})
+    file = traffic(own.root / "later.csv", 600, 5000)
+    sheet = own.audit_draw(file, 150, own.root / "later-audit.csv")
+    later = own.audit_check(fill(sheet, lambda text: "(none)" if "invoice" in text else team_of(text)))
+    answers = load(own.root).predict([row["text"] for row in sheet_rows(file)])
+    assert (later.changed, later.coverage["team"]) == (False, sum(each["team"].clears for each in answers) / 600)
 
 
 def test_rows_that_the_model_learnt_prove_nothing(own):

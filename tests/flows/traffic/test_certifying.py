@@ -20,7 +20,8 @@ def spread_errors(count):
 
 
 def first_draw(confidence, count):
-    (steps,), wanted, _ = plan_draw([trial(confidence, np.zeros(len(confidence), bool))], [[]], [None], count)
+    nothing = np.zeros(len(confidence), bool)
+    (steps,), wanted, _ = plan_draw([trial(confidence, nothing)], [[]], [nothing], count)
     return steps, wanted
 
 
@@ -73,7 +74,7 @@ def test_a_second_draw_widens_a_rule_that_errs_less_than_it_foretells():
     confidence, wrong = np.round(1 - 0.4 * np.random.default_rng(0).random(4000) ** 4, 4), np.zeros(4000, bool)
     steps, wanted = first_draw(confidence, 100)
     first = trial(confidence, wrong, wanted[:100])
-    _, more, _ = plan_draw([first], [steps], [first.certified(steps)], 200)
+    _, more, _ = plan_draw([first], [steps], [confidence >= first.certified(steps)], 200)
     assert trial(confidence, wrong, [*wanted[:100], *more[:200]]).certified(steps) < first.certified(steps) - 0.05
 
 
