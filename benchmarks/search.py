@@ -52,7 +52,7 @@ def search(name: str, data: Path, folder: Path, minutes: float) -> None:
     workspace, started = prepared(folder / name, *SETS[name](data)), time.perf_counter()
     result = workspace.search(minutes=minutes)
     seconds = time.perf_counter() - started
-    own = seconds - sum(each.seconds for each in result.trials)
+    own = seconds - sum(each.seconds + each.fold_seconds for each in result.trials)
     cells = [name, len(result.trials), f"{seconds:.0f} s", f"{own:.0f} s", result.best.settings]
     found = [cells, tested(workspace, result.best.overrides), tested(workspace, {})]
     (folder / f"{name}-search.json").write_text(json.dumps(found))

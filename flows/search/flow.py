@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
@@ -26,9 +27,10 @@ from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.search.command import check_budget
+from deciderflow.flows.search.folds import FOLDS
 from deciderflow.flows.search.results import CHART_FILE, RESULT_FILE, SearchResult, TrialResult, settings_text
 from deciderflow.flows.search.runner import IN_TORCH, run_isolated, start_worker, stop_workers
-from deciderflow.flows.search.trials import Candidate, Outcome, Trial, TrialRequest
+from deciderflow.flows.search.trials import Candidate, Outcome, TrialRequest
 from deciderflow.flows.task_logging import logging_to_prefect
 from deciderflow.stages.validate_params.loading import check_params
 
@@ -155,45 +157,48 @@ def _run_trials(
         free = set(range(len(gpus))) - {slot for _, slot in running.values()}
         if free and (candidate := study.next([each for each, _ in running.values()])):
             if rehearsal.is_trained(candidate):
-                _record(workspace, study, study.add(candidate, rehearsal.trained_outcome(), parent), parent)
+                _record(workspace, study, candidate, rehearsal.trained_outcome(), parent)
                 continue
-            log.info("Trying %s", settings_text(candidate.overrides))
+            log.info(
+                "%s %s", "Trying" if candidate.fold is None else "Cross-validating", settings_text(candidate.overrides)
+            )
             parameters = {"request": study.request(candidate), "slot": min(free), "gpu": gpus[min(free)]}
             running[runner.submit(trial_task, parameters)] = candidate, min(free)
         elif running:
             future = next(iter(as_completed(list(running))))
             found = future.result(raise_on_failure=False)
             outcome = found if isinstance(found, Outcome) else Outcome(status="failed", reason=repr(found))
-            _record(workspace, study, study.add(running.pop(future)[0], outcome, parent), parent)
+            _record(workspace, study, running.pop(future)[0], outcome, parent)
         else:
             return
 
 
-def _record(workspace: Workspace, study: "Study", trial: Trial, parent: str) -> None:
-    shown = TrialResult.of(trial, study.judge)
-    said = (
-        f"{shown.accuracy.percent()} on {shown.decisions:,} decisions"
-        if shown.accuracy
-        else f"{shown.status}. {shown.reason}"
-    )
-    log.info("Trial %d, after %s: %s", trial.number, duration(study.seconds), said)
+def _record(workspace: Workspace, study: "Study", candidate: Candidate, outcome: Outcome, parent: str) -> None:
+    shown, whole = TrialResult.of(study.add(candidate, outcome, parent), study.judge), candidate.fold is None
+    name = f"trial {shown.number}" + ("" if candidate.fold is None else f", fold {candidate.fold + 1} of {FOLDS}")
+    said = f"{outcome.status}. {outcome.reason}"
+    if outcome.status == "finished":
+        accuracy = shown.accuracy.percent() if whole and shown.accuracy else f"{fmean(outcome.right):.1%}"
+        said = f"{accuracy} on {len(outcome.right):,} decisions"
+    log.info("%s, after %s: %s", name.capitalize(), duration(study.seconds), said)
     with suppress(UserError), tracked_run(workspace) as child:  # a failed trial's run says so in its tags
-        for batch in trial.outcome.records:
+        for batch in outcome.records:
             child.post(batch)
         child.log_params({"overrides": {key.replace(".", "_"): each for key, each in shown.overrides.items()}})
         child.set_tags(
             {
                 "mlflow.parentRunId": parent,
-                "mlflow.runName": f"trial {trial.number}",
-                "status": shown.status,
-                "reason": shown.reason,
+                "mlflow.runName": name,
+                "status": outcome.status,
+                "reason": outcome.reason,
             }
         )
         child.log_metrics(
             {
-                "search/validation": shown.validation,
-                "search/seconds": shown.seconds,
-                "search/latency_ms": shown.latency_ms,
+                "search/validation": shown.validation if whole else None,
+                "search/cross_validation": shown.cross_validation,
+                "search/seconds": outcome.seconds,
+                "search/latency_ms": outcome.latency_ms,
             }
         )
 

@@ -8,11 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import LOGITS_FILE
 from deciderflow.core.artifacts.inputs import CalibrateInput, TrainInput
 from deciderflow.core.artifacts.training import TrainingRun
-from deciderflow.core.data.record_files import learnt_records
+from deciderflow.core.data.record_files import learnt_records, open_split
 from deciderflow.core.data.records import Record, fixed_questions
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash, text_hash
@@ -22,6 +25,7 @@ from deciderflow.core.params.given import UNSET, Overrides, read_given
 from deciderflow.core.planning.machine import detect_machine
 from deciderflow.core.tracking.outbox import Batch
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.search.folds import fold_files, fold_numbers
 from deciderflow.flows.search.measuring import measured
 from deciderflow.flows.search.trials import Candidate, Outcome
 from deciderflow.models.folder import ModelFolder
@@ -67,6 +71,11 @@ class Rehearsal:
     def records(self) -> list[Record]:
         return learnt_records(self._stages)
 
+    @cached_property
+    def folds(self) -> NDArray[np.intp]:
+        """Of the training records, which are the last of `records`."""
+        return fold_numbers(open_split(self._stages, "train"))
+
     @property
     def fixed(self) -> bool:
         return fixed_questions(self._stages).complete
@@ -100,12 +109,18 @@ class Rehearsal:
 
     def files(self, candidate: Candidate) -> dict[str, bytes]:
         paths = [*(self._stages.data / name for name in DATA_FILES), *self._stages.data.glob("replay.arrow")]
-        data = {f"out/data/{path.name}": path.read_bytes() for path in paths}
-        return data | self._inputs[candidate.key]
+        data = {path.name: path.read_bytes() for path in paths}
+        if candidate.fold is not None:
+            data |= fold_files(self._stages.split("train"), self.folds == candidate.fold)
+        # A fold's trial may be from an earlier sitting.
+        inputs = self._inputs.get(candidate.key) or self._inputs[self.candidate(candidate.overrides).key]
+        return {f"out/data/{name}": each for name, each in data.items()} | inputs
 
     def is_trained(self, candidate: Candidate) -> bool:
         """Whether the model in out/ is this very one."""
         out = self._workspace
+        if candidate.fold is not None:
+            return False
         if not (out.inputs("train").exists() and (out.calibration / LOGITS_FILE).exists() and out.train.is_dir()):
             return False
         run, inputs = TrainingRun.of(out.train), TrainInput.read(out.inputs("train"))

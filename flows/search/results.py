@@ -30,6 +30,8 @@ class TrialResult(Frozen):
     decisions: int
     seconds: float
     latency_ms: float | None
+    cross_validation: float | None = None  # the metric over the folds of the training set, if it ran them all
+    fold_seconds: float = 0
 
     @classmethod
     def of(cls, trial: Trial, judge: Judge) -> "TrialResult":
@@ -40,6 +42,8 @@ class TrialResult(Frozen):
             validation=abs(judge.value(trial)) if finished else None,
             accuracy=judge.accuracy(trial) if finished else None,
             decisions=len(outcome.right),
+            cross_validation=None if (found := judge.cross_validated(trial)) is None else abs(found),
+            fold_seconds=sum(each.seconds for each in trial.folds.values()),
             **outcome.model_dump(include={"status", "reason", "seconds", "latency_ms"}),
         )
 
@@ -82,6 +86,13 @@ class SearchResult(StoredFile):
             yield "  ".join([*map(str.rjust, row, widths), settings])
         if len({each.decisions for each in self.trials if each.accuracy}) > 1:
             yield "These accuracies rest on different decisions. Two trials are compared on those that they share."
+        form = ".3f" if self.metric == "loss" else ".1%"
+        if crossed := [
+            f"trial {each.number} has {each.cross_validation:{form}}"
+            for each in self.trials
+            if each.cross_validation is not None
+        ]:
+            yield f"In cross-validation on the training rows, {', '.join(crossed)}."
 
     def draw(self, path: Path) -> None:
         from matplotlib.figure import Figure
@@ -113,10 +124,9 @@ def search_result(
 ) -> SearchResult:
     best, why = judge.best(trials), "No trial finished within the constraints."
     if best:
-        ahead = [
-            str(each.number) for each in trials if judge.is_allowed(each) and judge.value(each) > judge.value(best)
-        ]
-        why = f"Trial {best.number} has the best {metric}."
+        ahead = [str(each.number) for each in trials if judge.is_allowed(each) and judge.is_ahead(each, best)]
+        crossed = sum(judge.cross_validated(each) is not None for each in trials) > 1 and bool(best.folds)
+        why = f"Trial {best.number} has the best {metric}{' in cross-validation' * crossed}."
         if ahead:
             why = f"The data cannot tell trial {best.number} from {', '.join(ahead)}, and it costs no more to serve."
             if any(each.candidate.cost < best.candidate.cost for each in trials if str(each.number) in ahead):

@@ -12,6 +12,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.planning.units import duration
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.search.folds import FOLDS
 from deciderflow.flows.search.judging import Judge
 from deciderflow.flows.search.preparing import Rehearsal
 from deciderflow.flows.search.proposing import kinds_to_try, proposals, starting_points
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 MOST_REFUSED = 25  # proposals in a row that are repeats or do not fit, after which the search ends
 CLOSING_SECONDS = 3
 TRIAL_OVERHEAD = 4  # seconds, to load a base and write a model
+FOLD_TIME = 0.9  # of its trial's
 
 
 class Sitting(StoredFile):
@@ -42,7 +44,7 @@ class Study:
         self._kinds = kinds_to_try(self._search, fixed_questions=rehearsal.fixed)
         self.earlier = Sitting.read(path) if (path := self._folder / "sitting.json").exists() else Sitting()
         self.trials = sorted(map(Trial.read, self._folder.glob("trial-*.json")), key=lambda each: each.number)
-        self.judge, self.skipped = Judge(rehearsal.records, self._search), list[Trial]()
+        self.judge, self.skipped = Judge(rehearsal.records, rehearsal.folds, self._search), list[Trial]()
         self._starts: list[Candidate] | None = None
 
     @property
@@ -58,9 +60,13 @@ class Study:
         if len(self.trials) + len(running) >= self._most_trials or (self.seconds_left <= 0 and self.trials):
             return None
         tried = {each.key for each in (*running, *(trial.candidate for trial in self.trials))}
-        for candidate in chain(self._starting_points(), self._proposed()):
-            if candidate.key not in tried and self._expected_seconds(candidate) <= self.seconds_left:
+        folds, reserved = self._folds_to_run(running)
+        # A starting point goes before the folds if it leaves them their time, since it may be the better challenger.
+        for candidate in chain(self._starting_points(), () if folds else self._proposed()):
+            if candidate.key not in tried and self._expected_seconds(candidate) <= self.seconds_left - reserved:
                 return candidate
+        if folds:
+            return folds[0]
         # Any budget returns something.
         return min(self._starting_points(), key=lambda each: each.forecast, default=None) if not tried else None
 
@@ -71,19 +77,22 @@ class Study:
         return TrialRequest(
             self._rehearsal.files(candidate),
             self.seconds_left if any(each.outcome.right for each in self.trials) else math.inf,
-            [each.outcome.curve for each in alike if each.outcome.curve],
+            [each.outcome.curve for each in alike if each.outcome.curve and candidate.fold is None],
             None if self._search.scheduler else str(self._workspace.local / "vectors.db"),
         )
 
     def add(self, candidate: Candidate, outcome: Outcome, parent: str) -> Trial:
-        trial = Trial(
-            number=max((each.number for each in self.trials), default=0) + 1, candidate=candidate, outcome=outcome
-        )
-        self.trials.append(trial)
+        """A fold's outcome joins its trial."""
+        kept = outcome.model_copy(update={"records": []})
+        if candidate.fold is None:
+            number = max((each.number for each in self.trials), default=0) + 1
+            self.trials.append(trial := Trial(number=number, candidate=candidate, outcome=kept))
+        else:
+            trial = next(each for each in self.trials if each.candidate.key == candidate.key)
+            if outcome.status != "out of time":
+                trial.folds[candidate.fold] = kept
         if outcome.status != "out of time":  # a larger budget tries it again
-            trial.model_copy(update={"outcome": outcome.model_copy(update={"records": []})}).write(
-                self._folder / f"trial-{trial.number}.json"
-            )
+            trial.write(self._folder / f"trial-{trial.number}.json")
         self.save(parent)
         return trial
 
@@ -98,6 +107,24 @@ class Study:
             if each.key not in tried and len(self.trials) < self._most_trials
         ]
         return search_result(self.trials, [*self.skipped, *slow], self.judge, self._search.metric, self.seconds, parent)
+
+    def _folds_to_run(self, running: Sequence[Candidate]) -> tuple[list[Candidate], float]:
+        """Those that would settle a lead over the best trial, and their seconds. Only minutes pay for them."""
+        if math.isinf(self._budget) or (best := self.judge.best(self.trials)) is None:
+            return [], 0
+        begun = {(each.key, each.fold) for each in running}
+        for pair in ((best, each) for each in self.judge.challengers(self.trials, best)):
+            missing = [
+                (trial, fold)
+                for trial in pair
+                for fold in range(FOLDS)
+                if fold not in trial.folds and (trial.candidate.key, fold) not in begun
+            ]
+            seconds = FOLD_TIME * sum(trial.outcome.seconds for trial, _ in missing)
+            sound = all(each.status == "finished" for trial in pair for each in trial.folds.values())
+            if missing and sound and seconds <= self.seconds_left:
+                return [trial.candidate.model_copy(update={"fold": fold}) for trial, fold in missing], seconds
+        return [], 0
 
     def _starting_points(self) -> list[Candidate]:
         if self._starts is None:

@@ -28,6 +28,7 @@ class Outcome(StoredFile):
     seconds: float = 0
     latency_ms: float | None = None
     # For each held-out decision: the validation set's, and then the training set's where those are held out too.
+    # With a fold, they are the fold's.
     right: list[bool] = []  # noqa: RUF012 - pydantic copies it
     losses: list[float] = []  # noqa: RUF012
     curve: list[float] = []  # noqa: RUF012
@@ -41,9 +42,11 @@ class Candidate(Frozen):
     sort: str = ""  # its kind and method
     cost: tuple[bool, int] = (False, 0)  # to serve: whether it reads a prompt for each question, and its weights
     forecast: float = 0  # seconds
+    fold: int | None = None  # of the training set, to be held out and judged on
 
 
 class Trial(StoredFile):
     number: int
     candidate: Candidate
     outcome: Outcome
+    folds: dict[int, Outcome] = {}  # noqa: RUF012 - of its settings, trained again without each

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from deciderflow.core.planning.machine import Machine
 
 SMALL_BASE, LARGE_BASE = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
-BASES = [SMALL_BASE, LARGE_BASE, "sentence-transformers/all-MiniLM-L12-v2", "intfloat/e5-small-v2"]
+SMALL_E5, LARGE_E5 = "intfloat/e5-small-v2", "intfloat/e5-base-v2"
+BASES = [SMALL_BASE, LARGE_BASE, SMALL_E5, LARGE_E5]
 ACTIVE_WEIGHTS = {SMALL_BASE: 10.8e6, LARGE_BASE: 85.5e6}
 DEFAULTS = [
     # The larger base is a point or two more accurate, and six times slower.
@@ -54,7 +55,7 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
 
 def starting_points() -> list[dict[str, Any]]:
     frozen = [{"model.base": base, "model.method": "frozen"} for base in BASES]
-    return [*frozen, *({"model.base": base, "model.method": "full"} for base in (SMALL_BASE, LARGE_BASE))]
+    return [*frozen, *({"model.base": base, "model.method": "full"} for base in (SMALL_BASE, SMALL_E5, LARGE_BASE))]
 
 
 def propose(trial: "optuna.Trial") -> dict[str, Any]:

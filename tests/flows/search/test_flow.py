@@ -12,6 +12,7 @@ from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.tracking.store import connect
 from deciderflow.flows.search import runner
 from deciderflow.flows.search.flow import search
+from deciderflow.flows.search.judging import Judge
 from deciderflow.flows.search.results import SearchResult
 from deciderflow.flows.search.worker import Pruning
 from deciderflow.flows.services import free_port
@@ -83,6 +84,22 @@ def test_the_test_labels_change_nothing_and_the_winner_is_reproduced(encoded, tm
     run_stages(encoded, last="train")
     metrics = connect(encoded).get_run(TrainingRun.of(encoded.train).mlflow_run).data.metrics
     assert metrics["shipped/validation_accuracy"] == pytest.approx(found.best.validation, abs=0.03)
+
+
+def test_a_lead_on_few_rows_is_settled_on_folds_that_neither_trial_learnt(encoded, monkeypatch):
+    # No text tells its label, so a model that is right on a fold has seen it.
+    rows = [row | {"team": other["team"]} for row, other in zip(messages(160), messages(160, start=1), strict=True)]
+    write_csv(encoded.root / "noise.csv", rows)
+    change_params(
+        encoded, data={"train": "noise.csv"}, search={"space": {"model.method": ["full"], "train.epochs": [1]}}
+    )
+    monkeypatch.setattr(Judge, "challengers", lambda _, trials, best: [each for each in trials if each is not best])
+    monkeypatch.setattr("deciderflow.flows.search.study.MOST_REFUSED", 1)
+    result = searched(encoded, minutes=5)
+    assert [0.15 < each.cross_validation < 0.55 for each in result.trials] == [True, True]
+    children = connect(encoded).search_runs(["1"], f"tags.mlflow.parentRunId = '{result.mlflow_run}'")
+    assert sum("fold" in each.info.run_name for each in children) == 8
+    assert searched(encoded, minutes=5).trials == result.trials
 
 
 def test_a_trial_that_fails_or_is_killed_is_recorded_and_the_rest_go_on(encoded, monkeypatch):

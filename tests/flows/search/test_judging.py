@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from deciderflow.core.params.search import SearchParams
+from deciderflow.flows.search.folds import FOLDS, fold_numbers
 from deciderflow.flows.search.judging import Judge
 from deciderflow.flows.search.results import search_result
 from deciderflow.flows.search.trials import Candidate, Outcome, Trial
 from support.simulation import choice, scored_records
 
 RECORDS = scored_records(choice(3), 1000)[0]
+FOLD_OF = fold_numbers(RECORDS[100:])
 
 
 def trial(number, weights, wrong, size=1000, latency=5):
@@ -33,14 +37,51 @@ CHEAP = trial(1, 10, range(0, 1000, 10))
 )
 def test_a_costlier_or_less_tested_trial_must_lead_clearly(rival, settings, best, why):
     search = SearchParams(**settings)
-    result = search_result([rival, CHEAP], [], Judge(RECORDS, search), search.metric, 0, "")
+    result = search_result([rival, CHEAP], [], Judge(RECORDS, FOLD_OF, search), search.metric, 0, "")
     assert (result.best.number, why in result.why) == (best, True)
 
 
 def test_a_lead_on_few_rows_counts_for_less_among_many_trials():
     lucky, others = trial(2, 10, range(0, 40, 10), size=100), [trial(n, 10, range(20), size=100) for n in range(3, 9)]
-    judge = Judge(RECORDS, SearchParams())
+    judge = Judge(RECORDS, FOLD_OF, SearchParams())
     assert (judge.best([CHEAP, lucky]), judge.best([CHEAP, lucky, *others])) == (lucky, CHEAP)
+
+
+def with_folds(found, wrong):
+    """`wrong` are places among the 900 training records."""
+    right = ~np.isin(np.arange(900), wrong)
+    folds = {each: Outcome(status="finished", right=right[each == FOLD_OF].tolist()) for each in range(FOLDS)}
+    return found.model_copy(update={"folds": folds})
+
+
+@pytest.mark.parametrize(
+    ("wrong", "best", "why"),
+    [
+        (range(0, 700, 10), 2, "best accuracy in cross-validation"),
+        (range(1, 870, 10), 1, "cannot tell trial 1 from 2"),
+        (range(0, 900, 5), 1, "best accuracy in cross-validation"),
+    ],
+)
+def test_folds_settle_a_lead_on_few_rows(wrong, best, why):
+    judge, rival = Judge(RECORDS, FOLD_OF, SearchParams()), trial(2, 99, range(1, 70, 10), size=100)
+    assert judge.challengers([CHEAP, rival, trial(3, 99, range(20), size=100)], CHEAP) == [rival]
+    result = search_result(
+        [with_folds(CHEAP, range(0, 900, 10)), with_folds(rival, wrong)], [], judge, "accuracy", 0, ""
+    )
+    assert (result.best.number, why in result.why) == (best, True)
+    assert f"trial 1 has 90.0%, trial 2 has {1 - len(wrong) / 900:.1%}." in list(result.table())[-1]
+
+
+def test_a_few_rows_do_not_undo_what_the_folds_settled():
+    settled = [with_folds(CHEAP, range(0, 900, 10)), with_folds(trial(2, 99, range(1, 70, 10), size=100), [])]
+    cheaper = trial(3, 50, range(1, 60, 10), size=100)
+    judge = Judge(RECORDS, FOLD_OF, SearchParams())
+    assert (judge.best([*settled, cheaper]).number, judge.challengers([cheaper], settled[1])) == (2, [cheaper])
+
+
+def test_a_group_is_in_one_fold_and_the_folds_are_even():
+    folds = fold_numbers([replace(record, group=f"g{n % 200}") for n, record in enumerate(RECORDS)])
+    assert ((folds.reshape(5, 200) == folds[:200]).all(), np.bincount(folds).tolist()) == (True, [250] * 4)
 
 
 @pytest.mark.parametrize(
