@@ -14,6 +14,7 @@ from deciderflow.flows.search import runner
 from deciderflow.flows.search.flow import search
 from deciderflow.flows.search.judging import Judge
 from deciderflow.flows.search.results import SearchResult
+from deciderflow.flows.search.trials import Trial
 from deciderflow.flows.search.worker import Pruning
 from deciderflow.flows.services import free_port
 from support.commands import eventually, started
@@ -99,7 +100,13 @@ def test_a_lead_on_few_rows_is_settled_on_folds_that_neither_trial_learnt(encode
     assert [0.15 < each.cross_validation < 0.55 for each in result.trials] == [True, True]
     children = connect(encoded).search_runs(["1"], f"tags.mlflow.parentRunId = '{result.mlflow_run}'")
     assert sum("fold" in each.info.run_name for each in children) == 8
-    assert searched(encoded, minutes=5).trials == result.trials
+    # As a kill during the last fold would leave it.
+    stored = Trial.read(file := next(encoded.local.glob("search/*/trial-2.json")))
+    del stored.folds[3]
+    stored.write(file)
+    assert [each.cross_validation for each in searched(encoded, minutes=5).trials] == [
+        each.cross_validation for each in result.trials
+    ]
 
 
 def test_a_trial_that_fails_or_is_killed_is_recorded_and_the_rest_go_on(encoded, monkeypatch):
