@@ -4,7 +4,6 @@ A fold is held out beside the validation set and not in its place, since that se
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -22,11 +21,9 @@ def fold_numbers(records: Sequence[Record]) -> NDArray[np.intp]:
     return np.asarray(np.random.default_rng(0).permutation(groups.max(initial=0) + 1)[groups] % FOLDS)
 
 
-def fold_files(train: Path, held_out: NDArray[np.bool_]) -> dict[str, bytes]:
-    """By name: the training set less the fold, and the fold."""
-    table, files = pa.ipc.open_file(train.read_bytes()).read_all(), {}
-    for name, chosen in ((train.name, ~held_out), (FOLD_FILE, held_out)):
-        with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
-            writer.write_table(table.filter(chosen))
-        files[name] = sink.getvalue().to_pybytes()
-    return files
+def filtered(file: bytes, chosen: NDArray[np.bool_]) -> bytes:
+    """An Arrow file with these rows of another."""
+    table = pa.ipc.open_file(file).read_all()
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table.filter(chosen))
+    return bytes(sink.getvalue())

@@ -25,7 +25,7 @@ from deciderflow.core.params.given import UNSET, Overrides, read_given
 from deciderflow.core.planning.machine import detect_machine
 from deciderflow.core.tracking.outbox import Batch
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.search.folds import fold_files, fold_numbers
+from deciderflow.flows.search.folds import FOLD_FILE, filtered, fold_numbers
 from deciderflow.flows.search.measuring import measured
 from deciderflow.flows.search.trials import Candidate, Outcome
 from deciderflow.models.folder import ModelFolder
@@ -74,7 +74,7 @@ class Rehearsal:
     @cached_property
     def folds(self) -> NDArray[np.intp]:
         """Of the training records, which are the last of `records`."""
-        return fold_numbers(open_split(self._stages, "train"))
+        return fold_numbers(self.records[len(open_split(self._stages, "validation")) :])
 
     @property
     def fixed(self) -> bool:
@@ -111,7 +111,8 @@ class Rehearsal:
         paths = [*(self._stages.data / name for name in DATA_FILES), *self._stages.data.glob("replay.arrow")]
         data = {path.name: path.read_bytes() for path in paths}
         if candidate.fold is not None:
-            data |= fold_files(self._stages.split("train"), self.folds == candidate.fold)
+            train, held_out = data["train.arrow"], self.folds == candidate.fold
+            data |= {"train.arrow": filtered(train, ~held_out), FOLD_FILE: filtered(train, held_out)}
         # A fold's trial may be from an earlier sitting.
         inputs = self._inputs.get(candidate.key) or self._inputs[self.candidate(candidate.overrides).key]
         return {f"out/data/{name}": each for name, each in data.items()} | inputs

@@ -84,14 +84,15 @@ class Study:
     def add(self, candidate: Candidate, outcome: Outcome, parent: str) -> Trial:
         """A fold's outcome joins its trial."""
         kept = outcome.model_copy(update={"records": []})
+        final = outcome.status != "out of time"  # a larger budget tries that again
         if candidate.fold is None:
             number = max((each.number for each in self.trials), default=0) + 1
             self.trials.append(trial := Trial(number=number, candidate=candidate, outcome=kept))
         else:
             trial = next(each for each in self.trials if each.candidate.key == candidate.key)
-            if outcome.status != "out of time":
+            if final:
                 trial.folds[candidate.fold] = kept
-        if outcome.status != "out of time":  # a larger budget tries it again
+        if final:
             trial.write(self._folder / f"trial-{trial.number}.json")
         self.save(parent)
         return trial

@@ -66,11 +66,9 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, trial: T
     if broken or replaces or (before.audit == audit.number and found != old):
         rule = audited_rule(audit, plan, trial, before, found, _coverage(audit, plan, found))
     labels, errors, _ = in_force.counts(1) if old else trial.counts(found or plan.steps[1].threshold)
-    coverage = (
-        _coverage(audit, plan, rule.least_probability)
-        if rule.discounts == plan.discounts
-        else float(clearing(rows, plan.question, rule).mean())
-    )
+    # All the traffic was counted under this audit's discounts alone.
+    uncounted = rule is before and before.discounts != plan.discounts
+    coverage = float(was.mean()) if uncounted else _coverage(audit, plan, rule.least_probability)
     look = Look(
         question=plan.question,
         side=plan.side,
