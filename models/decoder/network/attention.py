@@ -1,6 +1,6 @@
 """Attention over a prefix tree, in blocks of queries that read only their own keys and their ancestors'."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,9 +17,13 @@ from deciderflow.models.devices import to_device
 
 IMPLEMENTATION = "prefix_tree"
 # Small blocks waste less arithmetic on masked pairs; large ones launch fewer kernels.
-BLOCK_QUERIES = {"cpu": 96, "cuda": 1024, "mps": 512}
+BLOCK_QUERIES = {"cpu": 64, "cuda": 1024, "mps": 512}
+# Each block copies the keys that it reads, so behind a context this long it takes at least this many queries.
+LONG_CONTEXT, LONG_CONTEXT_QUERIES = 256, 128
 # From this length a segment takes the causal kernel, whose memory does not grow with the square.
 LONG_SEGMENT = 1024
+# For one call of the kernel: the share of blank keys, and the pairs of a query and a key.
+MOST_PADDING, MOST_PAIRS = 0.2, 2**19
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,23 @@ class LayerKind:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Block:
+    start: int
+    stop: int
+    causal: bool
+    keys: Indices
+
+    @property
+    def queries(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Calls:
     query_counts: list[int]
     key_counts: list[int]
     keys: Tensor  # every block's keys, end to end
-    masks: list[Tensor | None]  # None: one long segment, plainly causal
+    masks: list[Tensor | None]  # (blocks, 1, queries, keys), or None for one long segment, plainly causal
 
 
 @dataclass
@@ -52,16 +68,20 @@ class TreeAttention:
 
     tree: PrefixTree
     prefix: Prefix | None = None
-    _blocks: dict[LayerKind, Blocks] = field(default_factory=dict)
+    _calls: dict[LayerKind, Calls] = field(default_factory=dict)
 
     @property
     def skipped(self) -> int:
         return self.prefix.length if self.prefix and self.prefix.known else 0
 
-    def blocks(self, kind: LayerKind, like: Tensor) -> Blocks:
-        if kind not in self._blocks:
-            self._blocks[kind] = _plan_blocks(self.tree, kind, like, self.skipped)
-        return self._blocks[kind]
+    def calls(self, kind: LayerKind, like: Tensor) -> Calls:
+        if kind not in self._calls:
+            self._calls[kind] = _plan_calls(self.tree, kind, like, self.skipped)
+        return self._calls[kind]
+
+
+def block_queries(device: str, context: float) -> int:
+    return max(BLOCK_QUERIES[device], LONG_CONTEXT_QUERIES if context >= LONG_CONTEXT else 0)
 
 
 def _spans(tree: PrefixTree, kind: LayerKind, size: int, skipped: int) -> list[tuple[int, int, bool]]:
@@ -93,28 +113,55 @@ def _visible_keys(tree: PrefixTree, start: int, stop: int, window: int | None) -
     return np.concatenate([ancestors, np.arange(start, stop)])
 
 
-def _plan_blocks(tree: PrefixTree, kind: LayerKind, like: Tensor, skipped: int) -> Blocks:
-    spans = _spans(tree, kind, BLOCK_QUERIES[like.device.type], skipped)
-    block_keys = [_visible_keys(tree, start, stop, kind.window) for start, stop, _ in spans]
-    key_counts = [len(keys) for keys in block_keys]
+def _calls(blocks: Iterable[Block]) -> list[list[Block]]:
+    """Blocks of like shape share a call. The CPU's backward kernel keeps one thread busy for each block's key head."""
+    calls: list[list[Block]] = []
+    for block in blocks:
+        if calls and _go_together(joined := [*calls[-1], block]):
+            calls[-1] = joined
+        else:
+            calls.append([block])
+    return calls
+
+
+def _go_together(blocks: Sequence[Block]) -> bool:
+    if any(each.causal or each.queries != blocks[0].queries for each in blocks):
+        return False
+    counts = [len(each.keys) for each in blocks]
+    padded = len(counts) * max(counts)
+    return padded <= (1 + MOST_PADDING) * sum(counts) and padded * blocks[0].queries <= MOST_PAIRS
+
+
+def _key_table(call: Sequence[Block]) -> Indices:
+    """Each block's keys, filled with -1. The fused CUDA kernel would copy a mask whose rows are not aligned."""
+    if call[0].causal:
+        return call[0].keys[None]
+    width = -(-max(len(each.keys) for each in call) // 16) * 16
+    return np.stack([np.pad(each.keys, (0, width - len(each.keys)), constant_values=-1) for each in call])
+
+
+def _plan_calls(tree: PrefixTree, kind: LayerKind, like: Tensor, skipped: int) -> Calls:
+    spans = _spans(tree, kind, block_queries(like.device.type, tree.positions[skipped:].mean()), skipped)
+    calls = _calls(Block(*span, _visible_keys(tree, *span[:2], kind.window)) for span in spans)
+    tables = [_key_table(call) for call in calls]
+    key_counts = [table.size for table in tables]
     all_keys, reach, positions = (
-        to_device(array, like.device) for array in (np.concatenate(block_keys), tree.reach, tree.positions)
+        to_device(array, like.device) for array in (np.concatenate(tables, axis=None), tree.reach, tree.positions)
     )
 
-    def mask(start: int, stop: int, keys: Tensor) -> Tensor:
-        queries = torch.arange(start, stop, device=like.device).repeat(kind.groups)[:, None]
-        hidden = (keys > queries) | (queries >= reach[keys])
+    def mask(call: Sequence[Block], keys: Tensor) -> Tensor:
+        queries = torch.arange(call[0].start, call[-1].stop, device=like.device).view(len(call), 1, -1, 1)
+        keys = keys.view(len(call), 1, 1, -1)
+        hidden = (keys < 0) | (keys > queries) | (queries >= reach[keys])
         if kind.window is not None:
             hidden |= positions[queries] - positions[keys] >= kind.window
-        # The fused CUDA kernel copies a mask whose rows are not aligned, in every layer.
-        aligned = like.new_zeros(len(queries), -(-len(keys) // 16) * 16)
-        return aligned[:, : len(keys)].masked_fill_(hidden, -torch.inf)
+        return like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).repeat_interleave(kind.groups, dim=2)
 
     masks = [
-        None if causal else mask(start, stop, keys)
-        for (start, stop, causal), keys in zip(spans, all_keys.split(key_counts), strict=True)
+        None if call[0].causal else mask(call, keys)
+        for call, keys in zip(calls, all_keys.split(key_counts), strict=True)
     ]
-    return Blocks([stop - start for start, stop, _ in spans], key_counts, all_keys, masks)
+    return Calls([call[-1].stop - call[0].start for call in calls], key_counts, all_keys.clamp(min=0), masks)
 
 
 def _attend_capped(
@@ -125,20 +172,19 @@ def _attend_capped(
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kernel: Callable[..., Tensor]) -> Tensor:
-    """One block. Tensors come and go as (tokens, heads, size)."""
-    count, heads, size = query.shape
-    key, value = key.transpose(0, 1)[None], value.transpose(0, 1)[None]
-    key_heads, groups = key.shape[1], heads // key.shape[1]
+    """One call. Keys are (tokens, key heads, size), and queries and outputs (tokens, key heads, groups, size)."""
+    count, key_heads, groups, size = query.shape
+    key, value = (each.unflatten(0, (1 if mask is None else len(mask), -1)).transpose(1, 2) for each in (key, value))
     if mask is None:
         # The causal kernel wants a query for each key, so the ancestors get empty ones.
-        padded = functional.pad(query, (0, 0, 0, 0, key.shape[2] - count, 0)).transpose(0, 1)[None]
+        padded = functional.pad(query.flatten(1, 2), (0, 0, 0, 0, key.shape[2] - count, 0)).transpose(0, 1)[None]
         key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
         output = kernel(padded, key, value, is_causal=True)
-        return output[0, :, -count:].transpose(0, 1)
+        return output[0, :, -count:].transpose(0, 1).view(count, key_heads, groups, -1)
     # Heads that share keys are stacked as more queries, so the keys are neither copied nor read again.
-    stacked = query.transpose(0, 1).reshape(1, key_heads, groups * count, size)
+    stacked = query.transpose(1, 2).reshape(len(mask), -1, key_heads, size).transpose(1, 2)
     output = kernel(stacked, key, value, attn_mask=mask)
-    return output[0].reshape(heads, count, -1).transpose(0, 1)
+    return output.transpose(1, 2).reshape(count, groups, key_heads, -1).transpose(1, 2)
 
 
 def attend_over_tree(
@@ -157,24 +203,24 @@ def attend_over_tree(
 ) -> tuple[Tensor, None]:
     """An attention function for transformers."""
     # Under autocast the rotary embedding returns float32, which each block would cast again.
-    query, key, value = (states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value))
+    query, key, value = (states.squeeze(0).transpose(0, 1).to(value.dtype) for states in (query, key, value))
     if (prefix := tree_attention.prefix) and prefix.known:
         key, value = (torch.cat(each) for each in zip(prefix.layers[module], (key, value), strict=True))
     elif prefix:
         prefix.layers[module] = key[: prefix.length].clone(), value[: prefix.length].clone()
-    blocks = tree_attention.blocks(LayerKind(sliding_window, query.shape[1] // key.shape[1], bool(softcap)), query)
+    calls = tree_attention.calls(LayerKind(sliding_window, query.shape[1] // key.shape[1], bool(softcap)), query)
     kernel = partial(_attend_capped, cap=softcap) if softcap else dot_product_attention
     outputs = [
-        _attend(*block, kernel=partial(kernel, scale=scaling, dropout_p=dropout))
-        for block in zip(
-            query.split(blocks.query_counts),
-            key.index_select(0, blocks.keys).split(blocks.key_counts),
-            value.index_select(0, blocks.keys).split(blocks.key_counts),
-            blocks.masks,
+        _attend(*call, kernel=partial(kernel, scale=scaling, dropout_p=dropout))
+        for call in zip(
+            query.unflatten(1, (key.shape[1], -1)).split(calls.query_counts),
+            key.index_select(0, calls.keys).split(calls.key_counts),
+            value.index_select(0, calls.keys).split(calls.key_counts),
+            calls.masks,
             strict=True,
         )
     ]
-    return torch.cat(outputs)[None], None
+    return torch.cat(outputs).flatten(1, 2)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, attend_over_tree)

@@ -13,6 +13,7 @@ from deciderflow.models.decoder.network.batches import Batch, padded_batch, tree
 from deciderflow.models.decoder.network.cutting import cut_for_padding, cut_for_tree
 from deciderflow.models.decoder.network.head import LabelHead
 from deciderflow.models.decoder.network.kernels import choose_kernels
+from deciderflow.models.decoder.network.lean_layers import make_lean
 from deciderflow.models.decoder.network.path_check import choose_path
 from deciderflow.models.decoder.network.shortcuts import AtSlots, fuse_norms
 from deciderflow.models.matmul import matmul_kernels
@@ -66,6 +67,7 @@ class DecisionNetwork(Network):
             self._kernel_size = recurrence.teach_tree(self.language_model)
         self.language_model.config._attn_implementation = attention.IMPLEMENTATION if on else self._plain_attention
         if on and self._last_feed_forward is None:
+            make_lean(self.language_model)
             self._last_feed_forward = AtSlots(self.last_layer.mlp)
             fuse_norms(self.language_model)
         self.fast_path = on

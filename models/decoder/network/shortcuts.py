@@ -61,7 +61,9 @@ class _AttentionByProducts(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        query, key, value, mask = context.saved_tensors
+        *inputs, mask = context.saved_tensors
+        # Or each product would make its own copy.
+        query, key, value, gradient = (each.contiguous() for each in (*inputs, gradient))
         query = query * context.scale
         weights = (query @ key.mT).add_(mask).softmax(-1)
         to_scores = torch.ops.aten._softmax_backward_data(gradient @ value.mT, weights, -1, weights.dtype)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.planning.units import GIB
-from deciderflow.models.decoder.network.attention import BLOCK_QUERIES
+from deciderflow.models.decoder.network.attention import block_queries
 from deciderflow.models.decoder.planning.job import PlannedJob
 from deciderflow.models.decoder.planning.shape import Layer
 
@@ -75,5 +75,5 @@ def _layer_bytes(layer: Layer, job: PlannedJob, plan: Plan, fast_kernels: bool) 
     if job.model.lora_dropout and job.model.method == "lora":
         kept += 2 * size * layer.inputs
     if plan.fast_path:
-        kept += size * layer.keys * job.workload.copied_context / BLOCK_QUERIES[plan.device]
+        kept += size * layer.keys * job.workload.copied_context / block_queries(plan.device, job.workload.context)
     return kept + layer.recurrent * RECURRENT_BYTES[fast_kernels]

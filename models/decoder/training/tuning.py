@@ -8,10 +8,10 @@ import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners import lora
 from torch import Tensor, nn
-from torch.nn import functional
 
 from deciderflow.core.artifacts.training import TrainedModel
 from deciderflow.core.params.model import ModelParams
+from deciderflow.models.decoder.network.adapters import adapted_forward
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
 from deciderflow.models.decoder.training.quantizing import import_bitsandbytes
@@ -33,7 +33,7 @@ def trainable_network(
         inject_adapter_in_model(config, language_model)
         for layer in language_model.modules():
             if isinstance(layer, lora.Linear):
-                layer.forward = partial(_adapted_forward, layer)  # type: ignore[method-assign]
+                layer.forward = partial(adapted_forward, layer)  # type: ignore[method-assign]
     elif network.head and language_model.lm_head.weight is not language_model.get_input_embeddings().weight:
         language_model.lm_head.requires_grad_(False)
     # In 16 bits a small update rounds to nothing.
@@ -41,16 +41,6 @@ def trainable_network(
         if parameter.requires_grad:
             parameter.data = parameter.data.float()
     return network
-
-
-def _adapted_forward(layer: Any, states: Tensor) -> Tensor:
-    """What peft computes, without its three extra passes over the output."""
-    flat = states.flatten(0, -2)
-    output = layer.base_layer(flat)
-    low = functional.linear(layer.lora_dropout["default"](flat), layer.lora_A["default"].weight)
-    output = output.to(low.dtype)  # a 4-bit layer knows nothing of autocast
-    output.addmm_(low, layer.lora_B["default"].weight.to(low.dtype).T, alpha=layer.scaling["default"])
-    return output.unflatten(0, states.shape[:-1])  # type: ignore[no-any-return]
 
 
 @torch.no_grad()

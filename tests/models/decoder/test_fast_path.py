@@ -14,6 +14,7 @@ from deciderflow.models.decoder.network import attention, recurrence, shortcuts
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.families import TREE_FAMILIES
 from deciderflow.models.decoder.network.path_check import choose_path
+from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.examples import Example
 from support.models import save_tiny_model, tiny_model, tiny_tokenizer
 from support.training import TRAIN, gradients, largest_difference, make_training
@@ -71,6 +72,23 @@ def long_examples():
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text", "qwen3_5_text"])
 def test_long_states(family):
     assert_paths_agree(*both_paths(family), long_examples())
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text"])
+def test_many_rows_behind_a_long_prefix(family):
+    prefix = range(3, 3 + attention.LONG_CONTEXT + 40)
+    rows = [Row((*prefix, *range(first, first + first % 37)), 2) for first in range(400, 440)]
+    assert_paths_agree(*both_paths(family), [Example(row, (1.0, 0.0), 1.0) for row in rows])
+
+
+@pytest.mark.parametrize("shared", [20, 800])
+def test_blocks_share_calls_up_to_a_bound_on_their_scores(shared):
+    tree = build_tree([(*range(shared), *range(first, first + 30)) for first in range(1000, 1300)])
+    masks = attention.TreeAttention(tree).calls(attention.LayerKind(None, 1, False), torch.zeros(1)).masks
+    assert sum(int((mask == 0).sum()) for mask in masks) == (tree.positions + 1).sum()
+    assert sum(map(len, masks)) > 3 * len(masks)
+    # Beyond the bound stand only the keys that align the rows.
+    assert all(mask[..., 15:].numel() <= attention.MOST_PAIRS for mask in masks)
 
 
 @pytest.mark.gpu
