@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from deciderflow.core.planning.plan import Plan
 from deciderflow.core.planning.units import GIB
-from deciderflow.models.decoder.network.attention import block_queries
+from deciderflow.models.decoder.network.blocks import block_queries
 from deciderflow.models.decoder.planning.job import PlannedJob
 from deciderflow.models.decoder.planning.shape import Layer
 

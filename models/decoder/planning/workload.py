@@ -12,7 +12,7 @@ from deciderflow.core.data.questions import Layout
 from deciderflow.core.data.records import Record
 from deciderflow.core.params.train import TrainParams
 from deciderflow.core.prompts import PromptBuilder, render_state
-from deciderflow.models.decoder.network.attention import LONG_SEGMENT
+from deciderflow.models.decoder.network.blocks import LONG_SEGMENT
 from deciderflow.models.decoder.network.tree import Segment, build_tree
 
 SAMPLED, LONGEST = 256, 8
