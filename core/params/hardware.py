@@ -6,6 +6,8 @@ from pydantic import Field
 
 from deciderflow.core.files import Frozen
 
+LACKED_PRECISIONS = {"cpu": ("float16",), "mps": ("float16", "bfloat16")}
+
 
 class HardwareParams(Frozen):
     device: Literal["auto", "cuda", "mps", "cpu"] = Field("auto", description="`auto`: CUDA, else MPS, else the CPU.")

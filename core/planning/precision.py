@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from deciderflow.core.findings import Finding, error, refuse_errors
-from deciderflow.core.params.hardware import HardwareParams
+from deciderflow.core.params.hardware import LACKED_PRECISIONS, HardwareParams
 from deciderflow.core.planning.cpu import LEAST_WEIGHTS
 from deciderflow.core.planning.machine import Machine
 from deciderflow.core.planning.plan import Precision
-
-LACKS = {"cpu": ("float16",), "mps": ("float16", "bfloat16"), "cuda": ()}
 
 
 def training_precision(hardware: HardwareParams, machine: Machine, weights: int) -> Precision:
@@ -27,7 +25,7 @@ def _has_bfloat16(hardware: HardwareParams, machine: Machine) -> bool:
 
 def _mismatches(hardware: HardwareParams, machine: Machine) -> Iterator[Finding]:
     name, count = machine.devices[0].name, len(machine.devices)
-    if hardware.precision in LACKS[machine.kind]:
+    if hardware.precision in LACKED_PRECISIONS.get(machine.kind, ()):
         yield error(f"hardware.precision: {name} cannot train in {hardware.precision}. Use `auto`.")
     elif (machine.kind, hardware.precision) == ("cuda", "bfloat16") and not _has_bfloat16(hardware, machine):
         yield error(f"hardware.precision: {name} lacks bfloat16. Use `float16` or `auto`.")

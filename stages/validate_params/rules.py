@@ -7,6 +7,7 @@ from deciderflow.core.artifacts.upstream import Fact, Library, Recipe
 from deciderflow.core.findings import Finding, error, recommendation, warning
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import Advice, Situation, idle
+from deciderflow.core.params.hardware import LACKED_PRECISIONS
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.validate_params.recipe import without_counterpart
 from deciderflow.stages.validate_params.settings import RIVALS, Settings
@@ -27,7 +28,7 @@ def conflicts(settings: Settings) -> Iterator[Finding]:
             yield refuse("train.patience", f"stopping early {needs}, or set it to null.")
     if data.validation is None and data.test is None and data.validation_share + data.test_share >= 1:
         yield refuse("data.test_share", "with `data.validation_share` it leaves nothing to train on. Use 0.2 and 0.1.")
-    if (hardware.device, hardware.precision) in (("cpu", "float16"), ("mps", "float16"), ("mps", "bfloat16")):
+    if hardware.precision in LACKED_PRECISIONS.get(hardware.device, ()):
         yield refuse("hardware.precision", f"`{hardware.device}` cannot train in {hardware.precision}. Use `auto`.")
     if settings.params.gate.max_forgetting is not None and not data.retention:
         yield refuse("gate.max_forgetting", "it is measured on `data.retention`. Name a file there.")
