@@ -74,8 +74,10 @@ def test_long_states(family):
     assert_paths_agree(*both_paths(family), long_examples())
 
 
+@pytest.mark.parametrize("by_products", [False, True])
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text"])
-def test_many_rows_behind_a_long_prefix(family):
+def test_many_rows_behind_a_long_prefix(family, by_products, monkeypatch):
+    monkeypatch.setattr(shortcuts, "onednn_suits", lambda: by_products)
     prefix = range(3, 3 + blocks.LONG_CONTEXT + 40)
     rows = [Row((*prefix, *range(first, first + first % 37)), 2) for first in range(400, 440)]
     assert_paths_agree(*both_paths(family), [Example(row, (1.0, 0.0), 1.0) for row in rows])
