@@ -115,8 +115,10 @@ def test_logits_are_those_of_the_library(family, tmp_path):
     torch.testing.assert_close(network(network.pack(rows))[0], stock(collate(items, 0))[:, :4], atol=1e-4, rtol=0)
 
 
-def test_the_lean_adapters_compute_what_peft_does():
-    lean, plain = make_training(None), make_training(None)
+@pytest.mark.parametrize("fast_path", [False, True])
+def test_the_lean_adapters_compute_what_peft_does(fast_path):
+    # Only padded rows call each adapter's own forward.
+    lean, plain = (make_training(None, plan={"fast_path": on}) for on in (fast_path, False))
     for layer in plain.learner.network.modules():
         if isinstance(layer, lora.Linear):
             del layer.forward
