@@ -51,8 +51,7 @@ def block_queries(device: str, context: float) -> int:
     return max(BLOCK_QUERIES[device], LONG_CONTEXT_QUERIES if context >= LONG_CONTEXT else 0)
 
 
-def _spans(tree: PrefixTree, kind: LayerKind, size: int, skipped: int) -> list[tuple[int, int, bool]]:
-    """Cut the tokens into spans of (start, stop, causal)."""
+def _blocks(tree: PrefixTree, kind: LayerKind, size: int, skipped: int) -> list[Block]:
     long = [
         (segment.start, segment.stop)
         for segment in tree.segments
@@ -67,7 +66,7 @@ def _spans(tree: PrefixTree, kind: LayerKind, size: int, skipped: int) -> list[t
         if stop > start:
             spans.append((start, stop, True))
         done = stop
-    return spans
+    return [Block(start, stop, causal, _visible_keys(tree, start, stop, kind.window)) for start, stop, causal in spans]
 
 
 def _visible_keys(tree: PrefixTree, start: int, stop: int, window: int | None) -> Indices:
@@ -108,8 +107,8 @@ def _key_table(call: Sequence[Block]) -> Indices:
 
 
 def plan_calls(tree: PrefixTree, kind: LayerKind, like: Tensor, skipped: int) -> Calls:
-    spans = _spans(tree, kind, block_queries(like.device.type, tree.positions[skipped:].mean()), skipped)
-    calls = _calls(Block(*span, _visible_keys(tree, *span[:2], kind.window)) for span in spans)
+    size = block_queries(like.device.type, tree.positions[skipped:].mean())
+    calls = _calls(_blocks(tree, kind, size, skipped))
     tables = [_key_table(call) for call in calls]
     key_counts = [table.size for table in tables]
     all_keys, reach, positions = (

@@ -10,8 +10,7 @@ from torch.nn import functional
 
 from deciderflow.models.decoder.network.adapters import project
 from deciderflow.models.decoder.network.attention import IMPLEMENTATION, attend_over_tree
-
-LEAN_FAMILIES = frozenset({"llama", "qwen2", "qwen3"})
+from deciderflow.models.decoder.network.families import LEAN_FAMILIES
 
 
 def _rotated(states: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
