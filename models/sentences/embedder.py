@@ -13,6 +13,7 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.sentences.code_version import code_version
 from deciderflow.models.sentences.onnx_runtime import open_onnx
 from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors
@@ -39,7 +40,7 @@ class Runtime(Protocol):
 
 class Embedder:
     def __init__(self, network: Runtime, workspace: Workspace | None = None) -> None:
-        """A workspace keeps the vectors of a base's own weights, by their text."""
+        """A workspace keeps the vectors of a base's own weights, by their text and the code that made them."""
         self.network = network
         self.computed = 0
         self._workspace = workspace if network.reading.revision else None
@@ -60,11 +61,11 @@ class Embedder:
     def _cached(self, texts: Sequence[str]) -> dict[str, Vectors]:
         if (workspace := self._workspace) is None:
             return self._compute(texts)
-        scope = self.network.reading.model_dump_json() + self.network.precision.removeprefix("float32")
+        scope = code_version() + self.network.reading.model_dump_json() + self.network.precision
         keys = {text: text_hash(scope + text) for text in texts}
         workspace.local.mkdir(exist_ok=True)
         with closing(sqlite3.connect(workspace.local / CACHE_FILE, timeout=60)) as store, store:
-            store.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, sentence BLOB, layers BLOB)")
+            _set_up(store)
             query = "SELECT sentence, layers FROM vectors WHERE key = ?"
             rows = {text: store.execute(query, (key,)).fetchone() for text, key in keys.items()}
             new = self._compute([text for text, row in rows.items() if row is None])
@@ -88,6 +89,15 @@ class Embedder:
             found |= {texts[index]: Vectors(sentences[place], layers[place]) for place, index in enumerate(part)}
         self.computed += len(texts)
         return found
+
+
+def _set_up(store: sqlite3.Connection) -> None:
+    """No key finds the vectors of other code, so their room is taken back."""
+    store.execute("CREATE TABLE IF NOT EXISTS vectors (key TEXT PRIMARY KEY, sentence BLOB, layers BLOB)")
+    if store.execute("PRAGMA user_version").fetchone()[0] != (version := int(code_version()[:7], 16)):
+        store.execute("DELETE FROM vectors")
+        store.execute(f"PRAGMA user_version = {version}")
+        store.commit()  # or the other trials of a search would wait while this one computes
 
 
 def base_embedder(workspace: Workspace, base: Base, max_state_tokens: int, device: str) -> Embedder:

@@ -13,12 +13,12 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from deciderflow.core.errors import UserError
+from deciderflow.core.errors import UserError, first_line
 from deciderflow.core.files import sweep_drafts
 from deciderflow.models.folder import ONNX_FILE
 from deciderflow.models.sentences.guard import GUARD_FILE
 from deciderflow.models.sentences.network import SentenceNetwork, open_network
-from deciderflow.models.sentences.onnx_runtime import TOKENIZER_FILE, OnnxNetwork
+from deciderflow.models.sentences.onnx_runtime import TOKENIZER_FILE, OnnxNetwork, fits_a_graph
 from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors
 from deciderflow.models.sentences.windows import Windowing, Windows
@@ -26,6 +26,7 @@ from deciderflow.models.sentences.windows import Windowing, Windows
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4
+REMEDY = "Export it as a folder, or choose another `model.base`."
 
 
 class ConversionError(UserError):
@@ -43,16 +44,18 @@ class _Traced(nn.Module):
 
 def write_graph(folder: Path, path: Path, *, quantize: bool = False) -> None:
     """From the encoder in `folder`. A trace can bake a shape in, so the graph is tried on other shapes."""
-    log.info("Converting the encoder to ONNX.")
-    network = open_network(folder, Reading.read(folder / READING_FILE), "cpu")
-    network.model.set_attn_implementation("eager")
-    windowing = network.windowing
-    traced, tried = (
-        [tuple(range(5, 5 + length)) for length in lengths] for lengths in ((9, 3), (1, 4, windowing.window - 20))
-    )
+    if not fits_a_graph(folder):
+        raise ConversionError(f"This encoder's weights take over 2 GiB, which one ONNX file cannot hold. {REMEDY}")
     sweep_drafts(path.parent, "onnx")
+    # The folder comes first: where it cannot be made, nothing is loaded in vain.
     with TemporaryDirectory(f".{os.getpid()}.draft", ".onnx.", path.parent) as scratch:
-        graph = Path(scratch, ONNX_FILE)
+        log.info("Converting the encoder to ONNX.")
+        network = open_network(folder, Reading.read(folder / READING_FILE), "cpu")
+        network.model.set_attn_implementation("eager")
+        windowing, graph = network.windowing, Path(scratch, ONNX_FILE)
+        traced, tried = (
+            [tuple(range(5, 5 + length)) for length in lengths] for lengths in ((9, 3), (1, 4, windowing.window - 20))
+        )
         try:
             _trace(network, network.pack(traced), graph)
             _describe(graph, windowing, "float32")
@@ -65,10 +68,7 @@ def write_graph(folder: Path, path: Path, *, quantize: bool = False) -> None:
         except OSError:
             raise
         except Exception as problem:  # the exporter and the runtime each fail in many ways
-            raise ConversionError(
-                f"This encoder does not convert to ONNX ({str(problem).strip().partition(chr(10))[0]}). "
-                "Export it as a folder, or choose another `model.base`."
-            ) from None
+            raise ConversionError(f"This encoder does not convert to ONNX ({first_line(problem)}). {REMEDY}") from None
         if quantize:
             _quantize(graph)
             _describe(graph, windowing, "int8")

@@ -1,18 +1,21 @@
 """A sentence encoder in onnxruntime, which on a CPU starts and answers sooner than torch."""
 
 import logging
+import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from deciderflow.core.files import file_hash, text_hash
+from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.gpus import may_have_gpu
 from deciderflow.core.workspace import user_cache
 from deciderflow.models.folder import ONNX_FILE
+from deciderflow.models.sentences.code_version import code_version
 from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors
 from deciderflow.models.sentences.windows import PASS_OVERHEAD, PASS_TOKENS, Tokens, Windowing
@@ -21,7 +24,7 @@ log = logging.getLogger(__name__)
 
 TOKENIZER_FILE = "tokenizer.json"
 RUNTIME_VARIABLE = "DECIDERFLOW_RUNTIME"
-EDITION = 1  # of the graph; raise it when the network's arithmetic changes
+MOST_WEIGHTS = 2**31 // 4  # a graph is one protobuf message of at most 2 GiB, and its weights are in float32
 
 
 class OnnxNetwork:
@@ -59,18 +62,42 @@ def open_onnx(folder: Path, device: str) -> OnnxNetwork | None:
     on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
     if os.environ.get(RUNTIME_VARIABLE) == "torch" or not (on_cpu and find_spec("onnxruntime") and find_spec("onnx")):
         return None
+    if not fits_a_graph(folder):
+        return None
     graph = _cached_graph(folder)
-    if not graph.exists():
-        from deciderflow.models.sentences.onnx_conversion import ConversionError, write_graph
-
-        with suppress(ConversionError, OSError):  # torch gives the same answers
-            graph.parent.mkdir(parents=True, exist_ok=True)
-            write_graph(folder, graph)
+    if not (graph.exists() or graph.with_suffix(".failed").exists()):
+        with suppress(OSError):  # torch gives the same answers
+            _convert(folder, graph)
     return OnnxNetwork(folder, graph) if graph.exists() else None
+
+
+def fits_a_graph(folder: Path) -> bool:
+    """By the headers of its weights, which may be stored in fewer bits."""
+    count = 0
+    for path in folder.glob("model*.safetensors"):
+        with safe_open(path, "numpy") as weights:
+            count += sum(math.prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
+    return count < MOST_WEIGHTS
+
+
+def _convert(folder: Path, graph: Path) -> None:
+    """A failure is kept as a graph is, since the same weights and code would fail again."""
+    from deciderflow.models.sentences.onnx_conversion import ConversionError, write_graph
+
+    graph.parent.mkdir(parents=True, exist_ok=True)
+    for other in graph.parent.glob(f"{graph.name.partition('.')[0]}.*"):
+        if other.stem != graph.stem:  # by other code
+            other.unlink(missing_ok=True)
+    try:
+        write_graph(folder, graph)
+    except ConversionError as problem:
+        write_text(note := graph.with_suffix(".failed"), f"{problem}\n")
+        log.info("It does not convert, so torch runs it from now on. The reason is in %s.", note)
 
 
 def _cached_graph(folder: Path) -> Path:
     """By content, so that all the versions over one frozen base share a graph."""
     reading = Reading.read(folder / READING_FILE).model_dump_json(exclude={"revision", "max_state_tokens"})
     files = sorted([*folder.glob("model*.safetensors"), folder / "config.json", folder / TOKENIZER_FILE])
-    return user_cache() / f"{text_hash(repr((EDITION, reading, list(map(file_hash, files)))))[:32]}.onnx"
+    content = text_hash(repr((reading, list(map(file_hash, files)))))[:32]
+    return user_cache() / f"{content}.{code_version('onnx', 'onnxruntime')}.onnx"
