@@ -19,6 +19,7 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import Decision, Record
+from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.traffic.certifying import Trial, confidences
 from deciderflow.flows.traffic.drift import signals
@@ -28,7 +29,6 @@ from deciderflow.flows.traffic.strangers import discounts, stranger_share
 from deciderflow.flows.traffic.suggesting import most_useful
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.scoring import EncoderScorer
-from deciderflow.models.encoder.settings import LARGE_BASE
 from deciderflow.models.sentences.embedder import base_embedder
 from deciderflow.models.sentences.guard import Guard
 from deciderflow.stages.evaluate.assessment import Scored

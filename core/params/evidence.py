@@ -3,14 +3,18 @@
 from pydantic import Field
 
 from deciderflow.core.files import Frozen
+from deciderflow.core.params.defaults import SMALL_BASE
+
+WITHOUT_GUARD = "The model's guard needs it. To train a model with no guard, set `calibrate.encoder: null`."
 
 
 class CalibrateParams(Frozen):
     min_decisions: int = Field(30, ge=1, description="The fewest validation decisions that a temperature is fitted on.")
     encoder: str | None = Field(
-        "sentence-transformers/all-MiniLM-L6-v2",
+        SMALL_BASE,
         min_length=1,
-        description="The sentence encoder of a decoder's guard, baseline and teacher. Null: it has none.",
+        description="The sentence encoder of a decoder's guard, baseline and teacher. For text that is not English the "
+        "default is multilingual. Null: it has none.",
     )
 
 
@@ -27,7 +31,8 @@ class EvaluateParams(Frozen):
         0.05,
         ge=0,
         le=0.5,
-        description="The share of ordinary messages that the guard holds back as unfamiliar. 0: no guard.",
+        description="The share of ordinary messages that the guard holds back as unfamiliar. 0: it holds back only "
+        "those that it cannot read.",
     )
     fragility_decisions: int = Field(
         300, ge=0, description="The most test decisions asked again, reordered or in the other layout. 0: none."

@@ -17,6 +17,7 @@ from deciderflow.core.data.text import quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.findings import Finding, error, recommendation
+from deciderflow.core.params.defaults import SMALL_BASE
 from deciderflow.core.params.hardware import HardwareParams
 from deciderflow.core.planning.machine import USABLE, Machine
 from deciderflow.core.planning.plan import Plan
@@ -26,7 +27,7 @@ from deciderflow.core.prompts import render_state
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.encoder.pool import MOST_STATES
 from deciderflow.models.encoder.ridge import MOST_ROWS
-from deciderflow.models.encoder.settings import SMALL_BASE, training_seconds
+from deciderflow.models.encoder.settings import training_seconds
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.sentences.network import MOST_LAYERS
 
@@ -167,5 +168,6 @@ def _advice(forecast: EncoderForecast) -> Iterator[Finding]:
     if (need := sum(forecast.disk.values())) > forecast.free_disk:
         yield error(f"The run needs about {gib(need)} of disk, and {gib(forecast.free_disk)} is free. Make room.")
     if forecast.seconds > 1800:
-        quicker = "`model.method: frozen`" if forecast.trained_weights else f"`model.base: {SMALL_BASE}`"
+        smaller = f"`model.base: {SMALL_BASE}`, for English text"
+        quicker = "`model.method: frozen`" if forecast.trained_weights else smaller
         yield recommendation(f"This takes {duration(forecast.seconds)}. A GPU is quicker, and so is {quicker}.")

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from deciderflow.core.findings import error, warning
 from deciderflow.core.params import Params
-from deciderflow.core.params.defaults import Advice, Default, Situation, default_value, idle
+from deciderflow.core.params.defaults import (
+    ENGLISH_BASES,
+    LARGE_BASE,
+    MULTILINGUAL_BASE,
+    SMALL_BASE,
+    SMALL_E5,
+    Advice,
+    Default,
+    Situation,
+    default_value,
+    idle,
+)
 from deciderflow.core.params.train import TrainParams
 
 if TYPE_CHECKING:
@@ -13,11 +24,9 @@ if TYPE_CHECKING:
 
     from deciderflow.core.planning.machine import Machine
 
-SMALL_BASE, LARGE_BASE = "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2"
-SMALL_E5, LARGE_E5 = "intfloat/e5-small-v2", "intfloat/e5-base-v2"
-BASES = [SMALL_BASE, LARGE_BASE, SMALL_E5, LARGE_E5]
 ACTIVE_WEIGHTS = {SMALL_BASE: 10.8e6, LARGE_BASE: 85.5e6}
 DEFAULTS = [
+    Default({"model.base": MULTILINGUAL_BASE}, foreign=True),
     # The larger base is a point or two more accurate, and six times slower.
     Default({"model.base": LARGE_BASE}, least_rows=500),
     Default(
@@ -54,14 +63,14 @@ def advise(params: Params, situation: Situation) -> Iterator[Advice]:
 
 
 def starting_points() -> list[dict[str, Any]]:
-    frozen = [{"model.base": base, "model.method": "frozen"} for base in BASES]
+    frozen = [{"model.base": base, "model.method": "frozen"} for base in ENGLISH_BASES]
     return [*frozen, *({"model.base": base, "model.method": "full"} for base in (SMALL_BASE, SMALL_E5, LARGE_BASE))]
 
 
 def propose(trial: "optuna.Trial") -> dict[str, Any]:
     """A frozen encoder has nothing to set."""
     return {
-        "model.base": trial.suggest_categorical("encoder base", BASES),
+        "model.base": trial.suggest_categorical("encoder base", ENGLISH_BASES),
         "model.method": "full",
         "train.lr": trial.suggest_float("encoder lr", 2e-5, 2e-4, log=True),
         "train.epochs": trial.suggest_int("encoder epochs", 1, 8),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 from safetensors.numpy import load_file
 
+from deciderflow.core.data.language import texts_of
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import UNKNOWN, Record, group_numbers, random_subset
 from deciderflow.core.prompts import render_state
@@ -21,6 +23,7 @@ GUARD_FILE = "guard.safetensors"
 GUARD_FOLDER = "guard"  # where a model that is no sentence encoder keeps one
 MOST_REFERENCES = 20_000
 NEVER = -2.0  # below any familiarity
+UNREADABLE = -4.0  # below any floor, and held back even where there is none
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ class Guard:
         usual = self.references.usual
         return round(float(np.quantile(usual, share, method="lower")) - 1e-4, 4) if share and len(usual) else None
 
+    def readable(self, states: Sequence[JsonValue]) -> list[bool]:
+        """Whether the encoder can read each state's own texts. Its keys and its numbers would flatter it."""
+        can_read = cache(self.embedder.network.windowing.can_read)  # a state comes once for each question
+        return [can_read("\n".join(texts_of(state)).strip() or render_state(state)) for state in states]
+
     def familiarity(self, asked: Sequence[tuple[JsonValue, str]]) -> Matrix:
         """The cosine to the nearest training row, less the doubt. NEVER where that row is (none) for the question."""
         texts = [render_state(state) for state, _ in asked]
@@ -106,9 +114,8 @@ class Guard:
             name: np.where(_nearest(vectors, rows) >= nearest - 1e-5, NEVER, usual)
             for name, rows in self.references.strangers.items()
         }
-        return np.array(
-            [by_question.get(name, usual)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
-        )
+        found = [by_question.get(name, usual)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
+        return np.where(self.readable([state for state, _ in asked]), np.array(found), np.float32(UNREADABLE))
 
 
 def open_guard(folder: Path, device: str, workspace: Workspace | None) -> Guard:

@@ -1,11 +1,12 @@
 """A state as an encoder's input. One past its limit is read in windows, whose vectors are averaged."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 from deciderflow.models.sentences.reading import Reading
 
@@ -13,6 +14,8 @@ Tokens = tuple[int, ...]
 # What a pass costs before its first token, in tokens. More padding than this is worth a pass of its own.
 PASS_OVERHEAD = {"cpu": 24, "mps": 2048, "cuda": 8192}
 PASS_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32768}
+MOST_UNKNOWN = 0.2  # of a text's letters. English with a name in another script is still read
+IN_NO_VOCABULARY = "\N{EGYPTIAN HIEROGLYPH NL017A}"
 
 
 class Windows(NamedTuple):
@@ -31,13 +34,36 @@ class Windowing:
         prompt = tokenizer.encode(reading.prompt.rstrip(), add_special_tokens=False).ids
         self.opening, self._closing = marked[:start] + prompt, marked[start + len(plain) :]
         self._room = window - len(self.opening) - len(self._closing)
+        # Each sort of tokenizer names its unknown token in its own way, and one that reads bytes has none.
+        special = {id for id, token in tokenizer.get_added_tokens_decoder().items() if token.special}
+        self._unknown = special.intersection(tokenizer.encode(IN_NO_VOCABULARY, add_special_tokens=False).ids)
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        return [tuple(self._encode(text)[1].ids) for text in texts]
+
+    def can_read(self, text: str) -> bool:
+        """Unknown tokens are all alike to the encoder. A text with no letters goes by its symbols, or its digits."""
+        text, encoding = self._encode(text)
+        if self._unknown.isdisjoint(ids := encoding.ids):
+            return bool(ids)
+        spans = encoding.offsets
+        lost = "".join(text[start:end] for id, (start, end) in zip(ids, spans, strict=True) if id in self._unknown)
+        for sort in "LSN":
+            if whole := sum(unicodedata.category(character)[0] == sort for character in text[: spans[-1][1]]):
+                unknown = [character for character in lost if unicodedata.category(character)[0] == sort]
+                # An English word is lost with the emoji that is joined to it, and a long key for its length.
+                foreign = sum(not character.isascii() for character in unknown)
+                return len(unknown) < whole and foreign <= MOST_UNKNOWN * whole
+        return False
+
+    def _encode(self, text: str) -> tuple[str, Encoding]:
         limit, space = self._reading.max_state_tokens, " " * self._reading.prompt.endswith(" ")
         # No token is longer than this, so the rest need not be tokenized.
-        cut = (space + text[: 100 * limit].strip() for text in texts)
-        cased = (text.lower() if self._reading.lower_case else text for text in cut)
-        return [tuple(self._tokenizer.encode(text, add_special_tokens=False).ids[:limit]) for text in cased]
+        text = space + text[: 100 * limit].strip()
+        text = text.lower() if self._reading.lower_case else text
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        encoding.truncate(limit)
+        return text, encoding
 
     def cut(self, states: Sequence[Tokens], budget: int, overhead: float = math.inf) -> list[list[int]]:
         """The states' indices, with windows of like length together. Padding counts against the budget."""

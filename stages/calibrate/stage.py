@@ -10,8 +10,10 @@ from deciderflow.core.artifacts.inputs import CalibrateInput
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.data.records import fixed_questions
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
 from deciderflow.core.params import Params
+from deciderflow.core.params.evidence import WITHOUT_GUARD
 from deciderflow.core.prompts import CONFIG_FILE
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.card import render_card
@@ -62,4 +64,8 @@ def run(workspace: Workspace) -> None:
 def _add_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
     if not (folder / GUARD_FILE).exists():  # a model that is a sentence encoder has made its own
         logger.info("Reading the training states with %s, for the guard", encoder.public_name)
-        write_guard(workspace, encoder, device, folder)
+        try:
+            write_guard(workspace, encoder, device, folder)
+        except UserError as problem:
+            message = f"calibrate.encoder: {str(problem).removeprefix('model.base: ')} {WITHOUT_GUARD}"
+            raise type(problem)(message) from None

@@ -1,26 +1,34 @@
 """Pin the base model: a folder by its contents, and a Hub name by its commit at the first run."""
 
-import logging
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from deciderflow.core.artifacts.base_model import TEXT_FILES, WEIGHT_FILES, Base
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import StoredFile
+from deciderflow.core.params.evidence import WITHOUT_GUARD
 from deciderflow.core.params.model import ModelParams
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.validate_params.settings import Settings
 from deciderflow.stages.validate_params.sources import Hashes, is_folder
 
-log = logging.getLogger(__name__)
+PINS_FILE = "bases.lock.json"
 HUB_SECONDS = 10
 
 
 class Pins(StoredFile):
     """bases.lock.json, which belongs in git. Deleting an entry takes the Hub's newest commit."""
 
-    format: int = 2
+    format: int = 3
     bases: dict[str, Base]  # by name, with `@revision` where one was asked for
+    kept: dict[str, str] | None = None  # by kind: the sentence encoder that a run chose. None: no run has said
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        path = workspace.root / PINS_FILE
+        return cls.read(path) if path.exists() else cls(bases={})
 
 
 def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
@@ -35,19 +43,19 @@ def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
             decider_config=ModelFolder(folder).config,
             kind=ModelFolder(folder).kind,
         )
-    path = workspace.root / "bases.lock.json"
-    bases = Pins.read(path).bases if path.exists() else {}
+    pins = Pins.of(workspace)
+    bases = pins.bases
     key = f"{model.base}@{model.revision}" if model.revision else model.base
     if key not in bases:
         base = Base(name=model.base, is_folder=False, revision=_commit(model), decider_config=None)
         files = ModelFolder(base.folder(workspace.root, weights=False))
         bases[key] = base.model_copy(update={"decider_config": files.config, "kind": files.kind})
-        Pins(bases=bases).write(path)
+        Pins(bases=bases, kept=pins.kept).write(workspace.root / PINS_FILE)
     return bases[key]
 
 
 def pin_encoder(workspace: Workspace, settings: Settings, hashes: Hashes) -> Base | None:
-    """`calibrate.encoder`. A run that never asked for it goes on without it."""
+    """`calibrate.encoder`. Without it a model would clear messages of any sort, so the run fails."""
     if (name := settings.params.calibrate.encoder) is None:
         return None
     try:
@@ -55,15 +63,12 @@ def pin_encoder(workspace: Workspace, settings: Settings, hashes: Hashes) -> Bas
             raise UserError(f"{name} is no folder with a model. Check the path.")
         return pin_base(workspace, ModelParams(base=name), hashes)
     except UserError as problem:
-        message = settings.about("calibrate.encoder", str(problem).removeprefix("model.base: "))
-        if settings.is_chosen("calibrate.encoder"):
-            raise type(problem)(message) from None
-        log.warning("%s The model gets no guard. Set the key to null to stop asking.", message)
-        return None
+        message = f"{str(problem).removeprefix('model.base: ')} {WITHOUT_GUARD}"
+        raise type(problem)(settings.about("calibrate.encoder", message)) from None
 
 
 def _commit(model: ModelParams) -> str:
-    from huggingface_hub import HfApi, errors, try_to_load_from_cache
+    from huggingface_hub import HfApi, errors, hf_hub_download
 
     try:
         found = HfApi().model_info(model.base, revision=model.revision, timeout=HUB_SECONDS)
@@ -75,15 +80,30 @@ def _commit(model: ModelParams) -> str:
             "Check the spelling. For a private or gated model, run `hf auth login`."
         ) from None
     except Exception as problem:  # the Hub's client lets its HTTP library's errors through, and that library varies
-        cached = try_to_load_from_cache(model.base, "config.json", revision=model.revision)
-        if isinstance(cached, str):
-            return Path(cached).parent.name
+        if cached := _cached_commit(model):
+            return cached
         raise TransientError(
             f"model.base: {model.base} is no folder and is not cached, and the Hub did not answer ({problem}). "
             "Check the name and the network."
         ) from None
     _require_weights(model.base, [file.rfilename for file in found.siblings or []])
+    if model.revision:  # for a later run offline: only a download by its name leaves a tag in the cache
+        with suppress(Exception):
+            hf_hub_download(model.base, "config.json", revision=model.revision)
     return str(found.sha)
+
+
+def _cached_commit(model: ModelParams) -> str | None:
+    """A download by commit leaves no refs/main, so the newest snapshot stands in. One with weights comes first."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    config = try_to_load_from_cache(model.base, "config.json", revision=model.revision)
+    named = [Path(config)] if isinstance(config, str) else []
+    repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *model.base.split("/")]))
+    others = [] if model.revision else list(repository.glob("snapshots/*/config.json"))
+    newest = sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True)
+    found = max([*named, *newest], key=lambda path: ModelFolder(path.parent).has_weights, default=None)
+    return found.parent.name if found else None
 
 
 def _require_weights(name: str, files: list[str]) -> None:

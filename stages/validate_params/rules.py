@@ -6,9 +6,10 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.upstream import Fact, Library, Recipe
 from deciderflow.core.findings import Finding, error, recommendation, warning
 from deciderflow.core.params import Params
-from deciderflow.core.params.defaults import Advice, Situation, idle
+from deciderflow.core.params.defaults import ENGLISH_BASES, MULTILINGUAL_BASE, Advice, Situation, idle
 from deciderflow.core.params.hardware import LACKED_PRECISIONS
 from deciderflow.models.kinds import KINDS
+from deciderflow.stages.validate_params.kept_bases import encoder_key, encoder_name
 from deciderflow.stages.validate_params.recipe import without_counterpart
 from deciderflow.stages.validate_params.settings import RIVALS, Settings
 
@@ -64,6 +65,16 @@ def about_kind(settings: Settings, base: Base) -> Iterator[Finding]:
     if base.kind != (kind := settings.params.model.kind):
         message = f"it is a base for the {base.kind} kind, and `model.kind` is `{kind}`. Remove one of the two."
         yield warning(settings.about("model.base", message))
+
+
+def about_language(settings: Settings, situation: Situation) -> Iterator[Finding]:
+    if situation.foreign and (name := encoder_name(settings)) in ENGLISH_BASES:
+        key = encoder_key(settings.params.model.kind)
+        message = (
+            f"{name} knows only English, and your data has other languages. Those messages get worse answers, "
+            f"and one that it cannot read never clears. Set `{key}: {MULTILINGUAL_BASE}`."
+        )
+        yield warning(settings.about(key, message))
 
 
 def about_upstream(library: Library, recipe: Recipe) -> Iterator[Finding]:

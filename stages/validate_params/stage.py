@@ -18,12 +18,14 @@ from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Split, Workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import KINDS
 from deciderflow.stages.validate_params import rules
-from deciderflow.stages.validate_params.defaults import training_rows, with_base, with_defaults
+from deciderflow.stages.validate_params.defaults import Circumstances, with_base, with_defaults
+from deciderflow.stages.validate_params.kept_bases import keep_bases, kept_bases
 from deciderflow.stages.validate_params.loading import checked_settings
 from deciderflow.stages.validate_params.pinning import pin_base, pin_encoder
 from deciderflow.stages.validate_params.recipe import recipe_values
 from deciderflow.stages.validate_params.settings import DEFAULT, Settings, Sources
 from deciderflow.stages.validate_params.sources import Hashes, data_files
+from deciderflow.stages.validate_params.survey import survey
 from deciderflow.stages.validate_params.upgrade import (
     LOCK_FILE,
     about_pipeline,
@@ -45,21 +47,22 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     files = {split: _data_files(workspace, getattr(data, split), hashes) for split in SPLITS}
     added = _data_files(workspace, data.added, hashes)
     files["train"] = [each for each in files["train"] if each not in added]  # a glob may have taken it in
-    rows = (
-        training_rows(workspace, data, [*files["train"], *added])
-        if edition > 1 or settings.is_chosen("model.kind")
-        else None
-    )
+    seen = survey(workspace, data, [*files["train"], *added])
+    rows = seen.rows if seen and (edition > 1 or settings.is_chosen("model.kind")) else None
     if rows and settings.params.train.teacher:
-        pool = training_rows(workspace, data, _data_files(workspace, data.unlabelled, hashes), "pool_rows")
+        pool = survey(workspace, data, _data_files(workspace, data.unlabelled, hashes), "pool_rows")
         # The defaults for very many rows take it that people labelled them.
-        rows = max(rows, min(rows + (pool or 0), MANY_ROWS - 1))
-    base = pin_base(workspace, with_base(settings, rows).params.model, hashes)
+        rows = max(rows, min(rows + (pool.rows if pool else 0), MANY_ROWS - 1))
+    kept = kept_bases(workspace, rows)
+    found = Circumstances(rows, bool(seen and seen.foreign), kept)
+    base = pin_base(workspace, with_base(settings, found).params.model, hashes)
     lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
     layers = {f"recipe {mode}": recipe_values(mode, recipe, library)} if mode else {}
     layers |= {} if edition > 1 else {LOCK_FILE: {"hardware.cpu_bfloat16": False}}
-    settings, situation = with_defaults(settings, lineage, base, rows, layers)
+    settings, situation = with_defaults(settings, lineage, base, found, layers)
     stage_inputs = _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
+    if not workspace.rehearsal:
+        keep_bases(workspace, kept, settings, surveyed=bool(seen and seen.rows))
     for stage, content in stage_inputs.items():
         content.write(workspace.inputs(stage))
     hashes.save()
@@ -71,6 +74,7 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     log.info("%s", _table(shown, settings))
     findings = [
         *rules.about_kind(settings, base),
+        *rules.about_language(settings, situation),
         *rules.advice(settings, situation),
         *rules.about_upstream(library, recipe),
         *about_pipeline(workspace),

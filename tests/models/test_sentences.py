@@ -1,11 +1,20 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoModel, AutoTokenizer
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.sentences.embedder import base_embedder
+from deciderflow.models.sentences import code_version, onnx_conversion, onnx_runtime
+from deciderflow.models.sentences.embedder import base_embedder, open_embedder
+from deciderflow.models.sentences.guard import Guard, References
+from deciderflow.models.sentences.windows import Windowing
+from support import SAMPLE
 from support.models import save_tiny_encoder
 
 TEXTS = ["Refund me", "The parcel has not come, and the wedding is tomorrow."]
@@ -58,3 +67,96 @@ def test_vectors_are_kept_by_their_text_and_the_weights(encoder_base, tmp_path):
     assert np.array_equal(again.embed(["", *TEXTS, ""]).layers[1:3], first.layers)
     other.embed(TEXTS)
     assert (again.computed, other.computed) == (1, 2)
+
+
+@pytest.fixture
+def upgrade(tmp_path, monkeypatch):
+    """Changes one module in a copy of the code, which the caches take for the installed one."""
+    copy = shutil.copytree(code_version.MODELS, tmp_path / "models", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code_version, "MODELS", copy)
+
+    def change(module):
+        (copy / module).write_text((copy / module).read_text() + "CHANGED = True")
+        code_version.code_version.cache_clear()
+
+    yield change
+    code_version.code_version.cache_clear()
+
+
+@pytest.mark.parametrize("module", ["sentences/network.py", "sentences/windows.py", "pretrained.py"])
+def test_vectors_of_older_code_are_neither_returned_nor_kept(encoder_base, tmp_path, upgrade, module):
+    right = embedder(encoder_base, tmp_path).embed(TEXTS)
+    with closing(sqlite3.connect(tmp_path / ".deciderflow/vectors.db")) as store:
+        with store:
+            store.execute("UPDATE vectors SET sentence = zeroblob(length(sentence))")
+        assert not embedder(encoder_base, tmp_path).embed(TEXTS).sentences.any()
+        upgrade(module)
+        assert embedder(encoder_base, tmp_path).embed(TEXTS[:1]).sentences == pytest.approx(
+            right.sentences[:1], abs=1e-5
+        )
+        assert store.execute("SELECT count(*) FROM vectors").fetchone() == (1,)
+
+
+@pytest.fixture
+def saved(encoder_base, tmp_path, monkeypatch):
+    """An encoder as a model holds it, with an empty cache of graphs."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    embedder(encoder_base, tmp_path).network.save(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_a_failed_conversion_is_tried_again_only_by_new_code(saved, tmp_path, monkeypatch, upgrade):
+    def runtime():
+        return open_embedder(saved, "cpu", None).network.runtime
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.onnx, "export", lambda *_, **__: 1 / 0)
+        assert runtime() == "torch"
+    assert runtime() == "torch"
+    upgrade("sentences/onnx_conversion.py")
+    assert runtime() == "onnxruntime"
+    assert [path.suffix for path in (tmp_path / "cache/deciderflow").iterdir()] == [".onnx"]
+
+
+def test_weights_that_no_graph_can_hold_are_never_converted(saved, tmp_path, monkeypatch):
+    weights = sum(tensor.numel() for tensor in AutoModel.from_pretrained(saved).parameters())
+    monkeypatch.setattr(onnx_runtime, "MOST_WEIGHTS", weights + 1)
+    assert onnx_runtime.fits_a_graph(saved)
+    monkeypatch.setattr(onnx_runtime, "MOST_WEIGHTS", weights)
+    assert open_embedder(saved, "cpu", None).network.runtime == "torch" and not (tmp_path / "cache").exists()
+    with pytest.raises(onnx_conversion.ConversionError, match=r"over 2 GiB.*Export it as a folder"):
+        onnx_conversion.write_graph(saved, tmp_path / "model.onnx")
+
+
+@pytest.fixture(params=["WordPiece", "Unigram"])
+def english_guard(request, encoder_base, tmp_path):
+    """Its vocabulary is the sample's, and all else is one unknown token."""
+    if request.param == "WordPiece":
+        tokenizer = Tokenizer(models.WordPiece(unk_token="?unknown"))
+        trainer = trainers.WordPieceTrainer(vocab_size=500, special_tokens=["?unknown"], show_progress=False)
+    else:
+        tokenizer = Tokenizer(models.Unigram())
+        trainer = trainers.UnigramTrainer(
+            vocab_size=500, special_tokens=["?unknown"], unk_token="?unknown", show_progress=False
+        )
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    tokenizer.train_from_iterator([*SAMPLE.read_text(encoding="utf-8").splitlines(), *"0123456789", "4711"], trainer)
+    found = embedder(encoder_base, tmp_path)
+    found.network.windowing = Windowing(tokenizer, found.network.reading, 64, 0)
+    known = found.embed([*TEXTS, "ขอบคุณ"]).sentences
+    return Guard(found, References(known, np.array([-2.0], np.float32), {}, {}))
+
+
+def test_what_the_encoder_cannot_read_is_below_any_floor_though_it_trained_on_the_like(english_guard):
+    readable = [*TEXTS, "Where is my parcel, please? สมชาย", "ok thanks👍", "4711", {"ข้อความ": "refund me"}, {"n": 3}]
+    unreadable = [
+        *("ขอคืนเงิน", "请把钱退给我", "👍", "\u200b", "order 1234567890 ยังไม่ได้รับของ"),
+        {"the_message_of_the_customer": "ขอคืนเงิน", "the_plan_of_the_customer": "gold", "id": 1234567890},
+        '{"the_message_of_the_customer_as_it_was_received": "ขอคืน"}',
+    ]
+    passes = english_guard.familiarity([(state, "q") for state in readable + unreadable]) >= english_guard.floor(0.05)
+    assert passes.tolist() == [True] * len(readable) + [False] * len(unreadable)
+
+
+def test_an_encoder_of_bytes_reads_any_script(encoder_base, tmp_path):
+    assert embedder(encoder_base, tmp_path).network.windowing.can_read("ขอคืนเงิน 👍")

@@ -39,7 +39,8 @@ def answer(request):
     elif not re.search("team/(base|gated|garbled)", path):
         request.reply("", 404, X_Error_Code="RepoNotFound")
     elif found := re.search(r"/resolve/(\w+)/(.+)", path):
-        request.reply(FILES[found[2]], ETag=hashlib.sha1(FILES[found[2]]).hexdigest(), X_Repo_Commit=found[1])
+        commit = tags.get(found[1], found[1])
+        request.reply(FILES[found[2]], ETag=hashlib.sha1(FILES[found[2]]).hexdigest(), X_Repo_Commit=commit)
     elif "/tree/" in path:
         files = [
             {"path": name, "size": len(data), "oid": hashlib.sha1(data).hexdigest()} for name, data in FILES.items()
@@ -58,11 +59,11 @@ def hub():
         yield server
 
 
-def pin(root, hub, *names):
+def pin(root, hub, *names, **variables):
     outside = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(root / "hf"), "HF_HUB_DISABLE_TELEMETRY": "1"}
     command = [sys.executable, "-c", PROGRAM, *names]
-    return subprocess.check_output(command, cwd=root, env=outside | settings, text=True).splitlines()
+    return subprocess.check_output(command, cwd=root, env=outside | settings | variables, text=True).splitlines()
 
 
 def test_a_name_stays_at_its_first_commit_and_then_needs_no_network(hub, tmp_path):
@@ -85,9 +86,24 @@ def test_what_cannot_be_had_is_never_pinned_and_only_a_broken_download_is_transi
     assert not (tmp_path / "bases.lock.json").exists()
 
 
-def test_with_the_hub_down_only_a_cached_base_serves(hub, tmp_path):
-    pin(tmp_path, hub, f"team/base@{OLD}")
+@pytest.mark.parametrize("variables", [{}, {"HF_HUB_OFFLINE": "1"}])
+def test_with_the_hub_down_a_new_workspace_finds_the_cached_bases_and_no_other(hub, tmp_path, variables):
+    pin(tmp_path, hub, "team/base")
     (tmp_path / "bases.lock.json").unlink()
+    # As `doctor` leaves a newer commit: with no weights.
+    (hollow := tmp_path / "hf/hub/models--team--base/snapshots" / ("c" * 40)).mkdir()
+    (hollow / "config.json").write_text("{}")
     hub.answer = lambda request: request.reply("", 503)
-    cached, other = pin(tmp_path, hub, f"team/base@{OLD}", "team/other")
-    assert cached.startswith(OLD) and other.startswith("TransientError model.base: team/other")
+    named, exact, *others = pin(
+        tmp_path, hub, "team/base", f"team/base@{OLD}", "team/base@v2", "team/other", **variables
+    )
+    assert named == exact == f"{OLD} {{'version': 'v1'}} weights"
+    assert [line.partition(" is no folder")[0] for line in others] == [
+        f"TransientError model.base: team/{name}" for name in ("base", "other")
+    ]
+
+
+def test_a_tag_is_found_offline_once_it_has_been_used(hub, tmp_path):
+    first = pin(tmp_path, hub, "team/base@v2")
+    (tmp_path / "bases.lock.json").unlink()
+    assert pin(tmp_path, hub, "team/base@v2", HF_HUB_OFFLINE="1") == first and first[0].startswith(NEW)
