@@ -56,10 +56,7 @@ def init_workspace(
         if state or labels or test or columns or unlabelled or types or criteria:
             raise UserError("All the options but --kind describe your file. Name it with --data.")
         copies = {name: template(name) for name in ("data/tickets.csv", "data/test_tickets.csv", "data/README.md")}
-        params = template("params.yaml").read_text(encoding="utf-8")
-        if kind and not KINDS[kind].ANSWERS_ANY:
-            params = params.partition("# To keep a decoder's")[0]
-        params += f"model:\n  kind: {kind}\n" if kind else ""
+        params = proposal.sample_params(kind)
     else:
         sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)
@@ -119,8 +116,6 @@ def _propose(
         "# `deciderflow params` lists every key. `deciderflow doctor` shows the values chosen for this data.",
         *_data_lines(dict[str, Any](names.items()) | section, dataset.labels.fixed.questions),
         *model,
-        "gate:",
-        "  against_baselines: true  # a model that TF-IDF clearly beats is not released",
     ]
     return "\n".join(lines) + "\n"
 

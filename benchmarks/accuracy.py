@@ -1,4 +1,4 @@
-"""The test accuracy of what `init` writes, beside the TF-IDF baseline, on the public data sets.
+"""The test accuracy of the decoder that `init` writes, beside the TF-IDF baseline, on the public data sets.
 
 python benchmarks/accuracy.py DATA FOLDER --set poems banking-10
 """
@@ -76,7 +76,7 @@ def measure(name: str, data: Path, folder: Path) -> None:
     workspace = Workspace(folder / name)
     if not workspace.params_file.exists():
         init = ["init", workspace.root, "--data", files[0], "--test", files[1], "--state", "text", *labels]
-        subprocess.run(["deciderflow", *init], check=True)
+        subprocess.run(["deciderflow", *init, "--kind", "decoder"], check=True)
     subprocess.run(["deciderflow", "run", "--set", "evaluate.fragility_decisions=0"], cwd=workspace.root, check=True)
     evidence = Evidence.read(workspace.eval / EVIDENCE_FILE)
     result = evidence.pooled or next(iter(evidence.questions.values()))

@@ -15,7 +15,7 @@ def init(
     test: Annotated[Path | None, Option(metavar="FILE", help="A test set. Default: split from --data.")] = None,
     columns: Annotated[str | None, Option(metavar="A,B,C", help="The columns of a file with no header.")] = None,
     kind: Annotated[
-        str | None, Option(metavar="decoder|encoder", help="An encoder trains in seconds on a CPU. Default: decoder.")
+        str | None, Option(metavar="decoder|encoder", help="Default: encoder, for fixed questions and no CUDA GPU.")
     ] = None,
     unlabelled: Annotated[Path | None, Option(metavar="FILE", help="States with no labels, for an encoder.")] = None,
     types: Annotated[

@@ -5,7 +5,9 @@ from ruamel.yaml import YAML
 
 from deciderflow.api import creation, proposal
 from deciderflow.api.creation import init_workspace
+from deciderflow.cli.init import init
 from deciderflow.core.errors import UserError
+from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.validate_params.loading import check_params
 from support import CHECKOUT, SAMPLE
@@ -34,10 +36,21 @@ def propose(tmp_path, monkeypatch):
     return run
 
 
-def test_without_data_it_copies_the_sample(tmp_path):
-    init_workspace(tmp_path)
-    for name in ("params.yaml", "dvc.yaml", "data/tickets.csv", "data/test_tickets.csv"):
+@pytest.mark.parametrize(("gib", "kind"), [(24, None), (0, "decoder")])
+def test_a_gpu_or_the_users_word_gets_the_sample_with_its_decoder(monkeypatch, gib, kind):
+    monkeypatch.setattr(proposal, "gpu_memory", lambda: gib * 2**30)
+    sample, asked = YAML(typ="safe").load(CHECKOUT / "params.yaml"), {"model": {"kind": kind}} if kind else {}
+    assert YAML(typ="safe").load(proposal.sample_params(kind)) == sample | asked
+    assert check_params(Workspace(CHECKOUT), {}).model.kind == "decoder"
+
+
+def test_without_data_a_laptop_gets_the_sample_with_an_encoder_and_is_told(tmp_path, capsys):
+    init(tmp_path)
+    for name in ("dvc.yaml", "data/tickets.csv", "data/test_tickets.csv"):
         assert (tmp_path / name).read_bytes() == (CHECKOUT / name).read_bytes()
+    params, sample = (YAML(typ="safe").load(root / "params.yaml") for root in (tmp_path, CHECKOUT))
+    assert params == {"data": sample["data"], "model": {"kind": "encoder"}}
+    assert "chose the encoder" in capsys.readouterr().out
 
 
 def test_data_is_copied_and_tracked_and_files_of_one_name_stay_apart(tmp_path):
@@ -71,29 +84,38 @@ def test_the_proposal_runs_as_it_stands(tmp_path, propose, column, labels, expec
     params, _ = propose(write_csv(tmp_path / "t.csv", numbered(labels), ["text", column]), ["text"], [column])
     question = params["data"]["questions"][column]
     assert {key: value for key, value in question.items() if key != "instructions"} == expected
-    assert list(params) == ["data", "gate"]
+    assert (list(params), params["model"]) == (["data", "model"], {"kind": "encoder"})
 
 
 @pytest.mark.parametrize(
-    ("gib", "words", "model"),
+    ("gib", "kind", "words", "model"),
     [
-        (0, 1, {"layout": "schema_first"}),
-        (0, 200, None),
-        (8, 1, {"base": "Mapika/decider-0.8b"}),
-        (24, 1, {"base": "Mapika/decider-2b"}),
+        (0, None, " word", {"kind": "encoder"}),
+        (0, "decoder", " word", {"layout": "schema_first"}),
+        (0, "decoder", " word" * 200, None),
+        (8, None, " word", {"base": "Mapika/decider-0.8b"}),
+        (24, None, " word", {"base": "Mapika/decider-2b"}),
+        (24, "encoder", " word", {"kind": "encoder", "base": LARGE_BASE}),
+        (24, "encoder", " ist nicht da", {"kind": "encoder"}),
     ],
 )
-def test_base_and_layout_suit_hardware_and_data(tmp_path, propose, monkeypatch, gib, words, model):
+def test_kind_base_and_layout_suit_hardware_and_data(tmp_path, propose, monkeypatch, gib, kind, words, model):
     monkeypatch.setattr(proposal, "gpu_memory", lambda: gib * 2**30)
-    rows = [(text + " word" * words, label) for text, label in numbered(MANY, 5)]
-    params, _ = propose(write_csv(tmp_path / "t.csv", rows), ["text"], ["label"])
+    rows = [(text + words, label) for text, label in numbered(MANY, 5)]
+    params, _ = propose(write_csv(tmp_path / "t.csv", rows), ["text"], ["label"], kind=kind)
     assert (params.get("model"), params.get("train")) == (model, None)
 
 
 def test_banking77_gets_the_schema_first(public_data, propose):
     folder = public_data / "banking77"
-    params, prepared = propose(folder / "train.csv", ["text"], ["category"], folder / "test.csv")
+    params, prepared = propose(folder / "train.csv", ["text"], ["category"], folder / "test.csv", kind="decoder")
     assert (params["model"]["layout"], len(prepared.questions["category"].names)) == ("schema_first", 77)
+
+
+def test_questions_that_differ_by_record_get_the_decoder_on_a_laptop_too(tmp_path, propose):
+    questions = ({"q": {"type": "noul", "instructions": f"{n}?", "label": n % 2}} for n in range(30))
+    (tmp_path / "t.json").write_text(json.dumps([{"state": f"t {asked}", "questions": asked} for asked in questions]))
+    assert list(propose("t.json")[0]) == ["data"]
 
 
 def test_a_file_without_a_header_and_a_state_of_two_columns(tmp_path, propose):
