@@ -55,9 +55,11 @@ def estimates(measure: Callable[[Weights], Mapping[Name, Values]], groups: Array
 
 def _mean(values: Values, groups: ArrayLike, extremes: tuple[int, int]) -> Estimate:
     members = np.unique(np.asarray(groups), return_inverse=True)[1]
-    # One made-up decision at each extreme, or a handful of rows that all agree would look certain.
-    sums = np.append(np.bincount(members, values), extremes)
-    sizes = np.append(np.bincount(members), (1, 1))
+    # One made-up group at each extreme, or a handful that all agree would look certain. Each is of the mean size,
+    # so that copies of a row do not outweigh it.
+    sizes = np.bincount(members)
+    sums = np.append(np.bincount(members, values), np.multiply(extremes, sizes.mean()))
+    sizes = np.append(sizes, [sizes.mean()] * 2)
     means = [weights @ sums / (weights @ sizes) for weights in _resamples(np.arange(len(sums)))]
     return _estimate(values.mean(), np.concatenate(means))
 

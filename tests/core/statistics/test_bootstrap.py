@@ -38,3 +38,9 @@ def test_pairing_finds_a_small_loss_that_the_two_intervals_hide():
 
 def test_two_disagreements_are_not_significant():
     assert paired_difference([False] * 2, [True] * 2, ["a", "b"]).high >= 0
+
+
+def test_copies_of_a_few_flawless_rows_look_no_more_certain_than_the_rows():
+    once, copied = share([True] * 16, np.arange(16)), share([True] * 96, np.arange(16).repeat(6))
+    assert copied.low == pytest.approx(once.low)
+    assert copied.low < 0.9
