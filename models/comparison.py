@@ -14,7 +14,7 @@ from deciderflow.core.statistics.comparison import Comparison, Pair
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import Hashes, ModelFolder
 from deciderflow.models.kinds import kind_of
-from deciderflow.models.seen_rows import lookup_hashes
+from deciderflow.models.seen_rows import seen_test_rows
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,12 @@ def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str
 
 def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[Case], list[str]]:
     fixed, records = fixed_questions(workspace).questions, list(open_split(workspace, "test"))
-    hashes = np.array([lookup_hashes(record) for record in records], np.uint64)
-    seen = np.isin(hashes, np.concatenate([a.seen, b.seen])).max(axis=1)
+    seen = seen_test_rows(workspace, records, np.concatenate([a.seen, b.seen]))
     notes = []
     if seen.any():
-        notes.append(f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two trained on.")
+        notes.append(
+            f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two learnt or had a copy of."
+        )
     learnt = [each.folder.questions for each in (a, b)]
     answers_any = [kind_of(each.folder).ANSWERS_ANY for each in (a, b)]
     decisions = ((index, each) for index, record in enumerate(records) for each in record.decisions)

@@ -44,13 +44,24 @@ class CutStates(Frozen):
 
 
 class DataSummary(StoredFile):
+    format: int = 2
     rows: dict[Split, int]
     rows_read: int  # those in the splits and those set aside
     questions: dict[str, QuestionSummary]
     duplicates: int  # records whose state an earlier record has; they are kept
+    near_duplicates: int = 0  # other records that nearly repeat an earlier one; they are kept
+    repeated_test_rows: int = 0  # those whose copies or near-duplicates were set aside
     conflicting_states: int
     conflicts: list[Conflict]
     cut: CutStates
     set_aside_counts: dict[str, int]  # by reason
     set_aside: list[SetAside]
     notes: list[str]  # the sentences that the console shows; they hold labels, but no state
+
+    def describe_repeats(self) -> str:
+        if not self.repeated_test_rows:
+            return ""
+        return (
+            f"The training data repeats or nearly repeats {self.repeated_test_rows:,} of the {self.rows['test']:,} test "
+            "rows. Those copies were set aside, so that the model does not learn the test's answers."
+        )

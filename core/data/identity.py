@@ -20,6 +20,11 @@ def state_hash(state: JsonValue) -> int:
     return number_hash(normalise(text))
 
 
+def group_hash(group: str) -> int:
+    """As a version's seen_rows.npy holds it."""
+    return number_hash(f"group {group}")
+
+
 def state_key(state: JsonValue) -> int:
     """Also blind to padded cells, and to cells that one export types and another leaves as text."""
     cells = {name: as_text(each).strip() for name, each in state.items()} if isinstance(state, dict) else None

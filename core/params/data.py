@@ -94,6 +94,10 @@ class DataParams(Frozen):
         {}, description="The questions, by id. Leave out for records that carry their own."
     )
     group: str | None = Field(None, description="An id or group column. Rows with one value share a split.")
+    group_near_duplicates: bool = Field(
+        True,
+        description="Copies of one message, with other numbers, names or signatures, share a split and count once.",
+    )
     time: str | None = Field(None, description="A column of dates. The newest rows are then the test set.")
     time_format: str | None = Field(None, description="How `time` is written, such as `%d/%m/%Y`. Null: ISO 8601.")
     test_from: date | None = Field(None, description="The first day of the test period. Null: by `test_share`.")

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 from deciderflow.core.data.records import Record
 from deciderflow.core.data.text import counted
 from deciderflow.core.errors import UserError
@@ -54,5 +56,14 @@ class Dataset:
                 key = "test" if data.test else "test_from" if data.test_from else "time" if data.time else "test_share"
                 raise UserError(
                     f"data.{key}: of {counted(rows, 'labelled row')}, none is left for the {split} set. Rows with one "
-                    f"state or group share a split. Add different rows, or change `data.{key}`."
+                    f"state or group share a split. Add different rows, or change `data.{key}`.{self._copies()}"
                 )
+
+    def _copies(self) -> str:
+        distinct = np.unique(self.assignment.states, return_index=True)[1]
+        if (messages := len(np.unique(self.assignment.families.firsts[distinct]))) == len(distinct):
+            return ""
+        return (
+            f" So far they are copies of {counted(messages, 'message')}. If their numbers or names decide the answer, "
+            "set `data.group_near_duplicates: false`."
+        )

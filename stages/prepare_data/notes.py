@@ -43,6 +43,13 @@ def findings(summary: DataSummary, aside: Sequence[Aside]) -> Iterator[str]:
         yield "out/data/set_aside.jsonl lists the rows that were set aside."
     if summary.duplicates:
         yield f"Kept {counted(summary.duplicates, 'duplicate')} of an earlier state, each in the split of its twin."
+    if summary.near_duplicates:
+        yield (
+            f"Kept {counted(summary.near_duplicates, 'near-duplicate')} of an earlier row, such as one message with "
+            "another order number. Each is in the split of its twin."
+        )
+    if summary.repeated_test_rows:
+        yield summary.describe_repeats()
     for conflict in summary.conflicts[:1]:
         yield (
             f"Found conflicting labels for {counted(summary.conflicting_states, 'state')}, such as at "

@@ -1,9 +1,10 @@
-"""Which split each entry joins. Apart from a split by time, an entry's own content decides."""
+"""Which split each entry joins. Apart from a split by time, its own content decides, or its first near-duplicate's."""
 
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,18 @@ from numpy.typing import NDArray
 from deciderflow.core.data.identity import number_hash, state_hash
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.workspace import SPLITS, Split
-from deciderflow.stages.prepare_data.entries import Aside, Entry
+from deciderflow.stages.prepare_data.entries import Aside, Entry, Spool
+from deciderflow.stages.prepare_data.families import Families, find_families
+from deciderflow.stages.prepare_data.near_duplicates import Keys, Rows
 
 TRAIN, VALIDATION, TEST = range(3)
 REASONS = [
     "its state is in the test set",
     "its group is in the test set",
+    "it nearly repeats a test row",
     "its state is in the validation set",
     "its group is in the validation set",
+    "it nearly repeats a validation row",
 ]
 
 
@@ -34,12 +39,14 @@ class Placed(NamedTuple):
 class Assignment:
     places: NDArray[np.int8]  # an index into SPLITS, and past its end into REASONS
     states: NDArray[np.uint64]
-    groups: NDArray[np.uint64]
+    groups: NDArray[np.uint64]  # of its `data.group` cell, or else of its state
+    units: NDArray[np.uint64]  # the group whose split it shares, and with which it is one piece of evidence
+    families: Families
     test_from: datetime | None
 
     def placed(self, entries: Iterable[Entry], aside: list[Aside] | None = None) -> Iterator[Placed]:
         _, index, counts = np.unique(self.states, return_inverse=True, return_counts=True)
-        columns = (self.places.data, self.states.data, self.groups.data, (counts[index] > 1).data)
+        columns = (self.places.data, self.states.data, self.units.data, (counts[index] > 1).data)
         for entry, place, state, group, repeated in zip(entries, *columns, strict=True):
             if place < len(SPLITS):
                 yield Placed(entry, SPLITS[place], f"{group:016x}", state if repeated else None)
@@ -54,8 +61,22 @@ class Assignment:
         kept = self.states[self.places < len(SPLITS)]
         return len(kept) - len(np.unique(kept))
 
+    @property
+    def near_duplicates(self) -> int:
+        """Apart from the exact ones."""
+        kept = np.flatnonzero(self.places < len(SPLITS))
+        distinct = kept[np.unique(self.states[kept], return_index=True)[1]]
+        return len(distinct) - len(np.unique(self.families.firsts[distinct]))
 
-def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
+    @property
+    def repeated_test_rows(self) -> int:
+        """Those with a copy or a near-duplicate outside the test set, which was set aside."""
+        tested, aside = np.flatnonzero(self.places == TEST), np.flatnonzero(self.places >= len(SPLITS))
+        repeated = np.isin(self.states[tested], self.states[aside]) | (self.families.repeated(tested, aside) >= 0)
+        return int(repeated.sum())
+
+
+def assign(entries: Spool, data: DataParams) -> Assignment:
     origins, state_hashes, group_hashes, times = array("b"), array("Q"), array("Q"), array("d")
     bound = array("b")
     for entry in entries:
@@ -65,7 +86,9 @@ def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
         group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
-    buckets = (groups >> np.uint64(32)) / 2**32
+    families = find_families(entries, len(places), wanted=data.group_near_duplicates)
+    leaders = _leaders(groups, families.firsts)
+    buckets = (groups[leaders] >> np.uint64(32)) / 2**32
     free, test_from = (places == TRAIN) & (np.array(bound) == 0), None
     if not data.validation:
         places[free & (buckets >= 1 - data.validation_share)] = VALIDATION
@@ -74,10 +97,32 @@ def assign(entries: Iterable[Entry], data: DataParams) -> Assignment:
         places[free & (np.array(times) >= test_from.timestamp())] = TEST
     elif not data.test and TEST not in places:
         places[free & (buckets < data.test_share)] = TEST
-    leaks = [(TEST, states), (TEST, groups), (VALIDATION, states), (VALIDATION, groups)]
-    for reason, (held_out, keys) in enumerate(leaks, len(SPLITS)):
-        places[(places < held_out) & np.isin(keys, keys[places == held_out])] = reason
-    return Assignment(places, states, groups, test_from)
+    reasons = count(len(SPLITS))
+    for held_out in (TEST, VALIDATION):
+        held = np.flatnonzero(places == held_out)
+        for keys in (states, groups):
+            places[(places < held_out) & np.isin(keys, keys[held])] = next(reasons)
+        learnt = np.flatnonzero(places < held_out)
+        places[learnt[families.repeated(learnt, held) >= 0]] = next(reasons)
+    # Named within its split, since a model that learnt a unit is taken to have seen every row of that name.
+    units = groups[_firsts(leaders * (len(SPLITS) + len(REASONS)) + places)]
+    return Assignment(places, states, groups, units, families, test_from)
+
+
+def _leaders(groups: Keys, families: Rows) -> Rows:
+    """For each row, the row whose group decides its split.
+
+    A group that holds copies of one message follows the first such copy. One with several messages, such as a
+    customer, follows nothing, or a few common templates would join all customers into one.
+    """
+    firsts = _firsts(groups)
+    mixed = np.isin(firsts, firsts[families != families[firsts]])
+    return np.where(mixed, firsts, firsts[families])
+
+
+def _firsts(keys: Keys | Rows) -> Rows:
+    _, firsts, index = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[index]
 
 
 def _test_period(times: NDArray[np.float64], data: DataParams) -> datetime:

@@ -25,6 +25,7 @@ from deciderflow.stages.prepare_data.dataset import Dataset
 from deciderflow.stages.prepare_data.notes import findings, overview
 from deciderflow.stages.prepare_data.option_order import OptionOrder
 from deciderflow.stages.prepare_data.other_questions import other_records
+from deciderflow.stages.prepare_data.row_keys import row_keys
 from deciderflow.stages.prepare_data.unlabelled import unlabelled_records
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def run(workspace: Workspace) -> None:
         dataset = Dataset(workspace.root, files, inputs.data, order, scratch, [each.path for each in inputs.added])
         dataset.labels.fixed.write(folder / "questions.json")
         counts = _write_splits(folder, dataset, cuts)
+        row_keys(dataset.assignment).write(folder)
         pooled, pool = Counter[str](), [each.path for each in inputs.unlabelled]
         _write(
             folder / workspace.unlabelled.name, unlabelled_records(workspace.root, pool, inputs.data, dataset, pooled)
@@ -137,6 +139,8 @@ def _summary(dataset: Dataset, counts: DatasetCounts, cuts: CutCounter) -> DataS
         rows_read=sum(counts.rows.values()) + len(aside),
         questions=counts.questions(dataset.labels.spellings),
         duplicates=dataset.assignment.duplicates,
+        near_duplicates=dataset.assignment.near_duplicates,
+        repeated_test_rows=dataset.assignment.repeated_test_rows,
         conflicting_states=len(counts.conflicting),
         conflicts=counts.conflicts,
         cut=cuts.result(),

@@ -5,7 +5,8 @@ def test_banking77(public_data, tmp_path):
     files = {split: str(public_data / "banking77" / f"{split}.csv") for split in ("train", "test")}
     summary = prepare(tmp_path, **files, **asking(column="category")).summary
     assert (summary.rows_read, summary.rows["test"]) == (10_003 + 3080, 3080)
-    assert list(summary.set_aside_counts) == ["its state is in the test set"]
+    assert summary.set_aside_counts["it nearly repeats a test row"] > 100
+    assert sum(summary.set_aside_counts.values()) <= 0.03 * 10_003
     assert len(summary.questions["label"].labels) == 77
     assert {"reverted_card_payment?", "Refund_not_showing_up"} < set(summary.questions["label"].labels)
 

@@ -1,0 +1,134 @@
+"""Near-duplicates: states that hold one message, with other numbers, names, greetings or signatures around it.
+
+A state's *message* is its sentences, less the boilerplate. Two states are near-duplicates if they differ only in
+numbers, or if their messages have most runs of five characters in common, which MinHash estimates.
+"""
+
+import hashlib
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from deciderflow.stages.prepare_data.clauses import MOST_CHARACTERS, Clause, clauses_of
+
+SIMILAR = 0.8  # the Jaccard index of two near-duplicates
+RELATED = 0.5  # and the least between a row and the first of its family, so that no chain grows without end
+LEAST_WORDS = 3
+WORDS_PER_NUMBER = 2  # a text with fewer is a list of measurements
+HASHES = 128  # of one byte each, so that eight make a band
+SHINGLE = 5  # characters
+
+Rows = NDArray[np.intp]
+Keys = NDArray[np.uint64]
+
+
+def _key(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+MULTIPLIERS = np.array([_key(str(number)) % 2**32 | 1 for number in range(HASHES)], np.uint32)
+
+
+@dataclass(frozen=True)
+class Sketches:
+    """Of a run of states. Zeros match nothing."""
+
+    templates: Keys  # of all the words
+    messages: Keys  # of the message's words
+    minhashes: NDArray[np.uint8]
+
+    def similarity(self, rows: Rows, other: "Sketches", others: Rows) -> NDArray[np.float64]:
+        parts = (slice(start, start + 2**14) for start in range(0, len(rows) + 1, 2**14))
+        return np.concatenate([(self.minhashes[rows[part]] == other.minhashes[others[part]]).mean(1) for part in parts])
+
+    def first_match(self, rows: Rows, other: "Sketches", among: Rows) -> Rows:
+        """For each of `rows`, its earliest near-duplicate `among` the rows of `other`, or -1."""
+        found = _first_equal(self.templates[rows], other.templates[among], among)
+        asking, among = np.flatnonzero(self.messages[rows]), among[other.messages[among] > 0]
+        for own, theirs in zip(self.minhashes.view(np.uint64).T, other.minhashes.view(np.uint64).T, strict=True):
+            candidates = _first_equal(own[rows[asking]], theirs[among], among)
+            earlier = (candidates >= 0) & ((found[asking] < 0) | (candidates < found[asking]))
+            places, candidates = asking[earlier], candidates[earlier]
+            similar = self.similarity(rows[places], other, candidates) >= SIMILAR
+            found[places[similar]] = candidates[similar]
+        return found
+
+    def families(self) -> Rows:
+        """For each row, the first row of its family. A later row never joins two families."""
+        rows = np.arange(len(self.templates))
+        matches, firsts = self.first_match(rows, self, rows), rows.copy()
+        twins = np.minimum(
+            *(np.where(keys, _first_equal(keys, keys, rows), rows) for keys in (self.templates, self.messages))
+        )
+        for row in np.flatnonzero((matches >= 0) & (matches < rows)).tolist():
+            first = firsts[matches[row]]
+            if twins[row] < row:
+                firsts[row] = firsts[twins[row]]
+            elif np.count_nonzero(self.minhashes[row] == self.minhashes[first]) >= RELATED * HASHES:
+                firsts[row] = first
+        return firsts
+
+
+def _first_equal(keys: Keys, known: Keys, rows: Rows) -> Rows:
+    distinct, firsts = np.unique(known, return_index=True)
+    if not len(distinct):
+        return np.full(len(keys), -1)
+    places = np.searchsorted(distinct, keys) % len(distinct)
+    return np.where((distinct[places] == keys) & (keys > 0), rows[firsts[places]], -1)
+
+
+def find_boilerplate(states: Iterable[JsonValue]) -> frozenset[int]:
+    """The clauses that mostly stand beside a sentence twice as rare, as a disclaimer does beside each message."""
+    keys, sentences, sizes = array("Q"), array("b"), array("q")
+    for state in states:
+        if own := {_clause_key(clause): clause.is_sentence for clause in clauses_of(state).clauses}:
+            keys.extend(own)
+            sentences.extend(own.values())
+            sizes.append(len(own))
+    if not keys:
+        return frozenset()
+    distinct, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    rarest = np.minimum.reduceat(np.where(sentences, counts[index], len(sizes)), np.cumsum(sizes) - sizes)
+    beside_rarer = np.bincount(index, 2 * np.repeat(rarest, sizes) <= counts[index])
+    return frozenset(distinct[beside_rarer > counts / 2].tolist())
+
+
+def _clause_key(clause: Clause) -> int:
+    return _key(" ".join(clause.unnamed))
+
+
+def sketch(states: Iterable[JsonValue], boilerplate: frozenset[int]) -> Sketches:
+    templates, messages, minhashes = array("Q"), array("Q"), bytearray()
+    for state in states:
+        clauses, values = clauses_of(state)
+        own = [clause for clause in clauses if _clause_key(clause) not in boilerplate]
+        sentences = [clause for clause in own if clause.is_sentence]
+        template = _wording(clauses, [word for clause in clauses for word in clause.words])
+        if sentences:
+            message = _wording(sentences, [word for clause in sentences for word in clause.unnamed])
+        else:
+            message = _wording(own, [word for clause in own for word in clause.words])
+        templates.append(_key(" ".join(["template", values, *template])) if template else 0)
+        messages.append(_key(" ".join(["message", values, *message])) if message else 0)
+        minhashes += _minhash(message, values) if message else bytes(HASHES)
+    return Sketches(np.array(templates), np.array(messages), np.frombuffer(minhashes, np.uint8).reshape(-1, HASHES))
+
+
+def _wording(clauses: Sequence[Clause], words: list[str]) -> list[str]:
+    """Empty where the words are too few to say what the state is about."""
+    enough = max(LEAST_WORDS, WORDS_PER_NUMBER * sum(clause.numbers for clause in clauses))
+    return words if len(set(words)) >= enough else []
+
+
+def _minhash(words: Sequence[str], values: str) -> bytes:
+    text = f" {' '.join(words)} "[:MOST_CHARACTERS]
+    characters = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    shingles = np.correlate(characters, MULTIPLIERS[:SHINGLE]) + np.uint32(zlib.crc32(values.encode()))
+    shingles ^= shingles >> 15
+    # The lowest bits of a product depend only on those of its factors, and the highest of a minimum are zero.
+    return bytes(((shingles[:, None] * MULTIPLIERS).min(0) >> 8).astype(np.uint8))
