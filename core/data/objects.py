@@ -3,19 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import JsonValue
 
 from deciderflow.core.data.spreadsheets import text_lines
-from deciderflow.core.data.text import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_LONG, quoted
+from deciderflow.core.data.text import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_LONG, quoted, whole_characters
 from deciderflow.core.errors import UserError
 
 Object = tuple[int, dict[str, JsonValue]]
 FASTTEXT_LABEL = "__label__"
 GAP = re.compile(r"[\s,]*")
 SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+CUT_TOKEN = re.compile(r"[\w.+\\-]*")  # what is left of a number, a `null` or an escape
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -40,8 +42,7 @@ def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]
         if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and is_too_deep(value):
             raise RecursionError
         if SURROGATE.search(text, start, end):
-            # A text that was cut in the middle of an emoji keeps half of it, which is no character.
-            value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(value, ensure_ascii=False)))
+            value = json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
     except RecursionError:
         raise UserError(f"{name}, line {line}: {TOO_DEEP}") from None
     except json.JSONDecodeError as error:
@@ -71,14 +72,48 @@ def read_json(path: Path, name: str) -> Iterator[Object]:
     return _objects(text, start + 1, len(text) - 1, name, 1 + text.count("\n", 0, start))
 
 
-def read_json_lines(path: Path, name: str) -> Iterator[Object]:
-    with path.open(encoding="utf-8-sig") as stream:
+def read_json_lines(path: Path, name: str, torn: set[int] | None = None) -> Iterator[Object]:
+    """With `torn` it is a log, whose writer may have died in a line. Such a line goes there, as an empty record."""
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
         is_list = stream.read(100).lstrip().startswith("[")
     if is_list:
         yield from read_json(path, name)
         return
-    for line, text in enumerate(text_lines(path, name), 1):
-        yield from _objects(text.rstrip(), 0, len(text.rstrip()), name, line)
+    # A tear may split a character, so each line is held to UTF-8 by itself.
+    for line, text in enumerate(text_lines(path, name, "surrogateescape"), 1):
+        try:
+            yield from _line_objects(text, name, line)
+        except (UserError, UnicodeError):
+            if torn is None or (rest := _after_tear(text)) is None:
+                raise
+            torn.add(line)
+            yield line, {}
+            yield from _line_objects(rest, name, line)
+
+
+def _line_objects(text: str, name: str, line: int) -> list[Object]:
+    text = text.rstrip().encode(errors="surrogateescape").decode()
+    return list(_objects(text, 0, len(text), name, line))
+
+
+def _after_tear(text: str) -> str | None:
+    """The record that a restarted writer joined on to a torn one, or "". None for a line that is wrong otherwise."""
+    if not text.startswith(("{", "\0")):  # a power cut may leave zeros
+        return None
+    text = text.rstrip().strip("\0")
+    try:
+        json.loads(text)
+        return text
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated string") or CUT_TOKEN.fullmatch(text, error.pos):
+            return ""
+    except (ValueError, RecursionError):
+        return None
+    for opening in re.finditer(r'\{"', text):
+        with suppress(ValueError, RecursionError):
+            if DECODER.raw_decode(text, opening.start())[1] == len(text):
+                return text[opening.start() :]
+    return None
 
 
 def _objects(text: str, position: int, stop: int, name: str, line: int) -> Iterator[Object]:

@@ -2,23 +2,22 @@
 
 import csv
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from deciderflow.core.data.joined_rows import first_join, possible_join
 from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, normalise
 from deciderflow.core.errors import UserError
 
 Line = tuple[int, list[str]]
 HEAD = 50  # the header is looked for in this many lines
-SAMPLED = 5000  # lines in which labels are looked for, and cells that are checked against them
 WELL_QUOTED = re.compile(r'[^"]*|"[^"]*(?:""[^"]*)*"')
 
 
-def text_lines(path: Path, name: str) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig") as stream:
+def text_lines(path: Path, name: str, errors: str = "strict") -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", errors=errors) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_CHARACTERS:
                 raise UserError(f"{name}, line {number}: {TOO_LONG}")
@@ -46,7 +45,7 @@ def has_header(head: Sequence[Line], wanted: Sequence[str]) -> bool:
 
 
 def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | None, notes: list[str]) -> Iterator[Line]:
-    """`width` is the number of columns in a file with no header. `notes` is whole once the rows are spent."""
+    """`width` is the number of columns in a file with no header. Only a workbook has anything for `notes`."""
     csv.field_size_limit(MAX_CHARACTERS)
     head = list(islice(text_lines(path, name), HEAD))
     if width and any(has_header(_tolerant_rows(head, delimiter), wanted) for delimiter in ",;\t|"):
@@ -60,54 +59,41 @@ def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | No
     start = fit(delimiter)[1]
     literal = delimiter == "\t" and _quotes_are_text(islice(text_lines(path, name), start - 1, None))
     spaced = not width and any(f"{delimiter} " in line for line in head[start - 1 : start])
-    reader = csv.reader(
-        islice(text_lines(path, name), start - 1, None),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
-        skipinitialspace=spaced,
-        strict=True,
-    )
+
+    def rows() -> Iterator[tuple[int, list[str], bool]]:
+        """Each with its first line, and whether it has more."""
+        reader = csv.reader(
+            islice(text_lines(path, name), start - 1, None),
+            delimiter=delimiter,
+            quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
+            skipinitialspace=spaced,
+            strict=True,
+        )
+        line = start
+        try:
+            for cells in reader:
+                yield line, cells, start + reader.line_num > line + 1
+                line = start + reader.line_num
+        except csv.Error as error:
+            cause = f"{TOO_LONG} Or " if "limit" in str(error) else ""
+            raise UserError(
+                f"{name}, line {line}: {cause}a quotation mark opens a cell and none closes it at the cell's end. "
+                'Close it, and write a quotation mark inside a cell as "".'
+            ) from None
+
     yield from _tolerant_rows(head[: start - 1], delimiter)
-    line, joined = start, JoinedRows(delimiter)
-    try:
-        for cells in reader:
-            joined.add(line, cells)
-            yield line, cells
-            line = start + reader.line_num
-    except csv.Error as error:
-        cause = f"{TOO_LONG} Or " if "limit" in str(error) else ""
+    joins = []
+    for line, cells, is_tall in rows():
+        width = width or len(cells)
+        if is_tall and (join := possible_join(line, cells, delimiter, width, spaced=spaced)):
+            joins.append(join)
+        yield line, cells
+    if joins and (join := first_join(joins, (cells for _, cells, _ in rows()))):
         raise UserError(
-            f"{name}, line {line}: {cause}a quotation mark opens a cell and none closes it at the cell's end. "
-            'Close it, and write a quotation mark inside a cell as "".'
-        ) from None
-    notes += [
-        f"{name}, line {line}: a quotation mark there joins the next {count:,} lines into one cell, and they look "
-        "like rows of their own. If they are, remove it."
-        for line, count in islice(joined.suspects(), 5)
-    ]
-
-
-class JoinedRows:
-    """Two stray quotation marks make valid CSV. The labels in the lines between them give it away."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._delimiter = delimiter
-        self._values: defaultdict[int, Counter[str]] = defaultdict(Counter)  # the short ones of each column
-        self._cells: list[tuple[int, int, int, list[list[str]]]] = []
-
-    def add(self, line: int, cells: list[str]) -> None:
-        for column, cell in enumerate(cells):
-            if "\n" in cell and self._delimiter in cell and len(self._cells) < SAMPLED:
-                lines = [each[-1000:].split(self._delimiter) for each in cell.split("\n", 3)[:3]]
-                self._cells.append((line, column, cell.count("\n"), [[""] * column + lines[0], *lines[1:]]))
-            elif 0 < len(cell) < 100 and line < SAMPLED:
-                self._values[column][cell] += 1
-
-    def suspects(self) -> Iterator[tuple[int, int]]:
-        for line, own, count, rows in self._cells:
-            others = (self._values[column][cell] for row in rows for column, cell in enumerate(row) if column != own)
-            if len(rows[0]) == max(self._values, default=0) + 1 and any(each > 1 for each in others):
-                yield line, count
+            f"{name}, line {join.first}: a quotation mark there and another on line {join.last} make one row of "
+            f"{join.last - join.first + 1:,} lines that are rows of their own. Remove the two marks. "
+            "If the lines really are one text, save the file as .xlsx or .jsonl."
+        )
 
 
 def _tolerant_rows(lines: Sequence[str], delimiter: str) -> list[Line]:

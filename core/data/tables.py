@@ -8,10 +8,12 @@
 Only a `.json` list is held in memory, as text.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,9 +22,11 @@ from pydantic import JsonValue
 
 from deciderflow.core.data import objects, spreadsheets, workbooks
 from deciderflow.core.data.labelling_tools import with_columns
-from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, listed, normalise, quoted
+from deciderflow.core.data.text import MAX_CHARACTERS, TOO_LONG, counted, is_invisible, listed, normalise, quoted
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import as_text
+
+log = logging.getLogger(__name__)
 
 SPREADSHEETS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], spreadsheets.read_delimited),
@@ -49,6 +53,7 @@ class Table:
     rows: Iterator[Row] = field(default_factory=lambda: iter(()))
     skipped: list[tuple[int, str]] = field(default_factory=list)  # line and reason; whole once `rows` is spent
     notes: list[str] = field(default_factory=list)  # on what may be misread; whole then too
+    trained: State = None  # the columns that a model reads, where the file holds them under `state`
 
     def column(self, wanted: str, *, several: bool = False) -> str:
         """The file's spelling of a column. With `several` its name may be repeated, and its cells are then lists."""
@@ -71,14 +76,30 @@ class Table:
 
         def read(row: Row) -> JsonValue:
             values = {name: row.cells.get(column) for name, column in columns.items()}
-            if all(map(is_empty, values.values())):
-                return None
-            if state and not isinstance(state, str):
-                return values
-            (value,) = values.values()
-            return value if isinstance(value, dict | list) else as_text(value)
+            found = _as_state(values, state)
+            if isinstance(found, dict) and (inner := trained_state(found, self.trained)) is not None:
+                found = inner
+            return None if is_empty_state(found) else found
 
         return read
+
+
+def trained_state(cells: dict[str, JsonValue], state: State) -> JsonValue:
+    """The state that training made of an object with these columns. None if it lacks one. `state` is `data.state`."""
+    if not state:
+        return None
+    cells = with_columns(cells, names := state_columns(state))
+    folded = {normalise(name): cell for name, cell in cells.items()}
+    if not all(normalise(name) in folded for name in names):
+        return None
+    return _as_state({name: cells.get(name, folded[normalise(name)]) for name in names}, state)
+
+
+def _as_state(values: dict[str, JsonValue], state: str | Sequence[str] | None) -> JsonValue:
+    if state and not isinstance(state, str):
+        return values
+    (value,) = values.values()
+    return value if isinstance(value, dict | list) else as_text(value)
 
 
 def state_columns(state: str | Sequence[str] | None) -> list[str]:
@@ -90,10 +111,26 @@ def is_empty(cell: JsonValue) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
+def is_empty_state(state: JsonValue) -> bool:
+    """It holds nothing to decide on. The names of its columns do not count."""
+    if isinstance(state, dict | list):
+        return all(map(is_empty_state, state.values() if isinstance(state, dict) else state))
+    return state is None or (isinstance(state, str) and is_invisible(state))
+
+
 def open_table(
-    path: Path, wanted: Sequence[str] = (), *, columns: Sequence[str] | None = None, name: str | None = None
+    path: Path,
+    wanted: Sequence[str] = (),
+    *,
+    columns: Sequence[str] | None = None,
+    name: str | None = None,
+    may_be_log: bool = False,
 ) -> Table:
-    """`wanted` tells the header from a title. `columns` stands in for a header. `name` is the file's in messages."""
+    """`wanted` tells the header from a title. `columns` stands in for a header. `name` is the file's in messages.
+
+    In a log, a torn line is a row with no cells.
+    """
+    torn: set[int] = set()
     name, suffix = name or str(path), path.suffix.lower()
     if suffix not in SPREADSHEETS | OBJECTS:
         raise UserError(
@@ -101,6 +138,8 @@ def open_table(
         )
     with _readable(name):
         read = objects.read_fasttext if suffix == ".txt" and objects.is_fasttext(path) else OBJECTS.get(suffix)
+        if may_be_log and read is objects.read_json_lines:
+            read = partial(objects.read_json_lines, torn=torn)
         if read is None:
             notes: list[str] = []
             table = _spreadsheet_table(
@@ -117,7 +156,7 @@ def open_table(
             table = Table(name, list(keys), rows())
     if not table.columns:
         raise UserError(f"{name} has no rows. Export it again, or take it out of params.yaml.")
-    table.rows = _guarded(name, table.rows)
+    table.rows = _guarded(name, table.rows, torn)
     return table
 
 
@@ -131,9 +170,17 @@ def _readable(name: str) -> Iterator[None]:
         raise UserError(f"{name} cannot be read ({error.strerror or error}). Check its path.") from None
 
 
-def _guarded(name: str, rows: Iterator[Row]) -> Iterator[Row]:
+def _guarded(name: str, rows: Iterator[Row], torn: set[int]) -> Iterator[Row]:
     with _readable(name):
         yield from rows
+    if torn:
+        log.warning(
+            "%s: skipped %s, %s line %s. That happens when a server stops as it writes. The other lines were read.",
+            name,
+            counted(len(torn), "torn line"),
+            "the first at" if len(torn) > 1 else "at",
+            min(torn),
+        )
 
 
 def _spreadsheet_table(
@@ -193,10 +240,12 @@ def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[sprea
 
 def open_states(file: Path, state: State, headerless: list[str] | None, name: str | None = None) -> tuple[Table, State]:
     """By the columns that the model was trained on, or by `state`, or with no header where training had none."""
-    for each in (state, None):
-        table = open_table(file, state_columns(each), name=name)
-        if set(map(normalise, state_columns(each))) <= set(map(normalise, table.columns)):
-            return table, each
+    for named in (state, None):
+        table = open_table(file, state_columns(named), name=name, may_be_log=True)
+        if set(map(normalise, state_columns(named))) <= set(map(normalise, table.columns)):
+            # Questions of a record's own may be about any part of its state.
+            table.trained = None if named or "questions" in table.columns else state
+            return table, named
     if headerless and file.suffix.lower() in SPREADSHEETS:
         return open_table(file, state_columns(state), columns=headerless, name=name), state
     raise UserError(

@@ -1,4 +1,4 @@
-"""When two pieces of text count as the same, and the limits on a record."""
+"""When two pieces of text count as the same, when one shows nothing, and the limits on a record."""
 
 import difflib
 import unicodedata
@@ -9,11 +9,25 @@ MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 64
 TOO_LONG = f"the record is over the limit of {MAX_CHARACTERS:,} characters. Shorten or remove it."
 TOO_DEEP = f"the record is nested over the limit of {MAX_DEPTH} levels. Flatten or remove it."
+BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # Hangul's fillers and the empty braille cell
 
 
 def normalise(text: str) -> str:
     """The split of every record hangs on this: a change would move old records between train and test."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def is_invisible(text: str) -> bool:
+    """It has only blanks, control and format characters, and marks with no letter to sit on."""
+    return all(
+        unicodedata.category(character).startswith(("Z", "M", "Cc", "Cf")) or character in BLANK_LETTERS
+        for character in set(text)
+    )
+
+
+def whole_characters(text: str) -> str:
+    """A text that was cut in the middle of an emoji keeps half of it, which is no character. That becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

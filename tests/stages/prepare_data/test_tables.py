@@ -7,10 +7,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from deciderflow.core.data.tables import open_table
+from deciderflow.core.data.tables import open_states, open_table
 from deciderflow.core.data.text import MAX_CHARACTERS, MAX_DEPTH
 from deciderflow.core.errors import UserError
 from support.data import csv_text
+from support.states import EMPTY
 
 HEADER = ["text", "label"]
 ROWS = [['Zoë said "late", twice; then left', "007"], ["two\nlines", "7"], ["null", "NA"], ["None", "null"]]
@@ -121,6 +122,90 @@ def test_an_unlabelled_table_keeps_every_column_and_gives_states(tmp_path):
     assert list(map(table.state_reader(["body", "plan"]), rows)) == [{"body": "hello", "plan": "gold"}, None]
 
 
+def states(path, content, trained="text"):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    table, state = open_states(path, trained, None)
+    return list(map(table.state_reader(state), table.rows))
+
+
+@pytest.mark.parametrize("column", ["text", "state"])
+def test_a_state_that_shows_nothing_is_empty(tmp_path, column):
+    content = "".join(json.dumps({column: state}) + "\n" for state in [*EMPTY, 0])
+    assert states(tmp_path / "t.jsonl", content) == [None] * len(EMPTY) + ["0"]
+
+
+def test_an_object_under_state_is_read_as_the_trained_column(tmp_path):
+    content = '{"state": {"Text": "a", "id": 1}}\n{"state": {"text": null, "id": 2}}\n{"state": {"other": "b"}}'
+    assert states(tmp_path / "t.jsonl", content) == ["a", None, {"other": "b"}]
+
+
+LOGGED = '{"version":null,"state":"Zoë \\"😀\\" \\u0007","answers":{"a":{"p":-1.5e-3,"c":true}}}'.encode()
+STATE = 'Zoë "😀" \a'
+
+
+def test_a_log_is_read_wherever_a_line_was_torn(tmp_path, caplog):
+    log = tmp_path / "log.jsonl"
+    for torn in [*(LOGGED[:length] for length in range(1, len(LOGGED))), b"\0" * 9, LOGGED[:30] + b"\0" * 9]:
+        assert states(log, b"\n".join([LOGGED, torn])) == [STATE, None]
+        assert states(log, b"\n".join([torn, LOGGED, b""])) == [None, STATE]
+        # An older server went on in the same line. Where its record fits in as a value, it is lost too.
+        assert states(log, b"\n".join([LOGGED, torn + LOGGED])) == [STATE, None] + [STATE] * (torn[-1:] != b":")
+    caplog.clear()
+    states(log, b"\n".join([LOGGED, LOGGED[:9], LOGGED, LOGGED[:50]]))
+    assert len(caplog.messages) == 1 and "skipped 2 torn lines, the first at line 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line", [b"{'state': 'a'}", b'{"state": "a "b" c"}', b"state,time", b'{"state": "Zo\xeb"}', b'{"a": 1, "a": 2}']
+)
+def test_a_line_of_a_log_that_is_wrong_but_not_torn_is_refused(tmp_path, line):
+    with pytest.raises(UserError, match=r"line 2|not UTF-8"):
+        states(tmp_path / "log.jsonl", b"\n".join([LOGGED, line, LOGGED]))
+
+
+TEAMS = ["billing", "shipping", "account"]
+SHAPES = {
+    "text first": lambda n, text: [text, TEAMS[n % 3]],
+    "text last": lambda n, text: [TEAMS[n % 3], text],
+    "text between": lambda n, text: [str(n), text, TEAMS[n % 3], ""],
+    "sorted labels": lambda n, text: [text, TEAMS[n // 8]],
+    "numbered labels": lambda n, text: [text, str(n % 3)],
+    "no labels": lambda n, text: [f"T-{n}", text],
+}
+
+
+def shaped(shape, texts):
+    rows = [SHAPES[shape](n, texts.get(n, f"message {n}")) for n in range(24)]
+    return [["text" if cell == "message 0" else f"c{place}" for place, cell in enumerate(rows[0])], *rows]
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", ", "])
+@pytest.mark.parametrize("last", [6, 7, 20])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_rows_that_two_stray_quotes_join_are_refused_with_their_lines(tmp_path, shape, last, delimiter):
+    rows = shaped(shape, {5: '"it is late', last: 'my screen is 27"'})
+    (tmp_path / "t.csv").write_text("".join(delimiter.join(row) + "\n" for row in rows))
+    with pytest.raises(UserError, match=f"line 7: a quotation mark there and another on line {last + 2} "):
+        list(open_table(tmp_path / "t.csv", ["text"]).rows)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_text_of_several_lines_is_read(tmp_path, shape):
+    texts = [
+        "Hello, you\nplease, help\nthanks",
+        "Dear team,\n\nit is late,\nregards,\nAnn",
+        "hi,my card\nis lost",
+        "I paid\n1,000 dollars",
+        "I paid 1,000\ndollars",
+        "It is about, well, billing\nor, shipping",
+        "\nwhere is it?\n",
+        "It shows this\nand no more\nsince Monday:\nlate,billing\nplease help",
+    ]
+    rows = shaped(shape, dict(enumerate(texts, 1)))
+    (tmp_path / "t.csv").write_text(csv_text(rows))
+    assert [list(row.cells.values()) for row in open_table(tmp_path / "t.csv", ["text"]).rows] == rows[1:]
+
+
 def nested(depth):
     return '{"label": "a", "text": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
@@ -137,6 +222,8 @@ REFUSED = {
     "damaged.xlsx": ("text,label", "is damaged"),
     "damaged.parquet": ("text,label", "is damaged"),
     "broken.jsonl": (JSON_LINES + '{"text": }', "line 5: this is not JSON"),
+    "torn.jsonl": (JSON_LINES + '{"text": "a', "line 5: this is not JSON"),
+    "windows.jsonl": ('{"text": "Zoë"}'.encode("cp1252"), "is not UTF-8"),
     "broken.json": ('[\n{"text": "a",\n"label": b}]', "line 3: this is not JSON"),
     "cut.json": (json.dumps(OBJECTS)[:-1], "cut short"),
     "scalars.json": ("[1, 2]", "line 1: a record must be an object"),
