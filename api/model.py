@@ -8,23 +8,26 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from pydantic import JsonValue
+
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.artifacts.versions import INDEX_FILE, Index
-from deciderflow.core.data.labelling_tools import with_columns
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.tables import State, is_empty, state_columns
-from deciderflow.core.data.text import MAX_DEPTH, normalise
+from deciderflow.core.data.questions import Layout, Question
+from deciderflow.core.data.tables import State, is_empty_state, state_columns, trained_state
+from deciderflow.core.data.text import MAX_DEPTH, listed, normalise, whole_characters
 from deciderflow.core.errors import UserError
 from deciderflow.core.params import last_section
 from deciderflow.core.params.data import as_text
-from deciderflow.core.prompts import format_answer, question_of
+from deciderflow.core.prompts import Conventions, format_answer, question_of, render_state
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
 
 Questions = Mapping[str, Mapping[str, Any]]
+
+NO_IMAGES = "this model reads no images, so it would answer without them. Leave `assets` out."
 
 
 def load(path: str | os.PathLike[str], version: str | int | None = None, *, device: str = "auto") -> "Model":
@@ -65,7 +68,11 @@ class Model:
         self.folder = folder
         self.written = date.fromtimestamp(folder.path.stat().st_mtime)
         self.state_columns = trained_columns(workspace, folder)[0]
+        conventions = lineage.conventions if (lineage := folder.lineage) else Conventions()
+        self.max_state_tokens = conventions.max_state_tokens
+        self.layout: Layout | None = conventions.layout if folder.kind == "decoder" else None
         self._questions = folder.questions
+        self._meanings = {question.meaning for question in self._questions.values()}
         self._thresholds = thresholds_of(workspace, folder)
         self._scorer = open_scorer(folder, device)
         self._turn = threading.Lock()  # the network holds one batch at a time
@@ -91,9 +98,9 @@ class Model:
         return self.answer_batch(asked)
 
     def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
-        """As decider-ai's call of this name, with `clears` in each answer."""
+        """As decider-ai's call of this name, with `clears` in each answer. The state is read as `predict` reads it."""
         try:
-            asked = plain(state), self.read_questions(questions)
+            asked = self.read_record(plain({"state": state, "questions": questions}))
         except ValueError as error:
             raise UserError(str(error)) from None
         return self.render(asked, self.answer_batch([asked])[0], "clears")
@@ -112,7 +119,7 @@ class Model:
         """A response of /v1/systemone, with whether each answer clears under the key `clears`."""
         state, questions = asked
         with self._turn:
-            tokens = self._scorer.input_tokens(state, questions.values())
+            tokens = self._scorer.input_tokens(render_state(state), questions.values())
         return {
             "model": self.name,
             "answers": {
@@ -134,19 +141,37 @@ class Model:
     def read_record(self, record: Any) -> Asked:
         """Its state and its questions. Raises ValueError for one that this model cannot answer."""
         record = record if isinstance(record, dict) else {"state": record}
-        columns, state = self.state_columns, record.get("state")
-        record = with_columns({str(name): value for name, value in record.items()}, state_columns(columns))
-        cells = {normalise(name): value for name, value in record.items()}
+        cells, columns = {str(name): value for name, value in record.items()}, self.state_columns
+        # A table may have a column of that name.
+        if "state" in cells and isinstance(assets := cells.get("assets"), dict) and assets:
+            raise FieldError(("assets",), NO_IMAGES)
+        questions = self.read_questions(cells.get("questions") or {})
         # A data frame gives every row the columns of all, with None where it had none.
-        if columns and set(map(normalise, state_columns(columns))) <= set(cells):
-            values = {name: record.get(name, cells[normalise(name)]) for name in state_columns(columns)}
-            if not all(map(is_empty, values.values())):
-                state = values if isinstance(columns, list) else values[columns]
-        if not as_text(state).strip():
-            raise ValueError(f"it has no state. Send `state`{f', or the columns {columns}' if columns else ''}.")
-        return state if isinstance(state, dict | list) else as_text(state), self.read_questions(
-            record.get("questions") or {}
-        )
+        if is_empty_state(state := trained_state(cells, columns)):
+            state = self._read_state(cells.get("state"), questions)
+        if is_empty_state(state):
+            other = f", or the columns {columns}" if columns else ""
+            raise ValueError(f"it has no state, or an empty one. Send `state`{other}.")
+        return state, questions
+
+    def has_learnt(self, question: Question) -> bool:
+        return question.meaning in self._meanings
+
+    def _read_state(self, state: Any, questions: Mapping[str, Question]) -> JsonValue:
+        """An object with the trained columns is read as training read them, since the certificate is for that."""
+        if not (isinstance(state, dict) and self.state_columns):
+            return state if isinstance(state, dict | list) else as_text(state)
+        cells, names = {str(name): value for name, value in state.items()}, state_columns(self.state_columns)
+        present = set(map(normalise, cells))
+        missing = [name for name in names if normalise(name) not in present]
+        is_new = self._questions and not any(map(self.has_learnt, questions.values()))
+        if is_new and (missing or len(cells) > len(names)):  # a new question may be about any part
+            return state
+        if (found := trained_state(cells, self.state_columns)) is not None:
+            return found
+        if len(missing) < len(names):
+            raise ValueError(f"it lacks {listed(missing)}, which the model reads. Send null for an empty column.")
+        return state
 
     def read_questions(self, given: Any) -> Mapping[str, Question]:
         """None given means the trained ones. Raises ValueError for one that this model cannot answer."""
@@ -163,20 +188,22 @@ class Model:
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """What pandas and numpy hold, as JSON would."""
+    """What pandas and numpy hold, as a file of JSON would."""
     if depth > MAX_DEPTH + 2:
         raise UserError(f"A record is nested over the limit of {MAX_DEPTH} levels. Flatten it.")
     if hasattr(value, "columns"):  # a data frame
         value = value.to_dict("records")
     elif hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, dict):
-        return {key: plain(each, depth + 1) for key, each in value.items()}
+    if isinstance(value, Mapping):
+        return {plain(key) if isinstance(key, str) else key: plain(inner, depth + 1) for key, inner in value.items()}
     if isinstance(value, list | tuple):
         return [plain(each, depth + 1) for each in value]
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
         return None
-    return value if isinstance(value, str | int | float | None) else str(value)
+    if isinstance(value, int | float | None):
+        return value
+    return whole_characters(value if isinstance(value, str) else str(value))
 
 
 def trained_columns(workspace: Workspace | None, folder: ModelFolder) -> tuple[State, list[str] | None]:

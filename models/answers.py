@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.data.questions import Question
+from deciderflow.core.data.tables import is_empty_state
 from deciderflow.core.params.data import as_text
 from deciderflow.core.statistics.probabilities import Probabilities
 from deciderflow.models.scorer import Scorer
@@ -55,6 +56,8 @@ def answer_all(scorer: Scorer, thresholds: Thresholds | None, records: Iterable[
         ]
         scored = list(scorer.probabilities((state, question) for state, _, question in asked))
         familiar = scorer.familiar([(state, name) for state, name, _ in asked], floor)
+        # A model is often sure of nothing at all, and not every model has a guard.
+        familiar = [known and not is_empty_state(state) for known, (state, _, _) in zip(familiar, asked, strict=True)]
         answers = (
             _answer(question, found, bool(known and thresholds and thresholds.clears(name, question, found)), known)
             for (_, name, question), found, known in zip(asked, scored, familiar, strict=True)

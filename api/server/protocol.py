@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
-from deciderflow.api.model import FieldError, Model
+from deciderflow.api.model import NO_IMAGES, FieldError, Model
 from deciderflow.api.server.errors import InvalidRequest
 from deciderflow.core.data.objects import is_too_deep
 from deciderflow.core.data.text import MAX_DEPTH
@@ -20,10 +20,14 @@ MAX_STATE_BYTES, MAX_QUESTION_BYTES = 1_000_000, 65_536
 Place = tuple[str | int, ...]
 
 
-class SystemOneRequest(BaseModel):
+class TextRequest(BaseModel):
     model_config = ConfigDict(strict=True)
 
-    state: Any = Field(description="A text, an object or an array.")
+    assets: dict[str, Any] | None = Field(None, description="Refused unless it is empty: the model reads no images.")
+
+
+class SystemOneRequest(TextRequest):
+    state: Any = Field(description="A text, an array, or an object such as one with the columns that the model learnt.")
     questions: dict[str, dict[str, Any]] = Field(
         min_length=1, description="By id, each with `type`, `instructions` and `criteria`."
     )
@@ -37,9 +41,7 @@ class SystemOneResponse(BaseModel):
     usage: dict[str, int]
 
 
-class PredictRequest(BaseModel):
-    model_config = ConfigDict(strict=True)
-
+class PredictRequest(TextRequest):
     records: list[Any] = Field(description="Texts, or objects with `state` or the columns that the model learnt.")
 
 
@@ -57,6 +59,7 @@ class PredictResponse(BaseModel):
 
 
 def read_system_one(model: Model, request: SystemOneRequest) -> Asked:
+    _check_assets(request)
     if not isinstance(request.state, str | dict | list):
         raise InvalidRequest((("state",), "Give a text, an object or an array."))
     _check_state(request.state, ("state",))
@@ -67,11 +70,12 @@ def read_system_one(model: Model, request: SystemOneRequest) -> Asked:
             raise InvalidRequest((("questions", name), "A question needs an id and a `type`."))
         if question["type"] == "score" and isinstance(question.get("criteria"), dict):
             raise InvalidRequest((("questions", name, "criteria"), "List a score's levels, from the lowest."))
-    with _naming(()):
-        return request.state, model.read_questions(request.questions)
+    with _naming((), ("state",)):
+        return model.read_record({"state": request.state, "questions": request.questions})
 
 
 def read_predict(model: Model, request: PredictRequest) -> list[Asked]:
+    _check_assets(request)
     if len(request.records) > MAX_RECORDS:
         raise HTTPException(413, f"records: a request may have {MAX_RECORDS:,}. Send fewer at once.")
     _check_questions([each.get("questions") for each in request.records if isinstance(each, dict)])
@@ -83,6 +87,11 @@ def read_predict(model: Model, request: PredictRequest) -> list[Asked]:
         with _naming(("records", place)):
             asked.append(model.read_record(record))
     return asked
+
+
+def _check_assets(request: TextRequest) -> None:
+    if request.assets:
+        raise InvalidRequest((("assets",), NO_IMAGES))
 
 
 def _check_state(state: Any, place: Place) -> None:
@@ -103,10 +112,11 @@ def _check_questions(sets: Sequence[Any]) -> None:
 
 
 @contextmanager
-def _naming(place: Place) -> Iterator[None]:
+def _naming(place: Place, otherwise: Place = ()) -> Iterator[None]:
+    """`otherwise` is the field of an error that names none."""
     try:
         yield
     except FieldError as error:
         raise InvalidRequest(((*place, *error.place), error.reason)) from None
     except ValueError as error:
-        raise InvalidRequest((place, str(error))) from None
+        raise InvalidRequest(((*place, *otherwise), str(error))) from None

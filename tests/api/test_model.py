@@ -5,8 +5,12 @@ import sys
 import pandas as pd
 import pytest
 from decider.infer import Decider
+from mlflow.exceptions import MlflowException
 
 from deciderflow.api import UserError, Workspace, load
+from deciderflow.api.pyfunc import ReleasedModel
+from deciderflow.core.artifacts.thresholds import Rule
+from support.states import EMPTY
 
 TEXTS = ["7 invoice invoice invoice", "parcel error"]
 
@@ -45,6 +49,42 @@ def test_a_mistake_raises_the_one_error(released, tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             call()
+
+
+def test_an_empty_state_is_refused_by_every_call(encoder_weeks):
+    model, pyfunc = load(encoder_weeks.root), ReleasedModel(str(encoder_weeks.root))
+    for state in [*EMPTY, {"text": float("nan")}]:
+        with pytest.raises(UserError, match="no state"):
+            model.system_one(state, model.questions)
+        with pytest.raises(UserError, match="Record 1: it has no state"):
+            model.predict(["fine", {"state": state}])
+        with pytest.raises(MlflowException, match="no state"):
+            pyfunc.predict(pd.DataFrame({"text": [state]}))
+    assert len(model.predict([0, False, "?", {"text": [None, 0]}, "\u200bx"])) == 5
+
+
+def test_an_empty_state_that_reaches_a_model_with_no_guard_does_not_clear(two_weeks, monkeypatch):
+    model = load(two_weeks.root)
+    monkeypatch.setattr(Rule, "clears", lambda *_: True)
+    answers = model.answer_batch((state, model.folder.questions) for state in ["x", *EMPTY])
+    assert [found["team"].clears for found in answers] == [True] + [False] * len(EMPTY)
+
+
+def test_several_columns_are_read_in_their_trained_order_wherever_they_come(encoder_weeks):
+    model, cells = load(encoder_weeks.root), {"id": 7, "Body": "parcel", "subject": None}
+    model.state_columns = ["subject", "body"]
+    for record in (cells, {"state": cells}):
+        assert list(model.read_record(record)[0].items()) == [("subject", None), ("body", "parcel")]
+    with pytest.raises(UserError, match="no state"):
+        model.system_one(cells | {"Body": " "}, model.questions)
+    with pytest.raises(UserError, match="lacks 'body'"):
+        model.system_one({"subject": "parcel", "bdy": "error"}, model.questions)
+
+
+def test_half_an_emoji_is_read_as_in_a_file(encoder_weeks):
+    model = load(encoder_weeks.root)
+    assert model.predict(["parcel \ud83d"]) == model.predict(["parcel \ufffd"])
+    assert list(model.system_one({"\ud83d": "\udc00"}, {"\ud83d": model.questions["team"]})["answers"]) == ["\ufffd"]
 
 
 def test_loading_changes_nothing_in_the_host_and_imports_no_pipeline(released):
