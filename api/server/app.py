@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from deciderflow.api.model import Model
 from deciderflow.api.server import protocol
 from deciderflow.api.server.batching import Answers, Batcher
-from deciderflow.api.server.bodies import parse_body, read_body
+from deciderflow.api.server.bodies import BodyReader, parse_body
 from deciderflow.api.server.champion import Served
 from deciderflow.api.server.errors import InvalidRequest, error_response, json_response
 from deciderflow.api.server.metrics import ServerMetrics
@@ -23,16 +23,17 @@ from deciderflow.models.answers import Asked
 BYTES_PER_RECORD = 16_384  # a larger body takes as much more of the queue, which bounds its memory
 REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The bearer key is missing or wrong."},
+    408: {"description": "The request stopped arriving."},
     413: {"description": "The request is past a limit."},
     422: {"description": "The request is invalid. `detail` names the fields."},
-    503: {"description": "The queue is full. `Retry-After` says when to come back."},
+    503: {"description": "The server is full. `Retry-After` says when to come back."},
 }
 
 
 def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None) -> FastAPI:
     # The documentation pages would load scripts from another host.
     app = FastAPI(title="deciderflow", version="1", docs_url=None, redoc_url=None)
-    batcher = Batcher()
+    bodies, batcher = BodyReader(), Batcher()
     metrics = ServerMetrics(lambda: batcher.queued)
     if key:
         app.add_middleware(RequireKey, key=key)
@@ -42,7 +43,9 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
     async def refuse(_: Request, error: HTTPException) -> Response:
         return error_response(error)
 
-    async def answer(model: Model, records: Sequence[Asked], weight: int, render: Callable[[Answers], Any]) -> Response:
+    async def answer(
+        request: Request, model: Model, records: Sequence[Asked], weight: int, render: Callable[[Answers], Any]
+    ) -> Response:
         def finish(answers: Answers) -> Response:
             if traffic:
                 traffic.add(model.version, records, answers)
@@ -50,7 +53,8 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
             return json_response(render(answers))
 
         try:
-            response: Response = await batcher.answer(model, records, finish, weight)
+            # Once the body is read, the next message says that the client has left.
+            response: Response = await batcher.answer(model, records, finish, weight, request.receive)
         except UserError as error:
             raise InvalidRequest(((), str(error))) from None
         return response
@@ -58,9 +62,10 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
     @app.post("/v1/systemone", **_described(protocol.SystemOneRequest, protocol.SystemOneResponse))
     async def system_one(request: Request) -> Response:
         """decider-ai's request and response. Each answer also has `x_clears`."""
-        body, model = await read_body(request), served.model
+        body, model = await bodies.read(request), served.model
         asked = protocol.read_system_one(model, parse_body(body, protocol.SystemOneRequest))
         return await answer(
+            request,
             model,
             [asked],
             max(len(asked[1]), len(body) // BYTES_PER_RECORD),
@@ -70,9 +75,10 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
     @app.post("/v1/predict", **_described(protocol.PredictRequest, protocol.PredictResponse))
     async def predict(request: Request) -> Response:
         """Answer the trained questions for each record."""
-        body, model = await read_body(request), served.model
+        body, model = await bodies.read(request), served.model
         records = protocol.read_predict(model, parse_body(body, protocol.PredictRequest))
         return await answer(
+            request,
             model,
             records,
             max(1, len(records), len(body) // BYTES_PER_RECORD),

@@ -1,80 +1,142 @@
-"""Requests that arrive while the model is busy share its next pass. One that finds it idle waits for nothing."""
+"""The model's one thread. Small requests share a pass, and large ones are answered in turns, so none holds it long."""
 
 import asyncio
+import heapq
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
+from time import perf_counter
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
 from deciderflow.api.model import Model
+from deciderflow.api.server.costs import Piece, pieces
+from deciderflow.api.server.errors import CLIENT_LEFT, Overloaded
 from deciderflow.models.answers import Answer, Asked
 
 Answers = list[dict[str, Answer]]
 
 MAX_QUEUED = 4096  # records
 BATCH_RECORDS = 128
+TURN_SECONDS = 0.25  # of one request
+PASS_SECONDS = 1.0  # of all that share a pass
+FIRST_TURN = 2048  # its cost at most: the speed of other requests says little about this one's
+GROWTH = 4
 
 
-@dataclass
 class Job:
-    model: Model  # the champion when the request came, whatever it is by now
-    records: Sequence[Asked]
-    finish: Callable[[Answers], Any]  # makes the response, off the event loop
-    weight: int  # its share of the queue, in records
-    result: "asyncio.Future[Any]"
+    """A request in hand. Its `turn` is the pieces that it computes next."""
+
+    def __init__(self, model: Model, records: Sequence[Asked], finish: Callable[[Answers], Any], weight: int) -> None:
+        self.model = model  # the champion when the request came, whatever it is by now
+        self.finish = finish  # makes the response, off the event loop
+        self.weight = weight  # its share of the queue, in records
+        self.answers: Answers = [{} for _ in records]
+        self.result: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.rest = deque(pieces(model, records))
+        self.turn: list[Piece] = []
+        self.cost = 0
+
+    def plan_turn(self, room: float) -> None:
+        """As many pieces as fit, and at least one."""
+        self.turn, self.cost = [], 0
+        while self.rest and (not self.turn or self.cost + self.rest[0].cost <= room):
+            self.cost += self.rest[0].cost
+            self.turn.append(self.rest.popleft())
 
 
 class Batcher:
+    """Weighted fair queueing: next is the turn that would end first if all requests shared the model evenly."""
+
     def __init__(self) -> None:
         self.queued = 0
-        self._waiting: deque[Job] = deque()
+        self._waiting: list[tuple[float, int, Job]] = []  # a heap, by when each turn is due
+        self._clock = 0.0  # the work that an even share has come to
+        self._order = count()
+        self._speed = FIRST_TURN / TURN_SECONDS  # of the last pass, in cost a second
         self._thread = ThreadPoolExecutor(1, "model")
         self._task: asyncio.Task[None] | None = None
 
     async def answer(
-        self, model: Model, records: Sequence[Asked], finish: Callable[[Answers], Any], weight: int
+        self,
+        model: Model,
+        records: Sequence[Asked],
+        finish: Callable[[Answers], Any],
+        weight: int,
+        left: Callable[[], Awaitable[Any]],
     ) -> Any:
+        """`left` returns once the client has gone. Nothing more is computed for it then."""
         if self.queued + weight > MAX_QUEUED:
-            raise HTTPException(503, "The queue is full. Try again shortly.", {"Retry-After": "1"})
-        self.queued += weight
-        self._waiting.append(job := Job(model, records, finish, weight, asyncio.get_running_loop().create_future()))
+            raise Overloaded("The queue is full.")
+        job = Job(model, records, finish, weight)
+        self._queue(job, self._clock, min(FIRST_TURN, self._speed * TURN_SECONDS))
         self._task = self._task or asyncio.create_task(self._work())
-        return await job.result
+        watch = asyncio.ensure_future(left())
+        watch.add_done_callback(lambda _: self._abandon(job))
+        self.queued += weight
+        try:
+            return await job.result
+        finally:
+            self.queued -= weight
+            watch.cancel()
+
+    def _queue(self, job: Job, start: float, room: float) -> None:
+        job.plan_turn(room)
+        heapq.heappush(self._waiting, (start + job.cost, next(self._order), job))
+
+    def _abandon(self, job: Job) -> None:
+        if not job.result.done():
+            job.result.set_exception(HTTPException(CLIENT_LEFT, "The client left."))
+            self._waiting = sorted(entry for entry in self._waiting if entry[2] is not job)
 
     async def _work(self) -> None:
         while self._waiting:
+            sharing, due, started = len(self._waiting), self._waiting[0][0], perf_counter()
             batch = self._take()
             results = await asyncio.get_running_loop().run_in_executor(self._thread, _answer_together, batch)
+            cost = sum(job.cost for job in batch)
+            self._speed = cost / (perf_counter() - started)
+            self._clock += cost / sharing
             for job, result in zip(batch, results, strict=True):
-                self.queued -= job.weight
-                if not job.result.cancelled():
-                    (job.result.set_exception if isinstance(result, Exception) else job.result.set_result)(result)
+                if job.result.done():
+                    continue
+                if isinstance(result, Exception):
+                    job.result.set_exception(result)
+                elif job.rest:
+                    self._queue(job, due, min(GROWTH * job.cost, self._speed * TURN_SECONDS))
+                else:
+                    job.result.set_result(result)
         self._task = None
 
     def _take(self) -> list[Job]:
-        batch = [self._waiting.popleft()]
-        room = BATCH_RECORDS - batch[0].weight
-        while self._waiting and self._waiting[0].model is batch[0].model and self._waiting[0].weight <= room:
-            batch.append(self._waiting.popleft())
-            room -= batch[-1].weight
+        """Only last turns share a pass, so that no response waits for a turn that ends nothing."""
+        batch = [first := heapq.heappop(self._waiting)[2]]
+        room, records = self._speed * PASS_SECONDS - first.cost, BATCH_RECORDS - len(first.turn)
+        while self._waiting and not first.rest:
+            job = self._waiting[0][2]
+            room, records = room - job.cost, records - len(job.turn)
+            if job.rest or job.model is not first.model or min(room, records) < 0:
+                break
+            batch.append(heapq.heappop(self._waiting)[2])
         return batch
 
 
 def _answer_together(batch: Sequence[Job]) -> list[Any]:
-    """Each job's response, or its error."""
+    """Each job's response or its error, or None where it has more turns to come."""
     try:
-        answers = iter(batch[0].model.answer_batch(record for job in batch for record in job.records))
+        answers = iter(batch[0].model.answer_batch(piece.asked for job in batch for piece in job.turn))
     except Exception as error:  # one request's failure must not be its neighbours'
         return [error] if len(batch) == 1 else [_answer_together([job])[0] for job in batch]
-    return [_finished(job, list(islice(answers, len(job.records)))) for job in batch]
+    return [_end_turn(job, list(islice(answers, len(job.turn)))) for job in batch]
 
 
-def _finished(job: Job, answers: Answers) -> Any:
+def _end_turn(job: Job, answers: Answers) -> Any:
+    for piece, found in zip(job.turn, answers, strict=True):
+        job.answers[piece.record] |= found
     try:
-        return job.finish(answers)
+        # An answer that nobody received is no decision, so it stays out of the log.
+        return None if job.rest or job.result.done() else job.finish(job.answers)
     except Exception as error:  # raised again in its own request
         return error

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 from deciderflow.api.model import load
 from deciderflow.api.server.app import create_app
 from deciderflow.api.server.champion import Served
+from deciderflow.api.server.connections import drop_connections, http_server
 from deciderflow.api.server.middleware import KEY_VARIABLE
 from deciderflow.api.server.traffic_log import TrafficLog
 from deciderflow.core.console import print_bare_messages
@@ -26,8 +27,6 @@ from deciderflow.models.calls import example_call
 
 log = logging.getLogger(__name__)
 
-STOP_SECONDS = 120  # for the requests in hand
-
 
 def serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path | None, *, no_auth: bool) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -35,17 +34,8 @@ def serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path
     with _bind(host, port, anywhere=bool(key) or no_auth) as listener:
         traffic = TrafficLog(log_file) if log_file else None
         served = open_model()
-        settings = uvicorn.Config(
-            create_app(served, key, traffic),
-            log_level="warning",
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            timeout_keep_alive=75,  # longer than clients and proxies keep theirs, or a request may meet a closing one
-            timeout_graceful_shutdown=STOP_SECONDS,
-        )
-        server = uvicorn.Server(settings)
-        listener.listen(settings.backlog)
+        server = http_server(create_app(served, key, traffic))
+        listener.listen(server.config.backlog)
         # The heads' products are small, and BLAS's spinning threads would take the cores from the network.
         with served.following(), threadpool_limits(1, "blas"), _stopping(server):
             _announce(served, host, listener.getsockname()[1], keyed=bool(key))
@@ -72,9 +62,17 @@ def _bind(host: str, port: int, *, anywhere: bool) -> socket.socket:
 
 @contextmanager
 def _stopping(server: uvicorn.Server) -> Iterator[None]:
-    """A signal stops it taking requests, and it ends once those in hand are answered."""
+    """A signal stops it taking requests, and it ends once those in hand are answered. A second one drops those."""
+
+    def stop(*_: object) -> None:
+        if server.should_exit:
+            drop_connections(server)
+        elif server.server_state.tasks:
+            log.info("Stopping once the requests in hand are answered. Ctrl-C again drops them.")
+        server.should_exit = True
+
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: setattr(server, "should_exit", True)) for number in numbers}
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:

@@ -50,10 +50,14 @@ class TrafficLog:
 
     def _append(self, lines: bytes) -> None:
         """Opened each time, so that the file may be rotated by moving it."""
-        file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
+            # A server that was killed as it wrote has left half a line.
+            if lines and (size := os.fstat(file).st_size):
+                os.lseek(file, size - 1, os.SEEK_SET)
+                lines = lines if os.read(file, 1) == b"\n" else b"\n" + lines
             if (written := os.write(file, lines)) < len(lines):
-                os.ftruncate(file, os.fstat(file).st_size - written)  # half a line would make it unreadable
+                os.ftruncate(file, os.fstat(file).st_size - written)  # leave no half of a line
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             os.close(file)

@@ -5,15 +5,15 @@ import threading
 from contextlib import contextmanager
 
 import httpx
-import uvicorn
 
 from deciderflow.api.server.app import create_app
+from deciderflow.api.server.connections import http_server
 
 
 @contextmanager
 def running(served, key="", traffic=None):
     with socket.create_server(("127.0.0.1", 0)) as listener, served.following():
-        server = uvicorn.Server(uvicorn.Config(create_app(served, key, traffic), log_level="error", lifespan="off"))
+        server = http_server(create_app(served, key, traffic))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

@@ -14,6 +14,7 @@ from deciderflow.api.server.champion import Served
 from deciderflow.api.server.traffic_log import TrafficLog
 from support.commands import command
 from support.servers import predicted, running
+from support.states import EMPTY
 from support.weeks import messages
 
 TEXTS = [next(row["text"] for row in messages(200) if row["team"] == "billing"), "quarterly zebra xylophone"]
@@ -89,12 +90,13 @@ def test_all_but_health_needs_the_key(decoder, header):
     [
         (b"{", []),
         (b'{"records": ["\xff"]}', []),
-        (b'{"records": ["\\ud800"]}', []),
         (b'{"records": [NaN]}', []),
         (b"[" * 10**5, []),
         (b"{}", ["records"]),
         (b'{"records": "one"}', ["records"]),
         (b'{"records": ["fine", " "]}', ["records", 1]),
+        (b'{"records": ["x"], "assets": {"a": {}}}', ["assets"]),
+        (b'{"records": [{"state": "x", "assets": {"a": {}}}]}', ["records", 0, "assets"]),
         (b'{"records": [7]}', ["records", 0]),
         (b'{"records": [{"subject": "x"}]}', ["records", 0]),
         (b'{"records": [' + b"[" * 99 + b"]" * 99 + b"]}", ["records", 0]),
@@ -105,6 +107,72 @@ def test_all_but_health_needs_the_key(decoder, header):
 def test_bad_input_is_refused_with_its_field(encoder, body, place):
     response = encoder.post("/v1/predict", content=body)
     assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", *place])
+
+
+@pytest.mark.parametrize("state", EMPTY, ids=ascii)
+def test_an_empty_state_is_refused_on_both_routes(encoder, state):
+    response = ask(encoder, state, team=REORDERED)
+    assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", "state"])
+    for record in (state, {"state": state}, {"text": state, "id": 7}):
+        response = encoder.post("/v1/predict", json={"records": ["fine", record]})
+        assert (response.status_code, response.json()["detail"][0]["loc"]) == (422, ["body", "records", 1])
+
+
+@pytest.mark.parametrize("kind", ["encoder", "decoder"])
+def test_both_routes_read_an_object_as_the_trained_column(request, kind):
+    client, text = request.getfixturevalue(kind), "parcel error invoice"
+    expected = ask(client, text, team=REORDERED).json()
+    (plain,) = predicted(client, text)["predictions"]
+    assert expected["answers"]["team"]["x_p_max"] == pytest.approx(plain["team"]["probability"], abs=1e-4)
+    for state in ({"text": text}, {"id": 7, "Text": text}):
+        assert ask(client, state, team=REORDERED).json() == expected
+        assert predicted(client, {"state": state})["predictions"] == [plain]
+
+
+def test_a_new_question_sees_the_whole_object(decoder):
+    tokens = [
+        ask(decoder, state, rain=OTHER).json()["usage"]["input_tokens"]
+        for state in ("parcel", {"text": "parcel"}, {"text": "parcel", "weather": "wet"})
+    ]
+    assert tokens[0] == tokens[1] < tokens[2]
+
+
+def test_images_are_refused_and_no_images_are_not(encoder):
+    def post(assets):
+        return encoder.post("/v1/systemone", json={"state": "x", "questions": {"team": REORDERED}, "assets": assets})
+
+    refusal = post({"photo": {"type": "image", "data": "aGk="}})
+    assert (refusal.status_code, refusal.json()["detail"][0]["loc"]) == (422, ["body", "assets"])
+    assert [post(assets).status_code for assets in ({}, None)] == [200, 200]
+
+
+def test_half_an_emoji_is_read_as_in_a_file(encoded, tmp_path):
+    cut = ["parcel \ud83d", "\ude00 error \ud83d\U0001f600", "invoice \\ud83d \\\ud83d"]
+    whole = ["parcel \ufffd", "\ufffd error \ufffd\U0001f600", "invoice \\ud83d \\\ufffd"]
+    with running(Served(load(encoded.root)), traffic=TrafficLog(tmp_path / "log.jsonl")) as client:
+
+        def post(path, **body):
+            return client.post(path, content=json.dumps(body)).json()
+
+        assert len(post("/v1/predict", records=cut)["predictions"]) == 3
+        assert list(post("/v1/systemone", state="x", questions={"id\ud83d": REORDERED})["answers"]) == ["id\ufffd"]
+        (fault,) = post("/v1/systemone", state="x", questions={"\ud83d": OTHER | {"instructions": "\udc00?"}})["detail"]
+    assert (fault["loc"][-1], "'\ufffd?'" in fault["msg"]) == ("\ufffd", True)
+    lines = list(map(json.loads, (tmp_path / "log.jsonl").read_bytes().splitlines()))
+    assert ([line["state"] for line in lines], list(lines[3]["answers"])) == ([*whole, "x"], ["id\ufffd"])
+
+
+def test_the_record_after_a_torn_line_starts_its_own_and_predict_keeps_every_row(encoded, tmp_path, caplog):
+    log = tmp_path / "log.jsonl"
+    log.write_bytes('{"state": "error"}\n{"state": "Zoë'.encode()[:-1])
+    with running(Served(load(encoded.root)), traffic=TrafficLog(log)) as client:
+        predicted(client, "parcel")
+        predicted(client, "invoice")
+    assert [json.loads(line)["state"] for line in log.read_bytes().splitlines()[2:]] == ["parcel", "invoice"]
+    encoded.predict(log, tmp_path / "again.jsonl")
+    rows = map(json.loads, (tmp_path / "again.jsonl").read_bytes().splitlines())
+    assert [row.get("team_answer") for row in rows] == ["technical", None, "shipping", "billing"]
+    assert "skipped 1 torn line, at line 2" in caplog.text
 
 
 JSON = st.recursive(

@@ -1,5 +1,7 @@
 """Many requests at once, and a champion that changes under them."""
 
+import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 from deciderflow.api import UserError, load
 from deciderflow.api.server import batching
 from deciderflow.api.server.champion import Served
+from deciderflow.api.server.traffic_log import TrafficLog
 from support.commands import eventually
 from support.servers import predicted, running
 from support.weeks import messages
@@ -38,6 +41,7 @@ def queued(client):
 
 def test_waiting_requests_share_a_pass_and_a_full_queue_says_when_to_return(encoded, monkeypatch):
     monkeypatch.setattr(batching, "MAX_QUEUED", 6)
+    monkeypatch.setattr(batching, "PASS_SECONDS", 1e6)  # a pass that is held seems slow
     served = Served(load(encoded.root))
     go, sizes = held(served.model)
     with running(served) as client, ThreadPoolExecutor(6) as pool:
@@ -62,6 +66,74 @@ def test_a_request_that_breaks_the_model_fails_alone(encoded):
             eventually(lambda: sizes and queued(client) == len(sent))
         go.set()
         assert [each.result().status_code for each in sent] == [200, 422, 200]
+
+
+LONG = "error " * 200
+
+
+def large_request(shape, question):
+    return {
+        "long records": [f"{n} {LONG}" for n in range(8)],
+        "many records": [f"{n} error" for n in range(400)],
+        "many questions": [{"state": "error", "questions": {str(n): question for n in range(400)}}],
+        "one huge record": [{"state": {"a": LONG * 700}, "questions": {str(n): question for n in range(8)}}],
+    }[shape]
+
+
+@pytest.mark.parametrize("shape", ["long records", "many records", "many questions", "one huge record"])
+@pytest.mark.parametrize("weeks", ["encoder_weeks", "two_weeks"])
+def test_a_short_request_gets_its_turn_and_a_large_one_all_its_answers(request, weeks, shape):
+    served = Served(model := load(request.getfixturevalue(weeks).root))
+    large, passes = large_request(shape, model.questions["team"]), []
+    expected, answer, go = model.predict(large), model.answer_batch, threading.Event()
+
+    def waiting(records):
+        passes.append(records := list(records))
+        go.wait(60)
+        return answer(records)
+
+    model.answer_batch = waiting
+    with running(served) as client, ThreadPoolExecutor(2) as pool:
+        first = pool.submit(predicted, client, *large)
+        weight = eventually(lambda: passes and queued(client))
+        short = pool.submit(predicted, client, short_text := "7 parcel parcel parcel")
+        eventually(lambda: queued(client) > weight)
+        go.set()
+        assert short.result()["predictions"][0]["team"]["answer"] == "shipping"
+        found = first.result()["predictions"]
+    assert passes[1][0][0] == short_text
+    assert sum(len(questions) for _, questions in passes[0]) <= sum(map(len, expected)) / 4
+    assert [[(name, answer["probability"]) for name, answer in row.items()] for row in found] == [
+        [(name, pytest.approx(answer.probability, abs=1e-3)) for name, answer in row.items()] for row in expected
+    ]
+
+
+def test_a_stream_of_short_requests_does_not_starve_a_large_one(encoder_weeks):
+    with running(Served(load(encoder_weeks.root))) as client, ThreadPoolExecutor(9) as pool:
+        large = pool.submit(predicted, client, *large_request("many records", None)[:200])
+
+        def stream():
+            return any(predicted(client, "parcel") and large.done() for _ in range(2000))
+
+        assert all(future.result() for future in [pool.submit(stream) for _ in range(8)])
+
+
+def test_nothing_more_is_computed_or_logged_for_a_client_that_left(encoder_weeks, tmp_path):
+    served = Served(load(encoder_weeks.root))
+    go, sizes = held(served.model)
+    with running(served, traffic=TrafficLog(tmp_path / "log.jsonl")) as client:
+        # One leaves in its first turn, and one while it waits.
+        for records in (large_request("long records", None), ["error"]):
+            body = json.dumps({"records": records}).encode()
+            with socket.create_connection(("127.0.0.1", client.base_url.port)) as leaving:
+                leaving.sendall(b"POST /v1/predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+                eventually(lambda: sizes and queued(client), 60)
+            eventually(lambda: not queued(client), 60)
+        go.set()
+        predicted(client, "parcel", "invoice")
+        assert 'status="499"} 2' in client.get("/metrics").text
+    assert sum(sizes) == 3
+    assert len((tmp_path / "log.jsonl").read_text().splitlines()) == 2
 
 
 def test_the_champion_changes_with_no_request_lost_or_crossed(encoded):
