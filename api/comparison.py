@@ -9,12 +9,13 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.api.lookup import find_model
-from deciderflow.core.data.row_files import check_destination, write_rows
+from deciderflow.core.data.row_files import write_rows
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import render_state
 from deciderflow.core.statistics.comparison import Comparison
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.stored_runs import find_run
+from deciderflow.flows.traffic.destinations import check_changes_destination, remember_written
 from deciderflow.models.answers import label_of
 from deciderflow.models.comparison import Candidate, PairedAnswers, compare_models
 from deciderflow.models.folder import ModelFolder
@@ -32,7 +33,7 @@ class Compared(NamedTuple):
 
 def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Compared:
     if out:
-        check_destination(out)
+        check_changes_destination(workspace, out, CHANGE_COLUMNS)
     with find_model(workspace, a) as first, find_model(workspace, b) as second:
         paired = compare_models(workspace, _candidate(workspace, a, first), _candidate(workspace, b, second), "auto")
     comparison, changes = paired.comparison, list(_changes(paired))
@@ -40,6 +41,7 @@ def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Co
         raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")
     if out:
         write_rows(out, CHANGE_COLUMNS, changes)
+        remember_written(workspace, out)
     return Compared(comparison, changes, len(paired.pairs))
 
 

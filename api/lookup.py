@@ -16,7 +16,7 @@ RUN_ID = re.compile(r"[0-9a-f]{6,32}")
 @contextmanager
 def find_model(workspace: Workspace, name: str) -> Iterator[ModelFolder]:
     """A version's name wins over a folder's, which `./` in front then reaches."""
-    if re.fullmatch(r"champion|[vV]?\d{1,5}", name):
+    if re.fullmatch(r"champion|challenger|[vV]?\d{1,5}", name):
         yield ModelFolder(Index.of(workspace).require(name).folder(workspace))
     elif (folder := user_path(workspace.root, name)).exists() or not RUN_ID.fullmatch(name):
         if not ModelFolder(folder).is_model:

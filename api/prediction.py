@@ -15,7 +15,7 @@ from deciderflow.api.lookup import find_model
 from deciderflow.api.model import Model, thresholds_of, trained_columns
 from deciderflow.core.artifacts.thresholds import SERVED_DECIMALS, Thresholds
 from deciderflow.core.data.questions import Question
-from deciderflow.core.data.row_files import JSON_LINES, check_destination, stream_rows, write_rows
+from deciderflow.core.data.row_files import JSON_LINES, stream_rows, write_rows
 from deciderflow.core.data.tables import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.core.data.text import counted, normalise, quoted
 from deciderflow.core.errors import UserError
@@ -23,6 +23,7 @@ from deciderflow.core.heap import release_free_pages
 from deciderflow.core.params.data import as_text
 from deciderflow.core.progress import SECONDS_BETWEEN_LINES
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.traffic.destinations import check_answers_destination, remember_written
 from deciderflow.models.answers import Asked, in_learnt_order
 from deciderflow.stages.prepare_data.dialects import question_reader, record_state_reader
 
@@ -34,9 +35,7 @@ NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
 
 def predict(workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None) -> None:
     if out:
-        check_destination(out)
-        if out.exists() and file.exists() and out.samefile(file):
-            raise UserError(f"--out {out} is the input. Name another file.")
+        check_answers_destination(workspace, out, file)
     console = sys.stdout  # it takes the rows and nothing else
     with redirect_stdout(sys.stderr), find_model(workspace, str(model or "champion")) as folder:
         questions = folder.questions
@@ -53,6 +52,7 @@ def predict(workspace: Workspace, file: Path, model: str | Path | None = None, o
         rows = _answered(table, ask, Model(folder, workspace=workspace), thresholds)
         if out:
             write_rows(out, table.columns + added, rows)
+            remember_written(workspace, out)
         else:
             as_table = file.suffix.lower() in SPREADSHEETS and not carried
             stream_rows(console, ".csv" if as_table else ".jsonl", table.columns + added, rows)

@@ -1,5 +1,6 @@
 """A released version as an MLflow pyfunc."""
 
+from pathlib import Path
 from typing import Any
 
 from mlflow.exceptions import MlflowException
@@ -7,10 +8,16 @@ from mlflow.exceptions import MlflowException
 from deciderflow.api.model import load, plain
 from deciderflow.core.errors import UserError
 from deciderflow.core.tracking.mlflow_internals import serve_csv_as_text
+from deciderflow.models.folder import ModelFolder
 
 
 class ReleasedModel:
     def __init__(self, folder: str) -> None:
+        if not ModelFolder(Path(folder)).is_model:
+            raise UserError(
+                "This store lists the version without its model, which holds vectors of the training texts. "
+                "To send it here, set `tracking.log_text: true` in its workspace, and run `deciderflow run`."
+            )
         self._model = load(folder)
         serve_csv_as_text()
 

@@ -3,9 +3,10 @@
 import logging
 
 from deciderflow.core.artifacts.versions import INDEX_FILE, Index
-from deciderflow.core.tracking.registry import mirror_versions
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
+from deciderflow.stages.register.shipping import publish
+from deciderflow.stages.register.succession import refutation
 
 log = logging.getLogger(__name__)
 
@@ -13,14 +14,22 @@ log = logging.getLogger(__name__)
 def promote(workspace: Workspace, version: str) -> None:
     with holding_lease(workspace):
         before = Index.of(workspace)
-        chosen = before.require(version)
+        chosen = asked = before.require(version)
+        if gone := refutation(before, asked, asked.thresholds(workspace)):
+            chosen = before.require(str(gone.version))
+            log.warning(
+                "Audit %d withdrew a rule of %s, and only a new audit can certify it. %s is the same model without it.",
+                gone.audit,
+                asked.name,
+                chosen.name,
+            )
         chosen.folder(workspace)
-        index = before.model_copy(update={"champion": chosen.number})
-        index.save(workspace)
-        mirror_versions(workspace, index)
+        publish(workspace, before.model_copy(update={"champion": chosen.number, "challenger": None}))
+    dismissed = before.challenger not in (None, chosen.number)
     log.info(
-        "The champion was v%s and is %s. Commit %s. A running server follows, and an export does not.",
+        "The champion was v%s and is %s.%s Commit %s. A running server follows, and an export does not.",
         before.champion,
         chosen.name,
+        f" v{before.challenger} is no longer the challenger." * dismissed,
         INDEX_FILE,
     )

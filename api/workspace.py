@@ -16,6 +16,7 @@ from deciderflow.core.params.given import Overrides, overrides_from_environment
 if TYPE_CHECKING:
     from deciderflow.api.checkup import Checkup, Section
     from deciderflow.api.comparison import Compared
+    from deciderflow.api.status import Status
     from deciderflow.flows.search.results import SearchResult
     from deciderflow.flows.traffic.checking import AuditResult
     from deciderflow.flows.traffic.drift import Drift
@@ -34,6 +35,8 @@ class RunResult:
     """Such as `v3`. None where the gate rejected the model."""
     rejections: list[str]
     """The gate's reasons."""
+    champion: str | None = None
+    """The version in use after the run. It is another where this one waits as the challenger."""
 
 
 class Workspace(paths.Workspace):
@@ -123,7 +126,15 @@ class Workspace(paths.Workspace):
             report=(self.out if release else self.eval) / REPORT_FILE if "evaluate" in stages else None,
             version=f"v{release.version}" if release and release.accepted and release.version else None,
             rejections=release.reasons if release else [],
+            champion=f"v{release.champion}" if release and release.champion else None,
         )
+
+    @disk_faults()
+    def status(self) -> "Status":
+        """What holds now: the champion, the challenger, each question's state, and what to do next."""
+        from deciderflow.api.status import read_status
+
+        return read_status(self)
 
     @disk_faults()
     def search(
@@ -173,7 +184,7 @@ class Workspace(paths.Workspace):
 
     @disk_faults()
     def promote(self, version: str | int) -> None:
-        """Make a released version the champion."""
+        """Make a released version the champion, whatever its evidence."""
         from deciderflow.api.releases import promote
 
         promote(self, str(version))
@@ -188,7 +199,7 @@ class Workspace(paths.Workspace):
 
     @disk_faults()
     def audit_check(self, file: FilePath) -> "AuditResult":
-        """Read a drawn sheet's labels, and certify or withdraw the champion's rules. A change makes a new version."""
+        """Read a drawn sheet's labels, certify or withdraw rules, and promote a challenger that has earned it."""
         from deciderflow.flows.traffic.checking import check_audit
 
         return check_audit(self, Path(file).expanduser())
@@ -229,7 +240,10 @@ class Workspace(paths.Workspace):
         `log` takes each state and its answers. Beyond loopback it needs DECIDERFLOW_API_KEY, or `no_auth`.
         """
         from deciderflow.api.serving import serve_model
+        from deciderflow.flows.traffic.destinations import check_log_destination
 
+        if log:
+            check_log_destination(self, Path(log).expanduser())
         serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth)
 
     def up(

@@ -8,7 +8,9 @@ from typer import Argument
 
 from deciderflow.cli.shared import Rows, SheetFile, current_workspace
 
-audit = typer.Typer(help="Certify the champion on real traffic.", no_args_is_help=True, rich_markup_mode=None)
+audit = typer.Typer(
+    help="Certify the challenger, or else the champion, on real traffic.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @audit.command()
@@ -21,6 +23,6 @@ def draw(
 
 @audit.command()
 def check(file: Annotated[Path, Argument(metavar="FILE")]) -> None:
-    """Read the labels back, and certify or withdraw rules. Exits 1 if one is withdrawn."""
+    """Read the labels back, certify or withdraw rules, and promote a challenger. Exits 1 on a withdrawal."""
     if current_workspace().audit_check(file).withdrawn:
         raise SystemExit(1)

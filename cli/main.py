@@ -20,6 +20,7 @@ from deciderflow.cli.run import run
 from deciderflow.cli.search import search
 from deciderflow.cli.serve import serve
 from deciderflow.cli.stage import stage
+from deciderflow.cli.status import status
 from deciderflow.cli.suggest import suggest
 from deciderflow.cli.up import up
 from deciderflow.core.console import print_bare_messages
@@ -42,6 +43,7 @@ for command in (
     doctor,
     params,
     run,
+    status,
     search,
     up,
     predict,

@@ -35,8 +35,11 @@ class StoredFile(Frozen):
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
             raise UserError(f"{path} is damaged ({error}). Restore it with `dvc checkout` or from git.") from None
 
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
     def write(self, path: Path) -> None:
-        write_text(path, self.model_dump_json(indent=2) + "\n")
+        write_text(path, self.to_json())
 
 
 @contextmanager

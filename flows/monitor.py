@@ -9,11 +9,9 @@ from prefect import State, flow
 from prefect.states import Completed, Failed
 
 from deciderflow.core.artifacts.audit import AUDITS, Audit
-from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.errors import UserError
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import Workspace, user_path
-from deciderflow.flows.scaffold import ignore_in_git
 from deciderflow.flows.task_logging import logging_to_prefect
 
 log = logging.getLogger("deciderflow.flows.monitor")
@@ -76,9 +74,10 @@ def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet
 def _draw_next(workspace: Workspace, traffic: Path, rows: int) -> None:
     """Unless one is out being labelled."""
     from deciderflow.flows.traffic.drawing import draw_audit
+    from deciderflow.flows.traffic.reading import Released
 
     try:
-        model = Index.of(workspace).require("champion").model_hash
+        model = Released.to_audit(workspace).version.model_hash
         last = [each for each in Audit.all(workspace) if each.version.model_hash == model][-1:]
         if last and not last[0].labels.keys() >= set(last[0].drawn):
             log.info("Audit %d still waits for its labels, so no other is drawn.", last[0].number)
@@ -90,5 +89,4 @@ def _draw_next(workspace: Workspace, traffic: Path, rows: int) -> None:
 
 def _new_sheet(workspace: Workspace) -> Path:
     (folder := workspace.root / AUDITS).mkdir(exist_ok=True)
-    ignore_in_git(folder, ["/to-label-*"])
     return folder / f"to-label-{datetime.now(UTC):%Y-%m-%d-%H%M%S}.xlsx"

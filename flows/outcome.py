@@ -35,18 +35,21 @@ def closing_lines(workspace: Workspace) -> Iterator[str]:
     from deciderflow.models.calls import serve_commands
     from deciderflow.models.folder import ModelFolder
 
-    release, champion = Release.read(release_file(workspace)), Index.of(workspace).get("champion")
-    yield from (release.summary, "Report: out/report.html")
-    if not (
-        release.accepted
-        and champion
-        and (thresholds := (folder := ModelFolder(workspace.root / champion.path)).thresholds)
-    ):
+    release, index = Release.read(release_file(workspace)), Index.of(workspace)
+    yield from (release.summary, "Report: out/report.html", "What holds now: deciderflow status")
+    champion = index.get("champion")
+    if not (release.accepted and champion):
         return
-    yield from (
-        "\nTo serve it, and to ask it from another terminal:",
-        *(f"  {each}" for each in serve_commands(folder, None)),
-    )
-    if folder.questions and not all(each.coverage for each in thresholds.questions.values()):
-        yield "\nTo certify it, label a sample of real messages. FILE holds them, or is the log of `serve --log`:"
-        yield "  deciderflow audit draw FILE --rows 200 --out audit.xlsx"
+    folder = ModelFolder(workspace.root / champion.path)
+    if challenger := index.get("challenger"):
+        if ModelFolder(workspace.root / challenger.path).questions:
+            yield f"\nTo certify {challenger.name}, draw from real messages. An earlier audit's file spares labels:"
+            yield "  deciderflow audit draw FILE --rows 200 --out challenger.xlsx"
+        yield f"To use it now, and send more decisions to people: deciderflow promote {challenger.name}"
+    elif not champion.fault(workspace):
+        thresholds = champion.thresholds(workspace)
+        yield "\nTo serve it, and to ask it from another terminal:"
+        yield from (f"  {each}" for each in serve_commands(folder, None))
+        if folder.questions and not all(each.coverage for each in thresholds.questions.values()):
+            yield "\nTo certify it, label a sample of real messages. FILE holds them, or is the log of `serve --log`:"
+            yield "  deciderflow audit draw FILE --rows 200 --out audit.xlsx"

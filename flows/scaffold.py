@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.gitignore import ignore_in_git, restrict_git
 from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import template
 from deciderflow.flows.repro import DVC
 
-IGNORED = ["/out/", "/.deciderflow/", "/mlflow.db*", "/mlartifacts/", "/dvc_plots/", "/traffic.jsonl"]
 # Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
 IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
 
@@ -26,17 +26,10 @@ def create_workspace(folder: Path) -> None:
     (folder / "data").mkdir(parents=True, exist_ok=True)
     for path, content in pipeline.items():
         path.write_bytes(content)
-    ignore_in_git(folder, IGNORED)
+    restrict_git(folder)
     if not (folder / ".dvc").is_dir():
         start_dvc(folder.resolve())
     ignore_in_git(folder / ".dvc", IGNORED_BY_DVC)
-
-
-def ignore_in_git(folder: Path, patterns: list[str]) -> None:
-    gitignore = folder / ".gitignore"
-    present = gitignore.read_bytes().splitlines() if gitignore.exists() else []
-    lines = present + [line.encode() for line in patterns if line.encode() not in present]
-    gitignore.write_bytes(b"\n".join(lines) + b"\n")
 
 
 def start_dvc(folder: Path) -> None:
@@ -67,6 +60,8 @@ def commit_first(folder: Path, names: Iterable[str]) -> None:
         present = [name for name in names if (folder / name).exists()]
         author = [] if _git(folder, "var", "GIT_AUTHOR_IDENT") else ["-c", "user.name=deciderflow", "-c", "user.email="]
         _git(folder, "--literal-pathspecs", "add", "--", *present)
+        # The sample's rows are nobody's text, and .gitignore cannot tell them from the user's.
+        _git(folder, "--literal-pathspecs", "add", "--force", "--", *(name for name in present if "/" in name))
         _git(folder, *author, "commit", "--no-gpg-sign", "--message", "Make a deciderflow workspace")
 
 
@@ -78,8 +73,11 @@ def _git(folder: Path, *arguments: str) -> bool:
 
 
 def track_data(folder: Path, files: Iterable[Path]) -> None:
-    """`dvc add` the files, which are absolute or start at the current folder."""
+    """`dvc add` the files, which are absolute or start at the current folder. DVC refuses those that git has."""
     names = [str(Path(file).resolve().relative_to(folder.resolve())) for file in files]
+    names = [
+        name for name in names if not _git(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", name)
+    ]
     if not names:
         return
     command = [*DVC, "add", "--", *names]

@@ -68,6 +68,9 @@ class ModelFolder:
 
     @property
     def thresholds(self) -> Thresholds | None:
+        """They hold only for the very files that they were released with."""
+        if (manifest := self.manifest) and (name := manifest.altered_file(self.path)):
+            raise UserError(f"{self.path / name} is not as it was released. Restore it, or export it again.")
         return self._stored(Thresholds, THRESHOLDS_FILE)
 
     @property

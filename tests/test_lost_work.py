@@ -1,27 +1,37 @@
 """Faults that could lose or corrupt work."""
 
+import hashlib
 import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
 from safetensors import SafetensorError
 
-from deciderflow.api import UserError, Workspace
+from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.errors import disk_faults
 from deciderflow.core.tracking.runs import start_run
 from deciderflow.core.tracking.store import connect
+from deciderflow.flows.scaffold import create_workspace
 from deciderflow.stages.prepare_data import stage as prepare_data
 from support import SAMPLE
 from support.commands import command
 from support.folders import hashes_in
+from support.sheets import fill, traffic
 from support.weeks import messages, write_csv
 from support.workspaces import change_params, run_stages, sample_workspace
+
+
+@pytest.fixture
+def tracked(encoded):
+    create_workspace(encoded.root)
+    return encoded
 
 
 def test_stopping_early_in_the_middle_of_an_epoch_ships_the_best(tmp_path, tiny_base):
@@ -132,3 +142,47 @@ def test_a_label_prints_in_any_locale_and_a_new_workspace_has_a_commit(tmp_path)
     assert "日本" in command(tmp_path, "deciderflow init w --data t.csv --state text --label label", **plain)
     assert command(tmp_path / "w", "git status --porcelain") == ""
     assert "data/t.csv.dvc\n" in (files := command(tmp_path / "w", "git ls-files")) and "t.csv\n" not in files
+
+
+@pytest.mark.parametrize(
+    "step", ["checking.write_amended", "checking.publish", "shipping._track_versions", "shipping.mirror_versions"]
+)
+def test_a_killed_check_is_finished_by_the_same_command(tracked, monkeypatch, step):
+    done = fill(tracked.audit_draw(traffic(tracked.root / "traffic.csv"), 100, tracked.root / "audit.csv"))
+    package = "flows.traffic" if step.startswith("checking") else "stages.register"
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(f"deciderflow.{package}.{step}", lambda *_: sys.exit(137))
+        tracked.audit_check(done)
+    assert tracked.audit_check(done).version == "v3"
+    assert {path.name for path in tracked.root.glob("releases/v[3-9]*")} == {"v3", "v3.dvc"}
+    assert connect(tracked).get_registered_model("deciderflow").aliases == {"champion": 3}
+
+
+@pytest.mark.parametrize("step", ["edit_params", "track_data"])
+def test_a_killed_add_is_finished_by_the_same_command(tracked, monkeypatch, step):
+    sheet = write_csv(tracked.root / "rows.csv", messages(5, start=3000))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(f"deciderflow.flows.traffic.adding.{step}", lambda *_: sys.exit(137))
+        tracked.add(sheet)
+    tracked.add(sheet)
+    labels = tracked.root / "data/added/labels.jsonl"
+    assert hashlib.md5(labels.read_bytes()).hexdigest() in labels.with_suffix(".jsonl.dvc").read_text()
+    assert "data/added/labels.jsonl" in tracked.params_file.read_text()
+
+
+@pytest.mark.parametrize("name", ["thresholds.json", "decider_config.json", "heads.safetensors"])
+def test_an_edit_of_the_same_size_is_neither_promoted_nor_served(encoded, tmp_path, name):
+    export = encoded.export(tmp_path / "export", "v1")
+    for path in (encoded.root / "releases/v1" / name, export / name):
+        content = path.read_bytes()
+        path.unlink()  # it may be a hard link
+        path.write_bytes(content.replace(b"0.", b"1.", 1) if name.endswith("json") else content[:-1] + b"\x01")
+    for use in (
+        lambda: encoded.promote("v1"),
+        lambda: encoded.export(tmp_path / "again", "v1"),
+        lambda: load(encoded.root, "v1"),
+        lambda: load(encoded.root / "releases/v1"),
+        lambda: load(export),
+    ):
+        with pytest.raises(UserError, match=f"{name} is not as it was released"):
+            use()

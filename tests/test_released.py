@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from dataclasses import replace
 
 import mlflow
@@ -13,11 +12,12 @@ from safetensors.torch import load_file
 from deciderflow.api import Workspace, load
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import tracking_uri
+from deciderflow.models.decoder.planning.plan_file import DecoderForecast
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import lookup_hashes
 from support import CHECKOUT
-from support.commands import command
 from support.released import TEXTS
+from support.releases import assert_as_before, assert_stage_files_read_whole, store_with
 from support.training import largest_difference
 
 RELEASED = "feaec8b"
@@ -25,14 +25,7 @@ RELEASED = "feaec8b"
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory, tiny_base):
-    folder = tmp_path_factory.mktemp("released")
-    command(CHECKOUT, f"git archive --prefix deciderflow/ --output {folder}/code.tar {RELEASED}")
-    shutil.unpack_archive(folder / "code.tar", folder / "code")
-    shutil.copy(CHECKOUT / "tests/support/released.py", folder)
-    # With that commit's own helpers, which know its layout.
-    path = f"{folder}/code:{folder}/code/deciderflow/tests"
-    command(folder, f"{sys.executable} released.py {folder}/workspace {tiny_base} {folder}/code", PYTHONPATH=path)
-    return folder
+    return store_with(RELEASED, "released.py", tmp_path_factory.mktemp("released"), tiny_base)
 
 
 @pytest.fixture
@@ -40,12 +33,8 @@ def old(stored, tmp_path):
     return Workspace(shutil.copytree(stored / "workspace", tmp_path / "moved"))
 
 
-def assert_as_before(found, stored, version):
-    expected = json.loads((stored / "expected.json").read_text())[version]
-    assert min(each["answers"]["team"]["probability"] for each in expected) < 0.9
-    for now, then in zip(found, (each["answers"]["team"] for each in expected), strict=True):
-        assert (now["answer"], now["clears"]) == (then["answer"], then["clears"])
-        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-6)
+def test_the_files_between_stages_read_whole(old):
+    assert_stage_files_read_whole(old, DecoderForecast)
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -84,5 +73,6 @@ def test_the_stopped_run_continues_to_a_new_release(old, stored, capsys):
     )
     assert largest_difference(resumed, unbroken) < 1e-6
     assert (old.root / "dvc.yaml").read_text() == (CHECKOUT / "dvc.yaml").read_text()
+    before["tracking"]["log_text"] = None  # the same for a workspace's own store
     after = json.loads(old.resolved_params.read_text())
     assert all(before[name].items() <= after[name].items() for name in before if name != "format")

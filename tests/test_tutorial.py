@@ -14,10 +14,11 @@ from support.sheets import sheet_rows
 from support.workspaces import run_stages
 
 
-def test_the_tutorial_ends_in_a_certificate_and_a_better_fed_model(tmp_path, monkeypatch):
+def test_the_tutorial_ends_with_a_retrained_champion_and_never_stops_clearing(tmp_path, monkeypatch):
     monkeypatch.chdir(CHECKOUT)
     monkeypatch.setattr("deciderflow.core.planning.machine.bfloat16_wins", lambda: False)  # the same result on any CPU
     text = (CHECKOUT / "docs/tutorial.md").read_text().replace("~/", f"{tmp_path}/")
+    clearing = {}  # by each champion in turn
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         for words in map(shlex.split, block.splitlines()) if language == "sh" else [None]:
             match words:
@@ -33,6 +34,11 @@ def test_the_tutorial_ends_in_a_certificate_and_a_better_fed_model(tmp_path, mon
                     assert CliRunner().invoke(app, [command, *rest], catch_exceptions=False).exit_code == 0
                 case _:
                     assert words[:2] in (["deciderflow", "serve"], ["curl", "http://127.0.0.1:8000/v1/predict"])
+            if Path("releases").exists() and Path.cwd() != CHECKOUT and Workspace().status().champion not in clearing:
+                answers = (model := load(".")).predict(sheet_rows(Path("traffic.csv")))
+                clearing[model.version] = sum(found["team"].clears for found in answers)
     cleared = [row for row in sheet_rows(Path("answers.csv")) if row["team_clears"] == "true"]
     assert len(cleared) > 120 and sum(row["team"] != row["team_answer"] for row in cleared) <= 0.05 * len(cleared)
-    assert (load(".").version, len(sheet_rows(Path("next.xlsx")))) == ("v3", 20)
+    assert (list(clearing), Workspace().status().challenger) == (["v1", "v2", "v4"], None)
+    assert clearing["v2"] == len(cleared) <= clearing["v4"] + 10
+    assert load(".").folder.run == load(".", "v3").folder.run != load(".", "v2").folder.run

@@ -20,7 +20,7 @@ from deciderflow.core.statistics.comparison import Comparison, Pair
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.outcome import RejectionError
 from deciderflow.flows.stored_runs import find_run
-from deciderflow.flows.traffic.verdicts import audited_again, with_rules
+from deciderflow.flows.traffic.verdicts import audited_again
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.kinds import kind_of
@@ -51,7 +51,7 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
         scorer = kind.open_scorer(model, "auto")
         tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=kind.STOCK_LOADS)
         audited = audited_again(workspace, scorer, source.questions, before)
-        thresholds = with_rules(tested.thresholds, audited) if audited else tested.thresholds
+        thresholds = tested.thresholds.with_rules(audited)
         del scorer
         gc.collect()
         comparison, gap = _against(kind.open_scorer(source, "auto", workspace), name, tested.test)
@@ -70,10 +70,11 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
         )
     thresholds.write(target / THRESHOLDS_FILE)
     metrics.write(target / METRICS_FILE)
+    checked = Manifest.of(target, manifest.version, manifest.state, manifest.columns)  # a user may edit the server
     if (target / ONNX_FILE).exists():
         write_server(target)
     write_text(target / CARD_FILE, render_card(model, ".", manifest.state, thresholds=thresholds, notes=lines))
-    manifest.model_copy(update={"sizes": file_sizes(target)}).write(target / MANIFEST_FILE)
+    checked.model_copy(update={"sizes": file_sizes(target)}).write(target / MANIFEST_FILE)
 
 
 def _targets(thresholds: Thresholds) -> EvaluateParams:

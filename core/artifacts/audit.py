@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import JsonValue
 
-from deciderflow.core.artifacts.thresholds import Side
+from deciderflow.core.artifacts.thresholds import Side, Thresholds
 from deciderflow.core.artifacts.versions import Version
 from deciderflow.core.data.identity import state_key
 from deciderflow.core.files import Frozen, StoredFile
@@ -33,6 +33,10 @@ class Span(Frozen):
     skipped: int  # at its start, which an earlier audit had
     rows: int
     digest: str  # of all the states up to its end
+
+    @property
+    def end(self) -> int:
+        return self.skipped + self.rows
 
 
 class Step(Frozen):
@@ -70,9 +74,10 @@ class Check(Frozen):
 
 
 class Audit(StoredFile):
+    format: int = 2
     number: int
     time: datetime
-    version: Version  # the champion when it was drawn
+    version: Version  # the challenger when it was drawn, or else the champion
     min_familiarity: float | None  # of its guard
     mlflow_run: str | None = None
     traffic: Span
@@ -81,6 +86,7 @@ class Audit(StoredFile):
     plans: list[RulePlan]
     drawn: list[int] = []  # noqa: RUF012 - places in rows.jsonl
     labels: dict[int, dict[str, str]] = {}  # noqa: RUF012 - by place and question
+    reused: dict[int, dict[str, str]] = {}  # noqa: RUF012 - the labels that an earlier audit gave
     checks: list[Check] = []  # noqa: RUF012
 
     @classmethod
@@ -92,7 +98,21 @@ class Audit(StoredFile):
 
     @classmethod
     def of(cls, workspace: Workspace, number: int) -> Self:
-        return cls.read(workspace.root / AUDITS / str(number) / AUDIT_FILE)
+        audit = cls.read(workspace.root / AUDITS / str(number) / AUDIT_FILE)
+        return audit.model_copy(update={"format": 2})  # format 1 only lacks `reused`
+
+    @property
+    def all_labels(self) -> dict[int, dict[str, str]]:
+        return {place: self.reused.get(place, {}) | self.labels.get(place, {}) for place in self.reused | self.labels}
+
+    def is_of(self, version: Version, thresholds: Thresholds) -> bool:
+        """Whether that version gives the answers that were audited."""
+        return (self.version.model_hash, self.min_familiarity) == (version.model_hash, thresholds.min_familiarity)
+
+    def waiting(self, question: str) -> int:
+        """The rows that are drawn, and have no label for the question yet."""
+        labels = self.all_labels
+        return sum(question not in labels.get(place, {}) for place in self.drawn)
 
     def folder(self, workspace: Workspace) -> Path:
         return workspace.root / AUDITS / str(self.number)

@@ -16,9 +16,11 @@ class Trial(Frozen):
 
 
 class Release(StoredFile):
+    format: int = 2
     accepted: bool
     reasons: list[str]  # for a rejection
     model_hash: str
+    thresholds_hash: str | None = None  # format 1 has none
     version: int | None  # the candidate's, if it has been released, now or earlier
     champion: int | None  # after this run
     summary: str

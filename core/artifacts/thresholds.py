@@ -1,7 +1,7 @@
 """thresholds.json: which of a model's answers may be acted on without a person."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ AUDITED_PROMISE = PROMISE.replace(
 
 # A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
 Side = Literal["any", "true", "false"]
+RuleKey = tuple[str, Side]  # with the question's id
 
 
 # Strictest first, and closer together near 1, where a good model's answers crowd.
@@ -81,6 +82,9 @@ class Rule(Frozen):
         threshold = round(1 - (probability or 0), SERVED_DECIMALS) if flipped else probability
         return self.model_copy(update={"threshold": threshold, **figures})
 
+    def switched_off(self, audit: int | None) -> "Rule":
+        return self.at(None, audit=audit, coverage=0.0, cleared=0, errors=0, missed=None, discounts={})
+
     def clears(self, options: Sequence[str], probabilities: Sequence[float] | Probabilities) -> bool:
         if self.threshold is None:
             return False
@@ -116,16 +120,14 @@ class QuestionThresholds(Frozen):
             return f"Nothing is certified at {error}. {self._remedy(rule)}"
         opposite = "no" if rule.answer == "true" else "yes"
         missed = "" if rule.missed is None else f" Of the real {opposite} cases, {rule.missed:.1%} get this answer."
-        audited = (
-            f" It rests on audit {rule.audit}: {counted(rule.errors, 'error')} in {rule.cleared:,} labels."
-            * bool(rule.audit)
-        )
+        audited = f" The audit found {counted(rule.errors, 'error')} in {rule.cleared:,} labels." * bool(rule.audit)
         stricter = (
             f" The threshold is higher for {counted(len(rule.discounts), 'option')} that unfamiliar messages end up in."
             * bool(rule.discounts)
         )
+        basis = f"In audit {rule.audit}" if rule.audit else "On the test set"
         return (
-            f"Automate {rule.coverage:.1%} of decisions, where {rule.field} {rule.comparison} {rule.threshold:g}: "
+            f"{basis}, {rule.coverage:.1%} of decisions cleared ({rule.field} {rule.comparison} {rule.threshold:g}): "
             f"at most {error}, with {100 * self.confidence:g}% confidence.{missed}{audited}{stricter}"
         )
 
@@ -154,6 +156,20 @@ class Thresholds(StoredFile):
     min_familiarity: float | None = None  # the guard's part of every rule; None: there is no guard
     precision: str  # that the test set was scored in
     questions: dict[str, QuestionThresholds]
+
+    @property
+    def rules(self) -> dict[RuleKey, Rule]:
+        return {(name, rule.answer): rule for name, question in self.questions.items() for rule in question.rules}
+
+    def with_rules(self, rules: Mapping[RuleKey, Rule]) -> "Thresholds":
+        questions = {
+            name: question.model_copy(
+                update={"rules": [rules.get((name, rule.answer), rule) for rule in question.rules]}
+            )
+            for name, question in self.questions.items()
+        }
+        audited = any(rule.audit for rule in rules.values())
+        return self.model_copy(update={"questions": questions, "promise": AUDITED_PROMISE if audited else self.promise})
 
     def clears(self, question_id: str, question: Question, probabilities: Sequence[float] | Probabilities) -> bool:
         """`probabilities` follow `question.names`. A question that was not certified as it is asked never clears."""

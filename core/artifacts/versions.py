@@ -2,16 +2,20 @@
 
 import os
 import shutil
+from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Side, Thresholds
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import Frozen, StoredFile, text_hash
+from deciderflow.core.files import Frozen, StoredFile, file_hash, text_hash
 from deciderflow.core.workspace import Workspace
 
 RELEASES = "releases"
 INDEX_FILE = f"{RELEASES}/index.json"
 MANIFEST_FILE = "version.json"
+PROSE = (".md", ".html")  # no answer depends on these
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
@@ -40,28 +44,56 @@ class Version(Frozen):
         return text_hash(self.model_dump_json())[:16]
 
     def fault(self, workspace: Workspace) -> str | None:
-        """Why its folder cannot be used."""
+        """Why its folder cannot be used. It reads no weights, so every run can ask it of every version."""
         folder = workspace.root / self.path
         if not (folder / MANIFEST_FILE).is_file():
             return f"{self.path} is missing. Fetch it with `dvc pull {self.path}`."
         manifest = Manifest.read(folder / MANIFEST_FILE)
         if manifest.version != self or not manifest.sizes.items() <= file_sizes(folder).items():
-            return f"{self.path} is not as it was released. Restore it with `dvc pull --force {self.path}`."
+            return self._altered(self.path)
+        if file_hash(folder / THRESHOLDS_FILE) != self.thresholds_hash:
+            return self._altered(f"{self.path}/{THRESHOLDS_FILE}")
         return None
 
     def folder(self, workspace: Workspace) -> Path:
+        """To answer with, so every file is checked."""
+        folder = workspace.root / self.path
         if fault := self.fault(workspace):
             raise UserError(fault)
-        return workspace.root / self.path
+        if name := Manifest.read(folder / MANIFEST_FILE).altered_file(folder):
+            raise UserError(self._altered(f"{self.path}/{name}"))
+        return folder
+
+    def thresholds(self, workspace: Workspace) -> Thresholds:
+        if fault := self.fault(workspace):
+            raise UserError(fault)
+        return Thresholds.read(workspace.root / self.path / THRESHOLDS_FILE)
+
+    def _altered(self, path: str) -> str:
+        return f"{path} is not as it was released. Restore it with `dvc pull --force {self.path}`."
 
 
 class Manifest(StoredFile):
     """version.json, in a version's folder."""
 
+    format: int = 2
     version: Version
     state: str | list[str] | None  # `data.state` and `data.columns`, as it was trained
     columns: list[str] | None = None
     sizes: dict[str, int]
+    hashes: dict[str, str] = {}  # noqa: RUF012 - format 1 has none
+
+    @classmethod
+    def of(cls, folder: Path, version: Version, state: str | list[str] | None, columns: list[str] | None) -> Self:
+        sizes = file_sizes(folder)
+        hashes = {name: file_hash(folder / name) for name in sizes if not name.endswith(PROSE)}
+        return cls(version=version, state=state, columns=columns, sizes=sizes, hashes=hashes)
+
+    def altered_file(self, folder: Path) -> str | None:
+        # In format 1 a converted model has thresholds of its own, with no hash.
+        converted = not any(name.endswith(".safetensors") and name.startswith("model") for name in self.sizes)
+        hashes = self.hashes or ({} if converted else {THRESHOLDS_FILE: self.version.thresholds_hash})
+        return next((name for name, known in hashes.items() if _current_hash(folder / name) != known), None)
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
@@ -69,18 +101,66 @@ def file_sizes(folder: Path) -> dict[str, int]:
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
+def _current_hash(path: Path) -> str | None:
+    return _hash_as_of(path, path.stat().st_ctime_ns) if path.is_file() else None
+
+
+@lru_cache(maxsize=256)
+def _hash_as_of(path: Path, _changed: int) -> str:
+    """One command may check a folder twice, and weights are large."""
+    return file_hash(path)
+
+
+class Withdrawal(Frozen):
+    """An audit refuted a rule of these weights."""
+
+    model_hash: str
+    question: str
+    side: Side
+    audit: int
+    version: int  # the first without that rule
+    inherited: bool = False  # the rule was that of the champion before them
+
+
 class Index(StoredFile):
-    name: str = "deciderflow"  # in MLflow's registry: `tracking.model` at the last run
+    format: int = 2
+    name: str = "deciderflow"  # `tracking.model` at the last run
+    log_text: bool | None = None  # and `tracking.log_text`
     champion: int | None
+    challenger: int | None = None
     versions: list[Version]
+    withdrawals: list[Withdrawal] = []  # noqa: RUF012 - the oldest first
 
     @classmethod
     def of(cls, workspace: Workspace) -> Self:
         if (workspace.root / INDEX_FILE).exists():
-            return cls.read(workspace.root / INDEX_FILE)
+            index = cls.read(workspace.root / INDEX_FILE)
+            return index._from_format_1(workspace) if index.format == 1 else index
         if any((workspace.root / RELEASES).glob("v[0-9]*")):
             raise UserError(f"{INDEX_FILE}, which names the champion, is missing. Restore it from git.")
         return cls(champion=None, versions=[])
+
+    def _from_format_1(self, workspace: Workspace) -> Self:
+        """There a withdrawal shows only as an audited rule with no threshold."""
+        found: dict[tuple[str, str, Side, int], int] = {}
+        for version in (version for version in self.versions if not version.fault(workspace)):
+            for (question, side), rule in version.thresholds(workspace).rules.items():
+                if rule.audit and rule.threshold is None:
+                    found.setdefault((version.model_hash, question, side, rule.audit), version.number)
+        withdrawals = [
+            Withdrawal(model_hash=weights, question=question, side=side, audit=audit, version=number)
+            for (weights, question, side, audit), number in found.items()
+        ]
+        return self.model_copy(update={"format": 2, "withdrawals": withdrawals})
+
+    def withdrawn(self, version: Version) -> dict[tuple[str, Side], Withdrawal]:
+        """The latest withdrawal of each rule of its weights."""
+        return {(gone.question, gone.side): gone for gone in self.withdrawals if gone.model_hash == version.model_hash}
+
+    def adding(self, version: Version, withdrawals: Iterable[Withdrawal] = (), **roles: int | None) -> Self:
+        """`roles` are the champion and the challenger, where they change."""
+        lists = {"versions": [*self.versions, version], "withdrawals": [*self.withdrawals, *withdrawals]}
+        return self.model_copy(update=lists | roles)
 
     def next_number(self, workspace: Workspace) -> int:
         """Past every folder too: git may have brought back an older index, and a release is never written again."""
@@ -91,8 +171,9 @@ class Index(StoredFile):
         self.write(workspace.root / INDEX_FILE)
 
     def get(self, name: str) -> Version | None:
-        """By `3`, `v3` or `champion`."""
-        wanted = str(self.champion) if name == "champion" else name.lower().removeprefix("v")
+        """By `3`, `v3`, `champion` or `challenger`."""
+        roles = {"champion": self.champion, "challenger": self.challenger}
+        wanted = str(roles[name]) if name in roles else name.lower().removeprefix("v")
         return next((each for each in self.versions if str(each.number) == wanted), None)
 
     def require(self, name: str) -> Version:
@@ -100,5 +181,7 @@ class Index(StoredFile):
             return found
         if not self.versions:
             raise UserError("No model has been released yet. `deciderflow run` releases one that passes the gate.")
+        if name == "challenger":
+            raise UserError("No challenger is waiting. `deciderflow status` says what holds now.")
         known = ", ".join(each.name for each in self.versions)
         raise UserError(f"{INDEX_FILE} has no version {name!r}. The versions are {known}.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from deciderflow.core.data.row_files import CELL_CHARACTERS, JSON_LINES, Rows, stream_rows
+from deciderflow.core.data.row_files import CELL_CHARACTERS, JSON_LINES, NOT_IN_XML, Rows, stream_rows
 from deciderflow.core.files import replacing
 from deciderflow.core.params.data import as_text
 
@@ -28,7 +28,6 @@ def write_sheet(path: Path, columns: Sequence[str], choices: Mapping[str, Choice
 
 def _write_workbook(path: Path, columns: Sequence[str], choices: Mapping[str, Choices], rows: Rows) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.styles import Alignment, Font
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet.datavalidation import DataValidation
@@ -39,7 +38,7 @@ def _write_workbook(path: Path, columns: Sequence[str], choices: Mapping[str, Ch
 
     def put(target: Any, line: int, column: int, text: str) -> None:
         """As text, whatever it looks like, and so is what is typed there."""
-        cell = target.cell(line, column, ILLEGAL_CHARACTERS_RE.sub(" ", text)[:CELL_CHARACTERS] or None)
+        cell = target.cell(line, column, NOT_IN_XML.sub(" ", text)[:CELL_CHARACTERS] or None)
         cell.data_type, cell.number_format, cell.alignment = "s", "@", wrapped
 
     header = [*columns, *choices]

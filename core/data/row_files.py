@@ -20,9 +20,10 @@ Rows = Iterable[Mapping[str, JsonValue]]
 JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_LINES)
 CELL_CHARACTERS = 32_767
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def check_destination(path: Path) -> None:
+def check_file_name(path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
         raise UserError(f"--out {path}: name a file that ends in one of {', '.join(SUFFIXES)}.")
     if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
@@ -53,7 +54,6 @@ def stream_rows(stream: TextIO, suffix: str, columns: Sequence[str], rows: Rows)
 def _write_workbook(path: Path, columns: Sequence[str], rows: Rows) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -62,8 +62,9 @@ def _write_workbook(path: Path, columns: Sequence[str], rows: Rows) -> None:
         if isinstance(value, float | bool | None):
             return value
         text = as_text(value)  # whole numbers too, since a sheet keeps only 15 digits of an id
-        if line > SHEET_ROWS or len(text) > CELL_CHARACTERS or ILLEGAL_CHARACTERS_RE.search(text):
-            raise UserError(f"--out: row {line} is past a workbook's size, or has a control character. Write a .csv.")
+        text = NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)  # as Excel writes them
+        if line > SHEET_ROWS or len(text) > CELL_CHARACTERS:
+            raise UserError(f"--out: row {line} is past a workbook's size. Write a .csv.")
         written = WriteOnlyCell(sheet, text)
         written.data_type = "s"  # never a formula
         return written

@@ -20,6 +20,7 @@ from deciderflow.core.params.data import as_text
 SHEET_ROWS = 1_048_576
 SPARE_COLUMNS = 32  # read beyond the first rows' last; a formatted cell may stand thousands further on
 MOST_UNPACKED = 2**30
+ESCAPED = re.compile("_x(00[01][0-9A-Fa-f]|FFF[EF])_")
 MERGED = re.compile(rb'<(?:\w+:)?mergeCell\s+ref="([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})"')
 
 
@@ -96,7 +97,7 @@ def _cell_text(cell: Any) -> str:
         return str(value).zfill(len(cell.number_format))  # shown as 007
     if isinstance(value, str):
         # Excel escapes control characters. Line ends are as in a text file.
-        return re.sub(r"\r\n?", "\n", re.sub(r"_x00([01][0-9A-Fa-f])_", lambda found: chr(int(found[1], 16)), value))
+        return re.sub(r"\r\n?", "\n", ESCAPED.sub(lambda found: chr(int(found[1], 16)), value))
     return as_text(value) if isinstance(value, float | int | None) else str(value)
 
 

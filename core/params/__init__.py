@@ -20,6 +20,7 @@ from deciderflow.core.workspace import Workspace
 class Params(StoredFile):
     """Also out/params.json. Stages read from it only the sections that make nothing stale."""
 
+    format: int = 2
     data: DataParams
     model: ModelParams = Field(default_factory=ModelParams)
     recipe: RecipeParams = Field(default_factory=RecipeParams)

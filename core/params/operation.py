@@ -14,7 +14,7 @@ class GateParams(Frozen):
         None, ge=0, le=1, description="The greatest fall in accuracy on `data.retention`, from the base to the model."
     )
     against_baselines: bool = Field(
-        False, description="Reject a model that is significantly less accurate than a simple baseline. `init` sets it."
+        True, description="Reject a model that is significantly less accurate than a simple baseline."
     )
     against_champion: bool = Field(
         True, description="Reject a model that is significantly less accurate than the champion, or cannot meet it."
@@ -24,4 +24,8 @@ class GateParams(Frozen):
 class TrackingParams(Frozen):
     experiment: str = Field("deciderflow", min_length=1, description="The MLflow experiment.")
     model: str = Field("deciderflow", pattern=r"^\w[\w.-]*$", description="The name in MLflow's model registry.")
-    log_text: bool = Field(True, description="False keeps the text of your records out of all that MLflow receives.")
+    log_text: bool | None = Field(
+        None,
+        description="Whether MLflow gets your records' text, in reports and as a model's vectors. "
+        "Null: only the workspace's own store does.",
+    )

@@ -24,8 +24,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-ALIAS = "champion"
-KEY_TAG, VERSION_TAG = "deciderflow.key", "deciderflow.version"
+ALIASES = ("champion", "challenger")
+KEY_TAG, VERSION_TAG, WITHHELD_TAG = "deciderflow.key", "deciderflow.version", "deciderflow.withheld"
+# A model that has this file holds a vector for each training text, from which much of that text can be recovered.
+VECTORS_FILE = "guard.safetensors"
+DESCRIPTIONS = ("README.md", "report.html", "metrics.json", "thresholds.json")
 # Stored MLmodel files name this module.
 LOADER = "deciderflow.core.tracking.pyfunc"
 
@@ -41,7 +44,8 @@ def mirror_versions(workspace: Workspace, index: Index) -> None:
     if not index.versions or (marker.exists() and marker.read_text() == state()):
         return
     try:
-        _mirror(connect(workspace), workspace, index, present)
+        client = connect(workspace)
+        _mirror(client, workspace, _own_name(client, workspace, index), index, present)
     except Exception as error:  # each kind of store fails in its own way, and releases/ is whole without it
         log.warning("MLflow's registry is behind releases/ (%s). The next run brings it up to date.", brief(error))
     else:
@@ -52,7 +56,7 @@ def has_champion(workspace: Workspace, name: str) -> bool:
     """False too where the store does not answer."""
     with suppress(Exception):
         found = _registered_model(connect(workspace), name)
-        return found is not None and ALIAS in found.aliases
+        return found is not None and ALIASES[0] in found.aliases
     return False
 
 
@@ -60,11 +64,25 @@ def _registered_model(client: "MlflowClient", name: str) -> "RegisteredModel | N
     return next(iter(client.search_registered_models(f"name = '{name}'")), None)
 
 
-def _mirror(client: "MlflowClient", workspace: Workspace, index: Index, present: list[Version]) -> None:
-    name = index.name
-    if _registered_model(client, name) is None:
-        client.create_registered_model(name)
+def _own_name(client: "MlflowClient", workspace: Workspace, index: Index) -> str:
+    """In a shared store, a name belongs to the workspace that registered its first version."""
+    found = [] if is_own(workspace) else client.search_model_versions(f"name = '{index.name}'")
+    first = min(found, key=lambda registered: int(registered.version), default=None)
+    if first is None or first.tags.get(KEY_TAG) in {version.key for version in index.versions}:
+        return index.name
+    name = f"{index.name}-{index.versions[0].key[:8]}"
+    log.warning(
+        "In MLflow's registry, %s is another workspace's model, so this one is %s. `tracking.model` sets the name.",
+        index.name,
+        name,
+    )
+    return name
+
+
+def _mirror(client: "MlflowClient", workspace: Workspace, name: str, index: Index, present: list[Version]) -> None:
+    model = _registered_model(client, name) or client.create_registered_model(name)
     registered = {each.tags.get(KEY_TAG): each for each in client.search_model_versions(f"name = '{name}'")}
+    with_vectors = is_own(workspace) or bool(index.log_text)
     for version in index.versions:  # also those not pulled, so that a new registry numbers them as releases/ does
         if version.key not in registered:
             run = find_run(client, workspace, version.mlflow_run).info
@@ -72,11 +90,17 @@ def _mirror(client: "MlflowClient", workspace: Workspace, index: Index, present:
             address = f"{run.artifact_uri}/{version.name}-{version.key}"
             registered[version.key] = client.create_model_version(name, address, run.run_id, tags)
         if version in present:
-            _store(client, workspace, version, registered[version.key])
-    client.set_registered_model_alias(name, ALIAS, registered[index.require(ALIAS).key].version)
+            _store(client, workspace, version, registered[version.key], with_vectors=with_vectors)
+    for alias in ALIASES:
+        if holder := index.get(alias):
+            client.set_registered_model_alias(name, alias, registered[holder.key].version)
+        elif alias in model.aliases:
+            client.delete_registered_model_alias(name, alias)
 
 
-def _store(client: "MlflowClient", workspace: Workspace, version: Version, registered: "ModelVersion") -> None:
+def _store(
+    client: "MlflowClient", workspace: Workspace, version: Version, registered: "ModelVersion", *, with_vectors: bool
+) -> None:
     """The version's files, and after them the MLmodel file that makes them a pyfunc."""
     folder, address = workspace.root / version.path, urlparse(str(registered.source))
     if is_own(workspace) and address.scheme == "file":
@@ -88,10 +112,25 @@ def _store(client: "MlflowClient", workspace: Workspace, version: Version, regis
                 shutil.copymode(folder, linked)
         return
     run, name = str(registered.run_id), Path(address.path).name
-    if not any(Path(each.path).name == "MLmodel" for each in client.list_artifacts(run, name)):
+    stored = any(Path(each.path).name == "MLmodel" for each in client.list_artifacts(run, name))
+    withheld = not with_vectors and any(folder.rglob(VECTORS_FILE))
+    if stored and (withheld or WITHHELD_TAG not in registered.tags):
+        return
+    if withheld:
+        client.set_model_version_tag(registered.name, registered.version, WITHHELD_TAG, "see tracking.log_text")
+        for path in (folder / file for file in DESCRIPTIONS if (folder / file).exists()):
+            client.log_artifact(run, str(path), name)
+        log.info(
+            "MLflow's registry lists %s without the model itself, which holds vectors of your training texts. "
+            "To load it from there, set `tracking.log_text: true` and run again.",
+            version.name,
+        )
+    else:
         client.log_artifacts(run, str(folder), name)
-        with _pyfunc_files() as files:
-            client.log_artifacts(run, files, name)
+    with _pyfunc_files() as files:
+        client.log_artifacts(run, files, name)
+    if not withheld and WITHHELD_TAG in registered.tags:
+        client.delete_model_version_tag(registered.name, registered.version, WITHHELD_TAG)
 
 
 @contextmanager

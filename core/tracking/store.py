@@ -48,6 +48,11 @@ def is_own(workspace: Workspace) -> bool:
     return tracking_uri(workspace) == f"sqlite:///{database(workspace)}"
 
 
+def takes_text(workspace: Workspace, log_text: bool | None) -> bool:
+    """By `tracking.log_text`. Users' text leaves the workspace only where they have said so."""
+    return is_own(workspace) if log_text is None else log_text
+
+
 def artifact_root(workspace: Workspace) -> str:
     return database(workspace).with_name(ARTIFACTS).as_uri()
 

@@ -8,21 +8,21 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from deciderflow.core.artifacts.audit import Audit
 from deciderflow.core.data.identity import state_key
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import NONE
 from deciderflow.core.data.tables import open_table, state_columns
 from deciderflow.core.data.text import counted, listed
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import write_text
+from deciderflow.core.files import sweep_drafts, write_text
+from deciderflow.core.gitignore import restrict_git
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.params.editing import edit_params
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.scaffold import track_data
 from deciderflow.flows.traffic.labelled import current_dataset
-from deciderflow.flows.traffic.records import DrawnRows, audit_number
+from deciderflow.flows.traffic.row_ids import original_states
 from deciderflow.flows.traffic.sheets import FilledRow, Sheet
 from deciderflow.stages.validate_params.loading import check_params
 from deciderflow.stages.validate_params.sources import data_files, patterns
@@ -59,10 +59,14 @@ def add_rows(workspace: Workspace, file: Path) -> int:
             raise UserError(
                 f"{file} has no labels yet. Fill in {listed(each.name for each in sheet.columns)}, and save it."
             )
+        restrict_git(workspace.root)
         if changed := sum(before.get(key) != row for key, row in rows.items()):
             _write(workspace, data, list(rows.values()), others)
         if rows and ADDED_FILE not in data_files(workspace.root, data.added):
             edit_params(workspace, {"data.added": [*patterns(data.added), ADDED_FILE] if data.added else ADDED_FILE})
+        if rows and (workspace.root / ".dvc").is_dir():  # also with nothing new, since a kill may have come before this
+            sweep_drafts(path.parent)
+            track_data(workspace.root, [path])
     if held_out:
         log.info("Left out %s, which the test or validation set has.", counted(held_out, "row"))
     if changed:
@@ -77,16 +81,11 @@ def _key(sheet: Sheet, cells: Mapping[str, JsonValue]) -> int:
 
 
 def _filled(workspace: Workspace, sheet: Sheet, file: Path) -> Iterator[FilledRow]:
-    """An audit knows its rows' states as they were before a spreadsheet had them."""
-    filled = [row for row in sheet.read(file) if row.state is not None]
-    number = audit_number(filled, file)
-    if (audit := next((each for each in Audit.all(workspace) if each.number == number), None)) is None:
-        yield from filled
-        return
-    drawn = DrawnRows(audit, rows := audit.rows(workspace), sheet)
-    yield from (
-        row if (place := drawn.place_of(row)) is None else row._replace(state=rows[place].state) for row in filled
-    )
+    """With their states as they were before a spreadsheet had them."""
+    filled = list(sheet.read(file))
+    for row, state in zip(filled, original_states(workspace, sheet, filled), strict=True):
+        if state is not None:
+            yield row._replace(state=state)
 
 
 def _labels(
@@ -120,5 +119,3 @@ def _write(workspace: Workspace, data: DataParams, rows: list[dict[str, Any]], o
     finally:
         trial.unlink()
     write_text(path, text)
-    if (workspace.root / ".dvc").is_dir():
-        track_data(workspace.root, [path])

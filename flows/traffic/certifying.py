@@ -23,9 +23,11 @@ LEAST_FOR_A_SIDE = CANDIDATES[CANDIDATES > 0.5].min()  # so that no noul clears 
 
 
 class Counts(NamedTuple):
+    """Of messages, however often each is repeated."""
+
     labels: int
     errors: int
-    skipped: int  # left empty, before the last that is labelled
+    skipped: int
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,16 @@ class Trial:
     risk: float
     stranger_share: float = 0
     discounted: bool = False
+    skipped: Flags | bool = False  # on a sheet, and left empty above a row that is labelled
+    first: Flags | bool = True  # not a repeat of an earlier row
 
     def counts(self, threshold: float) -> Counts:
-        labelled = self.labelled[self.confidence >= threshold]
-        last = np.flatnonzero(labelled).max(initial=0)
-        return Counts(
-            int(labelled.sum()), int(self.wrong[self.confidence >= threshold].sum()), int((~labelled[:last]).sum())
-        )
+        counted = (self.confidence >= threshold) & self.first
+        return Counts(*(int((counted & flags).sum()) for flags in (self.labelled, self.wrong, self.skipped)))
 
     def is_broken(self, threshold: float) -> bool:
-        """Whether its error is shown to be over the target. A row with no label counts as right."""
-        return p_value_above(self.wrong[self.confidence >= threshold], self.max_error) <= self.risk
+        """Whether its error is shown to be over the target. A skipped row counts as wrong, so it hides nothing."""
+        return p_value_above((self.wrong | self.skipped)[self.confidence >= threshold], self.max_error) <= self.risk
 
     def certified(self, steps: Sequence[Step], lowest: float = 0) -> float | None:
         """The laxest threshold that passes. The sequence ends at its first failure, which holds it to one risk."""
@@ -81,8 +82,14 @@ def clearing(rows: Sequence[AnsweredRow], question: str, rule: Rule) -> Flags:
 
 def trial_of(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, thresholds: Thresholds) -> Trial:
     """A label stands for every row with its state."""
-    given = {rows[place].key: each[plan.question] for place, each in audit.labels.items() if plan.question in each}
+    known = audit.all_labels
+    given = {rows[place].key: each[plan.question] for place, each in known.items() if plan.question in each}
     labels = [given.get(row.key) for row in rows]
+    # Only the rows that a person filled in say how far down they came: repeats and reused labels lie anywhere.
+    last = max((place for place, each in audit.labels.items() if plan.question in each), default=0)
+    skipped = {rows[place].key for place in audit.drawn if place < last} - given.keys()
+    first = np.zeros(len(rows), bool)
+    first[np.unique(np.array([row.key for row in rows], np.uint64), return_index=True)[1]] = True
     question = thresholds.questions[plan.question]
     confidence = confidences((row.answers[plan.question] for row in rows), plan.side, plan.discounts)
     return Trial(
@@ -93,6 +100,8 @@ def trial_of(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, threshol
         (1 - question.confidence) / len(question.rules),
         audit.stranger_share,
         bool(plan.discounts),
+        np.array([row.key in skipped for row in rows]),
+        first,
     )
 
 

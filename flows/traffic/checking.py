@@ -1,4 +1,4 @@
-"""`audit check`: read a sheet's labels back, and certify or withdraw the champion's rules."""
+"""`audit check`: read a sheet's labels back, certify or withdraw rules, and promote a challenger that has earned it."""
 
 import logging
 import shlex
@@ -9,24 +9,24 @@ from pathlib import Path
 
 from deciderflow.core.artifacts.audit import AUDITS, Audit, Check
 from deciderflow.core.artifacts.evidence import REPORT_FILE
-from deciderflow.core.artifacts.thresholds import SIDE_NAMES, Thresholds
-from deciderflow.core.artifacts.versions import Index
+from deciderflow.core.artifacts.versions import MANIFEST_FILE, RELEASES, Index, Manifest
 from deciderflow.core.data.text import counted, listed
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import write_text
+from deciderflow.core.files import sweep_drafts, write_text
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.traffic.reading import Champion
-from deciderflow.flows.traffic.records import DrawnRows, audit_number, save_audit
-from deciderflow.flows.traffic.report import audit_report
+from deciderflow.flows.traffic.reading import Released
+from deciderflow.flows.traffic.records import record_check, save_audit
+from deciderflow.flows.traffic.report import audit_report, rests_on
+from deciderflow.flows.traffic.row_ids import RowFinder, audit_numbers, drawn_rows
+from deciderflow.flows.traffic.ruling import rule_on
 from deciderflow.flows.traffic.sheets import FilledRow, Sheet
-from deciderflow.flows.traffic.shipping import record_check, ship_thresholds
-from deciderflow.flows.traffic.verdicts import Verdict, judge, with_rules
+from deciderflow.models.folder import ModelFolder
+from deciderflow.stages.register.amending import write_amended
+from deciderflow.stages.register.shipping import publish
 from deciderflow.stages.validate_params.loading import given_params
 
 log = logging.getLogger(__name__)
-
-MOST_TOLD = 12
 
 
 @dataclass(frozen=True)
@@ -34,79 +34,93 @@ class AuditResult:
     version: str
     """The champion after the check."""
     changed: bool
-    """Whether that is a new version."""
+    """Whether the check changed the champion."""
     withdrawn: list[str]
     """The questions of which a rule was withdrawn."""
     coverage: dict[str, float]
-    """The share of the audited traffic that clears, by question id."""
+    """The share of the audited traffic that clears with the audited model, by question id."""
     report: Path
+    challenger: str | None
+    """The version that still waits to take over."""
 
 
 def check_audit(workspace: Workspace, file: Path) -> AuditResult:
     with holding_lease(workspace):
-        champion = Champion.of(workspace)
-        sheet = Sheet.of(workspace, given_params(workspace).data, champion.manifest.state, champion.folder.questions)
-        if not (filled := list(sheet.read(file))):
+        sweep_drafts(workspace.root / RELEASES)
+        before = Index.of(workspace)
+        in_use = [Released.of(workspace, role) for role in ["challenger"] * bool(before.challenger) + ["champion"]]
+        audit = _read_labels(workspace, in_use, file)
+        if (model := next((own for own in in_use if audit.is_of(own.version, own.thresholds)), None)) is None:
+            save_audit(workspace, audit)
             raise UserError(
-                f"{file} has no labels yet. Fill in {listed(each.name for each in sheet.columns)}, and save it."
+                f"{file} was drawn for {audit.version.name}, and {in_use[0].version.name} answers otherwise. "
+                "Its labels are kept, and a new draw reuses them: "
+                f"deciderflow audit draw {shlex.quote(audit.traffic.file)} --out new.xlsx"
             )
-        audit = _audit_of(workspace, champion, filled, file)
-        rows = audit.rows(workspace)
-        audit = _with_labels(audit, DrawnRows(audit, rows, sheet), sheet, filled)
-        verdicts = judge(audit, rows, champion.thresholds)
-        changes = {(each.plan.question, each.plan.side): each.rule for each in verdicts if each.change}
-        thresholds = with_rules(champion.thresholds, changes) if changes else champion.thresholds
-        number = Index.of(workspace).next_number(workspace) if changes else champion.version.number
-        check = Check(time=datetime.now(UTC), version=number, looks=[each.look for each in verdicts])
-        if changes or not audit.checks or audit.checks[-1].looks != check.looks:
+        ruling = rule_on(workspace, before, audit, model)
+        champion = ruling.index.require("champion")
+        check = Check(time=datetime.now(UTC), version=champion.number, looks=[found.look for found in ruling.verdicts])
+        if not audit.checks or (audit.checks[-1].version, audit.checks[-1].looks) != (check.version, check.looks):
             audit = audit.model_copy(update={"checks": [*audit.checks, check]})
-        audits = [audit if each.number == audit.number else each for each in Audit.all(workspace)]
-        report, lines = workspace.root / AUDITS / REPORT_FILE, _lines(verdicts, thresholds)
-        write_text(report, audit_report(audits, audit, thresholds, lines))
-        audit = record_check(workspace, audit, report)
-        save_audit(workspace, audit)
-        if changes:
-            ship_thresholds(workspace, champion, number, thresholds, audits, report)
+        audits = [audit if other.number == audit.number else other for other in Audit.all(workspace)]
+        page = audit_report(audits, audit, ruling.version.name, ruling.thresholds, ruling.lines)
+        write_text(report := workspace.root / AUDITS / REPORT_FILE, page)
+        save_audit(workspace, audit := record_check(workspace, audit, report))
+        for source, version, thresholds in ruling.releases:
+            write_amended(workspace, source, version, thresholds, list(rests_on(thresholds, audits)), page)
+        publish(workspace, ruling.index)
+    reused = f", and {len(audit.reused):,} from an earlier audit" * bool(audit.reused)
+    lines = "\n".join(f"  - {line}" for line in ruling.lines)
+    log.info("Audit %d has %s%s.\n%s", audit.number, counted(len(audit.labels), "labelled row"), reused, lines)
     log.info(
-        "Audit %d has %s.\n%s",
-        audit.number,
-        counted(len(audit.labels), "labelled row"),
-        "\n".join(f"  - {line}" for line in lines),
+        "Report: %s/%s\n\nTo label more:    deciderflow audit draw %s --rows 100 --out more.xlsx\n"
+        "To train on them: deciderflow add %s",
+        *(AUDITS, REPORT_FILE, shlex.quote(audit.traffic.file), shlex.quote(str(file))),
     )
-    _say_next(audit, champion, number, file)
-    coverage = {
-        each.plan.question: sum(other.look.coverage for other in verdicts if other.plan.question == each.plan.question)
-        for each in verdicts
-    }
-    withdrawn = list(dict.fromkeys(each.plan.question for each in verdicts if each.change == "withdrawn"))
-    return AuditResult(f"v{number}", bool(changes), withdrawn, coverage, report)
+    coverage = dict.fromkeys((look.question for look in check.looks), 0.0)
+    for look in check.looks:
+        coverage[look.question] += look.coverage
+    challenger = waiting.name if (waiting := ruling.index.get("challenger")) else None
+    return AuditResult(
+        champion.name, champion.number != before.champion, ruling.withdrawn, coverage, report, challenger
+    )
 
 
-def _audit_of(workspace: Workspace, champion: Champion, filled: Sequence[FilledRow], file: Path) -> Audit:
-    audits, number = {each.number: each for each in Audit.all(workspace)}, audit_number(filled, file)
-    audit = audits.get(max(audits, default=0) if number is None else number)
-    if audit is None or any(row.id.startswith("line-") for row in filled):
-        raise UserError(
-            f"{file} is from no `deciderflow audit draw` of this workspace, and only a random draw can certify. "
-            "`deciderflow add` can still train on it."
+def _read_labels(workspace: Workspace, in_use: Sequence[Released], file: Path) -> Audit:
+    """The newest audit that drew the file's rows, with their labels. A sheet may have lost its ids."""
+    data, read = given_params(workspace).data, dict[str, tuple[Sheet, list[FilledRow]]]()
+    for audit in reversed(Audit.all(workspace)):
+        folder = (
+            in_use[0].folder if audit.version.fault(workspace) else ModelFolder(workspace.root / audit.version.path)
         )
-    if (audit.version.model_hash, audit.min_familiarity) != (
-        champion.version.model_hash,
-        champion.thresholds.min_familiarity,
-    ):
-        raise UserError(
-            f"{file} was drawn for {audit.version.name}, and the champion, {champion.version.name}, answers otherwise. "
-            f"Draw again, or `deciderflow promote {audit.version.name}`. `deciderflow add` can still train on it."
-        )
-    return audit
+        if folder.run not in read:
+            state = Manifest.read(folder.path / MANIFEST_FILE).state
+            sheet = Sheet.of(workspace, data, state, folder.questions)
+            read[folder.run] = sheet, list(sheet.read(file))
+        sheet, filled = read[folder.run]
+        if not filled:
+            if audit.reused or (audit.labels and len(in_use) > 1):
+                return audit  # the labels that it has may be enough
+            columns = listed(column.name for column in sheet.columns)
+            raise UserError(f"{file} has no labels yet. Fill in {columns}, and save it.")
+        if len(numbers := audit_numbers(filled)) > 1:
+            raise UserError(f"{file} mixes the rows of audits {numbers[0]} and {numbers[1]}. Give each its own file.")
+        if numbers == [audit.number] or not any(row.id for row in filled):
+            drawn = drawn_rows(audit, audit.rows(workspace), sheet)
+            if drawn.recognises(filled) and (numbers or all(drawn.find(row) is not None for row in filled)):
+                return _with_labels(audit, drawn, sheet, filled)
+    raise UserError(
+        f"{file} is from no `deciderflow audit draw` of this workspace, and only a random draw can certify. "
+        "`deciderflow add` can still train on it."
+    )
 
 
-def _with_labels(audit: Audit, drawn: DrawnRows, sheet: Sheet, filled: Sequence[FilledRow]) -> Audit:
+def _with_labels(audit: Audit, drawn: RowFinder[int], sheet: Sheet, filled: Sequence[FilledRow]) -> Audit:
     """A sheet's label replaces an earlier one, and an empty cell leaves it."""
     labels: dict[int, dict[str, str]] = {}
     first: dict[int, str] = {}
     for row in filled:
-        if (place := drawn.place_of(row)) is None:
+        if (place := drawn.find(row)) is None:
             raise UserError(f"{row.place}: audit {audit.number} did not draw this row. Remove it.")
         given, known = sheet.labels(row), labels.setdefault(place, {})
         if any(known.get(id, label) != label for id, label in given.items()):
@@ -115,32 +129,3 @@ def _with_labels(audit: Audit, drawn: DrawnRows, sheet: Sheet, filled: Sequence[
         first[place] = row.place
     merged = {place: audit.labels.get(place, {}) | labels.get(place, {}) for place in sorted({*audit.labels, *labels})}
     return audit.model_copy(update={"labels": merged})
-
-
-def _lines(verdicts: Sequence[Verdict], thresholds: Thresholds) -> list[str]:
-    lines = []
-    for each in sorted(verdicts, key=lambda each: (each.change != "withdrawn", each.change is None))[:MOST_TOLD]:
-        question = thresholds.questions[each.plan.question]
-        now = question.describe_rule(each.rule) if each.change and each.rule.threshold is not None else ""
-        lines.append(
-            f"{each.plan.question}: {SIDE_NAMES[each.plan.side]}{' '.join(filter(None, [each.sentence, now]))}"
-        )
-    return lines + [f"{AUDITS}/{REPORT_FILE} has the other rules."] * (len(verdicts) > MOST_TOLD)
-
-
-def _say_next(audit: Audit, champion: Champion, number: int, file: Path) -> None:
-    if number == champion.version.number:
-        log.info("The champion stays %s. Report: %s/%s", champion.version.name, AUDITS, REPORT_FILE)
-    else:
-        log.info(
-            "The champion is now v%d, with the weights of %s. Report: %s/%s",
-            number,
-            champion.version.name,
-            AUDITS,
-            REPORT_FILE,
-        )
-    log.info(
-        "\nTo label more:    deciderflow audit draw %s --rows 100 --out more.xlsx\n"
-        "To train on them: deciderflow add %s",
-        *(shlex.quote(each) for each in (audit.traffic.file, str(file))),
-    )

@@ -4,7 +4,7 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -12,15 +12,21 @@ import numpy as np
 
 from deciderflow.core.artifacts.audit import AnsweredRow, Audit, RulePlan, Span
 from deciderflow.core.artifacts.thresholds import CANDIDATES, Side, Thresholds
+from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.data.text import counted
 from deciderflow.core.errors import UserError
 from deciderflow.core.progress import counting
+from deciderflow.core.statistics.betting import Flags
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
 from deciderflow.flows.traffic.certifying import clearing, confidences, rule_of, trial_of
+from deciderflow.flows.traffic.destinations import check_sheet_destination
 from deciderflow.flows.traffic.planning import plan_draw
-from deciderflow.flows.traffic.reading import Champion, Digest, random_sample
-from deciderflow.flows.traffic.records import save_audit, sheet_id
+from deciderflow.flows.traffic.reading import Digest, Released, random_sample
+from deciderflow.flows.traffic.records import save_audit
+from deciderflow.flows.traffic.reuse import Lender, find_lender
+from deciderflow.flows.traffic.rival import Rival
+from deciderflow.flows.traffic.row_ids import sheet_id
 from deciderflow.flows.traffic.sheets import Sheet
 from deciderflow.flows.traffic.strangers import discounts, stranger_share
 from deciderflow.stages.validate_params.loading import given_params
@@ -28,104 +34,105 @@ from deciderflow.stages.validate_params.loading import given_params
 log = logging.getLogger(__name__)
 
 KEPT_ROWS = 10_000  # of the traffic, at random; every draw of one audit comes from these
+CHALLENGERS_AUDIT = timedelta(days=7)  # for which it goes on, while the log grows
 
 
 def draw_audit(workspace: Workspace, traffic: Path, count: int, out: Path) -> Audit:
     if not 0 < count <= KEPT_ROWS:
         raise UserError(f"--rows {count}: draw from 1 to {KEPT_ROWS:,} rows.")
     with holding_lease(workspace):
-        champion, audits = Champion.of(workspace), Audit.all(workspace)
-        sheet = Sheet.of(workspace, given_params(workspace).data, champion.manifest.state, champion.folder.questions)
-        kept = {sheet_id(audit, place) for audit in audits for place in audit.labels}
-        sheet.check_destination(out, traffic, lambda row: row.id in kept)
-        earlier, grown = _earlier_audit(champion, audits, traffic)
-        if continued := earlier is not None and not (grown and _is_settled(earlier, champion)):
-            assert earlier
-            audit, rows = earlier, earlier.rows(workspace)
-            log.info(
-                "This is the traffic of audit %d, which goes on%s.",
-                audit.number,
-                " without the rows added since" * grown,
-            )
+        index, model, audits = Index.of(workspace), Released.to_audit(workspace), Audit.all(workspace)
+        is_challenger = model.version.number == index.challenger
+        sheet = Sheet.of(workspace, given_params(workspace).data, model.manifest.state, model.folder.questions)
+        check_sheet_destination(workspace, out, sheet, [traffic])
+        earlier, size = _earlier_audits(model, audits, traffic)
+        own = [audit for audit in earlier if audit.is_of(model.version, model.thresholds)]
+        grown = bool(earlier) and size > (own or earlier)[-1].traffic.end
+        if continued := bool(own) and not (grown and _is_settled(own[-1], model, is_challenger=is_challenger)):
+            audit, rows = own[-1], own[-1].rows(workspace)
+            added = " without the rows added since" * grown
+            log.info("This is the traffic of audit %d, which goes on%s.", audit.number, added)
         else:
-            skipped = earlier.traffic.skipped + earlier.traffic.rows if earlier else 0
-            audit, rows = _new_audit(champion, len(audits) and audits[-1].number, traffic, skipped)
-        audit, places = choose_rows(audit, rows, champion.thresholds, count)
-        if not places:
+            lender = None if own else find_lender(workspace, index, model, earlier)
+            skipped = lender.audit.traffic.skipped if lender else (own or earlier)[-1].traffic.end if grown else 0
+            audit, rows = _new_audit(model, len(audits) and audits[-1].number, traffic, skipped, lender)
+        rival = Rival.of(workspace, model, rows) if is_challenger else None
+        audit, places = choose_rows(audit, rows, model.thresholds, count, rival.clearing() if rival else False)
+        if not places and not is_challenger and not audit.reused:
             raise UserError(f"Every row of audit {audit.number} has its labels. Draw from new traffic.")
         audit = audit.model_copy(update={"drawn": sorted({*audit.drawn, *places})})
         save_audit(workspace, audit, None if continued else rows)
         sheet.write(out, {sheet_id(audit, place): rows[place].state for place in places})
     log.info(
-        "Wrote %s to %s, for audit %d of %s.\nLabel them from the top, and skip none. "
-        "%s Then run:\n  deciderflow audit check %s",
-        *(
-            counted(len(places), "row"),
-            out,
-            audit.number,
-            champion.version.name,
-            sheet.instructions(),
-            shlex.quote(str(out)),
-        ),
+        "Wrote %s to %s, for audit %d of %s%s.\n%s Then run:\n  deciderflow audit check %s",
+        counted(len(places), "row"),
+        out,
+        audit.number,
+        "the challenger, " * is_challenger,
+        model.version.name,
+        f"Label them from the top, and skip none. {sheet.instructions()}" if places else "No row lacks its label.",
+        shlex.quote(str(out)),
     )
     return audit
 
 
-def _earlier_audit(champion: Champion, audits: Sequence[Audit], traffic: Path) -> tuple[Audit | None, bool]:
-    """The last one of this model whose traffic the file begins with, and whether it has more."""
-    own = [each for each in audits if each.version.model_hash == champion.version.model_hash]
-    ends = {
-        (each.traffic.skipped + each.traffic.rows, each.traffic.digest): each
-        for each in own
-        if _same_guard(each, champion)
-    }
-    digest, found, sizes = Digest(), None, {size for size, _ in ends}
-    for _ in islice(digest.passing(counting(champion.states(traffic), "Read")), max(sizes) + 1) if ends else ():
-        found = ends.get((digest.rows, digest.value), found) if digest.rows in sizes else found
-    return found, found is not None and digest.rows > found.traffic.skipped + found.traffic.rows
+def _earlier_audits(model: Released, audits: Sequence[Audit], traffic: Path) -> tuple[list[Audit], int]:
+    """Those whose traffic the file begins with, the longest last, and its rows up to one past any audit's."""
+    digest, sizes, digests = Digest(), {audit.traffic.end for audit in audits}, set()
+    for _ in islice(digest.passing(counting(model.states(traffic), "Read")), max(sizes) + 1) if audits else ():
+        if digest.rows in sizes:
+            digests.add(digest.value)
+    found = (audit for audit in audits if audit.traffic.digest in digests)
+    return sorted(found, key=lambda audit: audit.traffic.end), digest.rows
 
 
-def _same_guard(audit: Audit, champion: Champion) -> bool:
-    return audit.min_familiarity == champion.thresholds.min_familiarity
+def _is_settled(audit: Audit, model: Released, *, is_challenger: bool) -> bool:
+    """Until then, a log's new rows do not restart the audit that the user is labelling."""
+    if is_challenger:  # its audits check the champion too, which must not be left with old traffic for ever
+        return bool(audit.checks) and datetime.now(UTC) - audit.time > CHALLENGERS_AUDIT
+    return bool(audit.checks) and any(each.coverage for each in model.thresholds.questions.values())
 
 
-def _is_settled(audit: Audit, champion: Champion) -> bool:
-    """Until some rule is certified, a log's new rows do not restart the audit that the user is labelling."""
-    return bool(audit.checks) and any(each.coverage for each in champion.thresholds.questions.values())
-
-
-def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tuple[Audit, list[AnsweredRow]]:
-    thresholds, digest, learnt = champion.thresholds, Digest(), 0
-    questions = {name: each for name, each in champion.folder.questions.items() if name in thresholds.questions}
+def _new_audit(
+    model: Released, last: int, traffic: Path, skipped: int, lender: Lender | None
+) -> tuple[Audit, list[AnsweredRow]]:
+    thresholds, digest, learnt = model.thresholds, Digest(), 0
+    questions = {name: each for name, each in model.folder.questions.items() if name in thresholds.questions}
     # Bounded, since the probabilities are rounded.
     counts = {name: Counter[tuple[str, float]]() for name in questions}
+    lent_keys, lent = {row.key for row in lender.rows} if lender else set(), dict[int, AnsweredRow]()
 
-    def unlearnt(rows: Iterator[AnsweredRow]) -> Iterator[AnsweredRow]:
+    def unlearnt(rows: Iterator[AnsweredRow]) -> Iterator[tuple[int, AnsweredRow]]:
         nonlocal learnt
-        for row in rows:
+        for position, row in enumerate(rows, skipped):
             for name, each in counts.items():
                 each[row.answers[name]] += 1
-            if champion.has_learnt(row.state):
+            if model.has_learnt(row.state):
                 learnt += 1
-            else:
-                yield row
+                continue
+            if lender and row.key in lent_keys:
+                lent[row.key] = row
+            yield position, row
 
-    answered = champion.answered(islice(digest.passing(champion.states(traffic)), skipped, None))
-    rows = random_sample(unlearnt(answered), KEPT_ROWS, f"{champion.version.model_hash} {last}")
+    answered = model.answered(islice(digest.passing(model.states(traffic)), skipped, None))
+    sample = random_sample(unlearnt(answered), KEPT_ROWS, f"{model.version.model_hash} {last}")
+    rows = lender.ordered(sample, lent) if lender else [row for _, row in sample]
     if not rows:
-        cause = f"{champion.version.name} trained on every row of {traffic}" if learnt else f"{traffic} has no states"
+        cause = f"{model.version.name} trained on every row of {traffic}" if learnt else f"{traffic} has no states"
         raise UserError(f"{cause}, so it can prove nothing. Draw from new traffic.")
-    total = digest.rows - skipped
+    total, reused = digest.rows - skipped, lender.labels_of(rows) if lender else {}
     log.info(
         "Answered %s%s.", counted(total, "row"), f", after the {skipped:,} that an earlier audit had" * bool(skipped)
     )
     if learnt:
         log.info("The model trained on %s of them, which are not drawn.", f"{learnt:,}")
-    guard = champion.scorer.guard
+    if lender:
+        log.info("Reusing %s of audit %d, which it never learnt.", counted(len(reused), "label"), lender.audit.number)
+    guard = model.scorer.guard
     audit = Audit(
         number=last + 1,
         time=datetime.now(UTC),
-        version=champion.version,
+        version=model.version,
         min_familiarity=thresholds.min_familiarity,
         traffic=Span(
             file=str(traffic) if not traffic.is_absolute() else traffic.name,
@@ -140,6 +147,7 @@ def _new_audit(champion: Champion, last: int, traffic: Path, skipped: int) -> tu
             for name, each in questions.items()
             for rule in thresholds.questions[name].rules
         ],
+        reused=reused,
     )
     return audit, rows
 
@@ -151,11 +159,27 @@ def _plan(question: str, side: Side, found: dict[str, float], answers: Counter[t
 
 
 def choose_rows(
-    audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, count: int
+    audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, count: int, also: Flags | bool = False
 ) -> tuple[Audit, list[int]]:
-    """The next rows to label. A first draw also settles which thresholds are tested."""
+    """The next rows to label. A first draw also settles which thresholds are tested. `also` are drawn from anyway."""
+    if not audit.reused or audit.plans[0].steps:
+        return _choose(audit, rows, thresholds, count, also)
+    # No label may have a say in which thresholds are tested, so this is planned as a longer draw with none.
+    blind = audit.model_copy(update={"reused": {}})
+    asked = {plan.question for plan in audit.plans}
+    known = {rows[place].key for place, labels in audit.reused.items() if labels.keys() >= asked}
+    _, longest = _choose(blind, rows, thresholds, count + len(known), also)
+    gaps = [length for length, place in enumerate(longest) if rows[place].key not in known]
+    planned, places = _choose(blind, rows, thresholds, gaps[count] if len(gaps) > count else len(longest), also)
+    unlabelled = [place for place in places if rows[place].key not in known]
+    return audit.model_copy(update={"plans": planned.plans}), unlabelled[:count]
+
+
+def _choose(
+    audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, count: int, also: Flags | bool
+) -> tuple[Audit, list[int]]:
     trials = [trial_of(audit, rows, plan, thresholds) for plan in audit.plans]
-    in_force = [clearing(rows, plan.question, rule_of(thresholds, plan)) for plan in audit.plans]
+    in_force = [clearing(rows, plan.question, rule_of(thresholds, plan)) | also for plan in audit.plans]
     steps, wanted, spare = plan_draw(trials, [plan.steps for plan in audit.plans], in_force, count)
     places: dict[int, int] = {}
     for place in (*wanted.tolist(), *spare.tolist()):

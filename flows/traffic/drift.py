@@ -18,7 +18,7 @@ from deciderflow.core.statistics.shifts import Shift, frequency_shift, share_shi
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.stored_runs import find_run
 from deciderflow.flows.traffic.certifying import clearing
-from deciderflow.flows.traffic.reading import Champion, Digest, random_sample
+from deciderflow.flows.traffic.reading import Digest, Released, random_sample
 from deciderflow.models.answers import label_of
 
 SAMPLED = 20_000  # more would sharpen nothing, since the reference is smaller
@@ -80,7 +80,7 @@ class Drift(Frozen):
 
 def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None) -> Drift:
     """On the file's `newest` rows, or on all."""
-    champion, digest = Champion.of(workspace), Digest()
+    champion, digest = Released.of(workspace), Digest()
     states = digest.passing(counting(champion.states(traffic), "Read"))
     if not (sample := random_sample(deque(states, newest) if newest else states, SAMPLED, "drift")):
         raise UserError(f"{traffic} has no states. Name a file of traffic, or the server's --log.")
@@ -128,11 +128,15 @@ def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) ->
             yield Signal(kind=kind, **vars(share_shift(*below, rise_only=True)))
 
 
-def _reference(workspace: Workspace, champion: Champion) -> tuple[str, list[AnsweredRow]]:
+def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[AnsweredRow]]:
     rules = (rule for each in champion.thresholds.questions.values() for rule in each.rules)
     if number := max((rule.audit or 0 for rule in rules), default=0):
         audit = Audit.of(workspace, number)
-        return f"audit {number}", audit.rows(workspace)
+        rows = audit.rows(workspace)
+        if not audit.is_of(champion.version, champion.thresholds):  # it withdrew a rule of this one's predecessor
+            rows = list(champion.answered(row.state for row in rows if not champion.has_learnt(row.state)))
+        if rows:
+            return f"audit {number}", rows
     with find_run(workspace, champion.folder.run) as run:
         if run is None and not workspace.split("test").exists():
             raise UserError(f"{champion.version.name}'s test set is not here to compare with. Run `dvc pull`.")
@@ -140,7 +144,7 @@ def _reference(workspace: Workspace, champion: Champion) -> tuple[str, list[Answ
     return "the test set", list(champion.answered(states))
 
 
-def _groups(champion: Champion, rows: Sequence[AnsweredRow]) -> list[Group]:
+def _groups(champion: Released, rows: Sequence[AnsweredRow]) -> list[Group]:
     from sklearn.cluster import AgglomerativeClustering
 
     guard, floor = champion.scorer.guard, champion.thresholds.min_familiarity

@@ -37,16 +37,23 @@ STATES_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Champion:
+class Released:
+    """A version, opened to answer traffic."""
+
     version: Version
     folder: ModelFolder
 
     @classmethod
-    def of(cls, workspace: Workspace) -> "Champion":
-        version = Index.of(workspace).require("champion")
+    def of(cls, workspace: Workspace, name: str = "champion") -> "Released":
+        version = Index.of(workspace).require(name)
         if not (folder := ModelFolder(version.folder(workspace))).questions:
             raise UserError(f"{version.name} has no fixed questions, so there is no column for a person to fill in.")
         return cls(version, folder)
+
+    @classmethod
+    def to_audit(cls, workspace: Workspace) -> "Released":
+        """The one that a draw is for."""
+        return cls.of(workspace, "challenger" if Index.of(workspace).challenger else "champion")
 
     @cached_property
     def manifest(self) -> Manifest:

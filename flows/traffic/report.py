@@ -20,22 +20,25 @@ MOST_CHARTED = 12
 
 
 def rests_on(thresholds: Thresholds, audits: Sequence[Audit]) -> Iterator[str]:
-    named = {rule.audit for each in thresholds.questions.values() for rule in each.rules if rule.threshold is not None}
+    named = {rule.audit for rule in thresholds.rules.values() if rule.threshold is not None}
     for audit in (each for each in audits if each.number in named):
         guard = "" if audit.min_familiarity is None else " It holds only with the guard."
         yield (
-            f"The certificate rests on audit {audit.number}: {counted(len(audit.labels), 'row')}, labelled after a "
+            f"The certificate rests on audit {audit.number}: {counted(len(audit.all_labels), 'row')}, labelled after a "
             f"random draw from {audit.traffic.rows:,} rows of traffic on {audit.time:%Y-%m-%d}.{guard}"
         )
 
 
-def audit_report(audits: Sequence[Audit], current: Audit, thresholds: Thresholds, lines: Sequence[str]) -> str:
+def audit_report(
+    audits: Sequence[Audit], current: Audit, version: str, thresholds: Thresholds, lines: Sequence[str]
+) -> str:
+    """`version` is the audited model's name after the check."""
     history = defaultdict(list)
     for audit in audits:
         for check in audit.checks:
             for look in check.looks:
                 history[look.question, look.side].append((audit, check, look))
-    rules = {(name, rule.answer): rule for name, each in thresholds.questions.items() for rule in each.rules}
+    rules = thresholds.rules
     shown = {key: sorted(history[key], key=lambda each: each[1].time) for key in rules if key in history}
     templates = Environment(
         loader=FileSystemLoader([Path(__file__).parent, Path(charts.__file__).parent]),
@@ -46,6 +49,7 @@ def audit_report(audits: Sequence[Audit], current: Audit, thresholds: Thresholds
     )
     return templates.get_template("audits.html.jinja").render(
         audit=current,
+        version=version,
         lines=lines,
         thresholds=thresholds,
         basis=list(rests_on(thresholds, audits)),

@@ -1,6 +1,6 @@
 """A sheet for a person to label: the state's columns, and an empty column for each question, named as in training."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from deciderflow.core.data.label_files import Choices, write_sheet
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.records import NONE
-from deciderflow.core.data.row_files import check_destination, unescaped_cell
+from deciderflow.core.data.row_files import unescaped_cell
 from deciderflow.core.data.tables import Row, State, is_empty, open_table, state_columns
 from deciderflow.core.data.text import nearest, normalise, quoted
 from deciderflow.core.errors import UserError
@@ -104,20 +104,6 @@ class Sheet:
     def labels(self, row: FilledRow) -> dict[str, str]:
         found = (each.labels(row.cells[each.name], row.place) for each in self.columns if each.name in row.cells)
         return {id: label for each in found for id, label in each.items()}
-
-    def check_destination(self, path: Path, source: Path | None, is_kept: Callable[[FilledRow], bool]) -> None:
-        """A person's labels are never written over, unless the workspace has them."""
-        check_destination(path)
-        if not path.exists():
-            return
-        if source and source.exists() and path.samefile(source):
-            raise UserError(f"--out {path} is the input. Name another file.")
-        try:
-            lost = not all(map(is_kept, self.read(path)))
-        except UserError:  # it is no such sheet
-            return
-        if lost:
-            raise UserError(f"--out {path} has labels that the workspace lacks. Name another file, or delete that one.")
 
     def instructions(self) -> str:
         lists = [f"{each.name}, put `{each.separator}` between labels" for each in self.columns if not each.question]

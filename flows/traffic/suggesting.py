@@ -20,8 +20,10 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.progress import counting
 from deciderflow.core.prompts import render_state
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.traffic.destinations import check_sheet_destination
 from deciderflow.flows.traffic.labelled import current_dataset
-from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Champion
+from deciderflow.flows.traffic.reading import STATES_AT_ONCE, Released
+from deciderflow.flows.traffic.row_ids import keep_suggestions
 from deciderflow.flows.traffic.sheets import Sheet
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
@@ -39,26 +41,19 @@ RADIAL = 2
 def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
     if not 0 < count <= MOST_ROWS:
         raise UserError(f"--rows {count}: ask for 1 to {MOST_ROWS:,} rows.")
-    champion, data = Champion.of(workspace), check_params(workspace).data
+    champion, data = Released.of(workspace), check_params(workspace).data
     if not (files := [str(file.absolute())] if file else data_files(workspace.root, data.unlabelled)):
         raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
     sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
+    check_sheet_destination(workspace, out, sheet, [file] if file else [])
     with current_dataset(workspace, data, data_files(workspace.root, data.added)) as dataset:
-        labelled = {state_key(record.state) for record, _, _ in dataset} if out.exists() else set()
-        sheet.check_destination(out, file, lambda row: state_key(row.state) in labelled)
         audited = _drawn_for_audits(workspace)
         pool = unlabelled_records(workspace.root, files, data, dataset, counts)
         fresh = (record for record in pool if state_key(record.state) not in audited)
         chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
     if not chosen:
         raise UserError(f"{file or 'data.unlabelled'} has no row that is not labelled already. Name another file.")
-    sheet.write(
-        out,
-        {
-            f"line-{record.line}" + f"-{files.index(record.source)}" * (len(files) > 1): record.state
-            for record in chosen
-        },
-    )
+    sheet.write(out, keep_suggestions(workspace, [record.state for record in chosen]))
     log.info(
         "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
         *(counted(len(chosen), "row"), out, f"{counts['kept']:,}", sheet.instructions(), shlex.quote(str(out))),

@@ -7,22 +7,25 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from deciderflow.core.artifacts.audit import AnsweredRow, Audit, Look, RulePlan
-from deciderflow.core.artifacts.thresholds import AUDITED_PROMISE, CANDIDATES, Rule, Side, Thresholds, rounded_up
+from deciderflow.core.artifacts.thresholds import CANDIDATES, Rule, RuleKey, Thresholds, rounded_up
 from deciderflow.core.data.questions import Question
 from deciderflow.core.data.text import counted
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.traffic.certifying import Trial, clearing, rule_of, trial_of
+from deciderflow.flows.traffic.certifying import Counts, Trial, clearing, rule_of, trial_of
 from deciderflow.flows.traffic.planning import labels_needed
 from deciderflow.flows.traffic.reading import answered_rows
 from deciderflow.models.scorer import Scorer
 
 
 class Verdict(NamedTuple):
-    plan: RulePlan
     rule: Rule  # in force from now on
     change: Literal["certified", "withdrawn"] | None
     look: Look
     sentence: str
+
+    @property
+    def key(self) -> RuleKey:
+        return self.look.question, self.look.side
 
 
 def judge(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds) -> list[Verdict]:
@@ -32,12 +35,23 @@ def judge(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds) -> 
     ]
 
 
-def with_rules(thresholds: Thresholds, rules: Mapping[tuple[str, Side], Rule]) -> Thresholds:
-    questions = {
-        name: each.model_copy(update={"rules": [rules.get((name, rule.answer), rule) for rule in each.rules]})
-        for name, each in thresholds.questions.items()
-    }
-    return thresholds.model_copy(update={"questions": questions, "promise": AUDITED_PROMISE})
+def judge_rule(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, key: RuleKey) -> Verdict:
+    """A rule of a version that the audit was not planned for, which its labels can refute and never widen."""
+    rule = thresholds.rules[key]
+    plan = RulePlan(question=key[0], side=key[1], discounts=rule.discounts, steps=[], cleared=[])
+    trial, threshold = trial_of(audit, rows, plan, thresholds), rule.least_probability or np.inf
+    counts, broken = trial.counts(threshold), (rule.audit or 0) <= audit.number and trial.is_broken(threshold)
+    look = Look(
+        question=key[0],
+        side=key[1],
+        threshold=None if broken else threshold,
+        coverage=0 if broken else float((trial.confidence >= threshold).mean()),
+        labels=counts.labels,
+        errors=counts.errors,
+    )
+    if broken:
+        return Verdict(rule.switched_off(audit.number), "withdrawn", look, _withdrawn(counts))
+    return Verdict(rule, None, look, _standing(counts, rule))
 
 
 def audited_rule(
@@ -65,7 +79,7 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, trial: T
     rule = before
     if broken or replaces or (before.audit == audit.number and found != old):
         rule = audited_rule(audit, plan, trial, before, found, _coverage(audit, plan, found))
-    labels, errors, _ = in_force.counts(1) if old else trial.counts(found or plan.steps[1].threshold)
+    counts = in_force.counts(1) if old else trial.counts(found or plan.steps[1].threshold)
     # All the traffic was counted under this audit's discounts alone.
     uncounted = rule is before and before.discounts != plan.discounts
     coverage = float(was.mean()) if uncounted else _coverage(audit, plan, rule.least_probability)
@@ -74,20 +88,41 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, trial: T
         side=plan.side,
         threshold=rule.least_probability,
         coverage=coverage,
-        labels=labels,
-        errors=errors,
+        labels=counts.labels,
+        errors=counts.errors,
     )
-    seen = f"{errors:,} of {counted(labels, 'labelled answer')}"
     if broken or (rule != before and found is None):
-        return Verdict(
-            plan, rule, "withdrawn", look, f"The rule is withdrawn. Of those that cleared it, {seen} were wrong."
-        )
+        return Verdict(rule, "withdrawn", look, _withdrawn(counts))
     if rule != before:
-        return Verdict(plan, rule, "certified", look, "")
-    if old is None:
-        return Verdict(plan, rule, None, look, f"Nothing is certified yet. {seen} were wrong. {_remedy(trial, plan)}")
-    doubt = " That is over the target, but may be chance: label more." if errors > trial.max_error * labels else ""
-    return Verdict(plan, rule, None, look, f"The rule stands. Of those that clear it, {seen} were wrong.{doubt}")
+        return Verdict(rule, "certified", look, "")
+    if old is not None:
+        return Verdict(rule, None, look, _standing(counts, rule))
+    if not trial.labelled.any():
+        return Verdict(rule, None, look, "Nothing is certified, and it was not checked: no row has a label for it.")
+    return Verdict(rule, None, look, f"Nothing is certified yet. {_errors(counts)} {_remedy(trial, plan)}")
+
+
+def _errors(counts: Counts) -> str:
+    return f"{counts.errors:,} of {counted(counts.labels, 'labelled answer')} were wrong."
+
+
+def _withdrawn(counts: Counts) -> str:
+    skipped = f" {counted(counts.skipped, 'row')} left empty counted as wrong too: fill those in, and check again."
+    return f"The rule is withdrawn. Of those that cleared it, {_errors(counts)}{skipped * bool(counts.skipped)}"
+
+
+def _standing(counts: Counts, rule: Rule) -> str:
+    if not counts.labels:
+        return "The rule was not checked: no answer that clears it has a label."
+    if counts.skipped:
+        return (
+            f"The rule was not checked, since {counted(counts.skipped, 'row')} that it clears had no label. "
+            f"Fill those in, and check again. Of the others, {_errors(counts)}"
+        )
+    doubt = " That is over the target, but may be chance: label more." * (
+        counts.errors > rule.max_error * counts.labels
+    )
+    return f"The rule stands. Of those that clear it, {_errors(counts)}{doubt}"
 
 
 def _coverage(audit: Audit, plan: RulePlan, threshold: float | None) -> float:
@@ -113,17 +148,20 @@ def _remedy(trial: Trial, plan: RulePlan) -> str:
 
 def audited_again(
     workspace: Workspace, scorer: Scorer, questions: Mapping[str, Question], before: Thresholds
-) -> dict[tuple[str, Side], Rule]:
+) -> dict[RuleKey, Rule]:
     """The rules that rest on audits, as a converted model earns them from the same labels. None is ever laxer."""
-    rules = {}
-    for number in {rule.audit for each in before.questions.values() for rule in each.rules if rule.audit}:
+    # The test set must not bring back a rule that the version has lost.
+    rules = {key: rule for key, rule in before.rules.items() if rule.threshold is None}
+    for number in {rule.audit for rule in before.rules.values() if rule.audit and rule.threshold is not None}:
         audit = Audit.of(workspace, number)
         rows = list(
             answered_rows(scorer, questions, before.min_familiarity, (row.state for row in audit.rows(workspace)))
         )
-        for plan in (each for each in audit.plans if rule_of(before, each).audit == number):
-            trial, rule = trial_of(audit, rows, plan, before), rule_of(before, plan)
-            found = trial.certified(plan.steps, rule.least_probability) if rule.least_probability else None
+        for plan in audit.plans:
+            if (rule := rule_of(before, plan)).audit != number or rule.least_probability is None:
+                continue
+            trial = trial_of(audit, rows, plan, before)
+            found = trial.certified(plan.steps, rule.least_probability)
             rules[plan.question, plan.side] = audited_rule(
                 audit, plan, trial, rule, found, float((trial.confidence >= (found or 2)).mean())
             )

@@ -10,18 +10,19 @@ from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
 from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.files import write_text
 from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import takes_text
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.evaluate.report import Report
 
 
-def log_results(workspace: Workspace, report: Report, *, log_text: bool) -> None:
+def log_results(workspace: Workspace, report: Report, *, log_text: bool | None) -> None:
     """A release keeps its own files, so those of a later evaluation go in a folder."""
     run = report.training.mlflow_run
     released = any(each.mlflow_run == run for each in Index.of(workspace).versions)
     with tracked_run(workspace, run) as tracker, TemporaryDirectory() as scratch:
         tracker.log_metrics(dict(_metrics(report)))
         folder = Path(scratch, "latest")
-        write_text(folder / REPORT_FILE, report.html(with_text=log_text))
+        write_text(folder / REPORT_FILE, report.html(with_text=takes_text(workspace, log_text)))
         for name in (METRICS_FILE, THRESHOLDS_FILE):
             shutil.copyfile(workspace.eval / name, folder / name)
         for path in [folder] if released else folder.iterdir():

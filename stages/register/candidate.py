@@ -15,7 +15,7 @@ from deciderflow.core.artifacts.evidence import (
     read_predictions,
 )
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.artifacts.versions import MANIFEST_FILE, Manifest, Version, file_sizes, link_or_copy
+from deciderflow.core.artifacts.versions import MANIFEST_FILE, Manifest, Version, link_or_copy
 from deciderflow.core.files import building, write_text
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import CONFIG_FILE
@@ -42,18 +42,17 @@ def meet_champion(workspace: Workspace, champion: Version, device: str) -> Compa
     return found.model_copy(update={"notes": [*found.notes, *doubts]})
 
 
-def write_version(workspace: Workspace, version: Version, data: DataParams) -> None:
+def write_version(workspace: Workspace, version: Version, thresholds: Thresholds, data: DataParams) -> None:
     with building(workspace.root / version.path) as folder:
         shutil.copytree(workspace.model, folder, copy_function=link_or_copy, dirs_exist_ok=True)
-        for name in (THRESHOLDS_FILE, METRICS_FILE):
-            shutil.copyfile(workspace.eval / name, folder / name)
+        shutil.copyfile(workspace.eval / METRICS_FILE, folder / METRICS_FILE)
+        thresholds.write(folder / THRESHOLDS_FILE)
         model = ModelFolder(folder)
         model.write_json(CONFIG_FILE, {**(model.config or {}), "version": version.name})
-        evidence, thresholds = Evidence.read(workspace.eval / EVIDENCE_FILE), Thresholds.read(folder / THRESHOLDS_FILE)
+        evidence = Evidence.read(workspace.eval / EVIDENCE_FILE)
         # The calls name the folder as ".", which stays true wherever it is exported.
         write_text(folder / CARD_FILE, render_card(model, ".", data.state, evidence, thresholds))
         if (report := workspace.eval / TEXTLESS_REPORT_FILE).exists():
-            write_text(folder / REPORT_FILE, with_verdict(report, [f"This is {version.name}."], accepted=True))
+            write_text(folder / REPORT_FILE, with_verdict(report, version.name, [], accepted=True))
         np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
-        manifest = Manifest(version=version, state=data.state, columns=data.columns, sizes=file_sizes(folder))
-        manifest.write(folder / MANIFEST_FILE)
+        Manifest.of(folder, version, data.state, data.columns).write(folder / MANIFEST_FILE)

@@ -1,18 +1,42 @@
-"""Hand the versions to DVC. Each has a .dvc file of its own, so no later run copies, hashes or deletes it."""
+"""Put a change of the versions into effect. The index comes first, and any later call makes up what a kill left out."""
 
 import logging
 import subprocess
 import sys
 
-from deciderflow.core.artifacts.versions import RELEASES, Version
-from deciderflow.core.files import write_text
+from deciderflow.core.artifacts.thresholds import Thresholds
+from deciderflow.core.artifacts.versions import RELEASES, Index, Version
+from deciderflow.core.files import text_hash, write_text
+from deciderflow.core.gitignore import restrict_git
+from deciderflow.core.tracking.registry import mirror_versions
 from deciderflow.core.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def track_versions(workspace: Workspace, versions: list[Version]) -> None:
-    """Those that have no .dvc file yet. A failure is tried again at the next run."""
+def thresholds_hash(thresholds: Thresholds) -> str:
+    return text_hash(thresholds.to_json())
+
+
+def next_version(workspace: Workspace, index: Index, weights: Version, thresholds: Thresholds) -> Version:
+    number = index.next_number(workspace)
+    version = weights.model_copy(update={"number": number, "thresholds_hash": thresholds_hash(thresholds)})
+    # A kill, or an older index from git, can leave this very release in a folder that the index lacks.
+    unlisted = set(range(1, number)) - {listed.number for listed in index.versions}
+    twins = (version.model_copy(update={"number": number}) for number in unlisted)
+    return next((twin for twin in twins if not twin.fault(workspace)), version)
+
+
+def publish(workspace: Workspace, index: Index) -> None:
+    restrict_git(workspace.root)
+    if index.versions and index != Index.of(workspace):
+        index.save(workspace)
+    _track_versions(workspace, index.versions)
+    mirror_versions(workspace, index)
+
+
+def _track_versions(workspace: Workspace, versions: list[Version]) -> None:
+    """Each gets a .dvc file of its own, so no later run copies, hashes or deletes it."""
     root = workspace.root
     paths = [each.path for each in versions if not (root / f"{each.path}.dvc").exists() and not each.fault(workspace)]
     if not paths or not (root / ".dvc").is_dir():

@@ -1,4 +1,4 @@
-"""The release gate: a candidate that passes becomes the next version, and the champion."""
+"""The release gate: a candidate that passes becomes the next version, and the champion or the challenger."""
 
 import logging
 from pathlib import Path
@@ -14,17 +14,19 @@ from deciderflow.core.artifacts.evidence import (
     Metrics,
 )
 from deciderflow.core.artifacts.release import Release, Trial, last_release, release_file
-from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE
+from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.artifacts.versions import RELEASES, Index, Version
+from deciderflow.core.data.text import listed
 from deciderflow.core.files import file_hash, sweep_drafts, text_hash, write_text
 from deciderflow.core.params import Params
-from deciderflow.core.tracking.registry import has_champion, mirror_versions
+from deciderflow.core.tracking.registry import has_champion
 from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import takes_text
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
-from deciderflow.stages.register import gate
-from deciderflow.stages.register.shipping import track_versions
-from deciderflow.stages.register.verdict import with_verdict
+from deciderflow.stages.register import gate, succession
+from deciderflow.stages.register.shipping import next_version, publish, thresholds_hash
+from deciderflow.stages.register.verdict import summary, with_verdict
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +35,10 @@ def run(workspace: Workspace) -> None:
     for folder in (workspace.out, workspace.local, workspace.root / RELEASES):
         sweep_drafts(folder)
     params, last = Params.read(workspace.resolved_params), last_release(workspace)
-    index = Index.of(workspace).model_copy(update={"name": params.tracking.model})
-    candidate = _as_next_version(workspace, index)
-    version = _released_before(index, candidate)
+    index = Index.of(workspace).model_copy(update={"name": params.tracking.model, "log_text": params.tracking.log_text})
+    model, tested = ModelFolder(workspace.model), Thresholds.read(workspace.eval / THRESHOLDS_FILE)
+    candidate = Version(number=0, mlflow_run=model.run, model_hash=model.hash, thresholds_hash=thresholds_hash(tested))
+    version = _released_before(index, candidate, tested)
     metrics, evidence = Metrics.read(workspace.eval / METRICS_FILE), Evidence.read(workspace.eval / EVIDENCE_FILE)
     reasons, trial = list(gate.missed_limits(params.gate, metrics, evidence)), None
     if params.gate.against_baselines:
@@ -51,54 +54,80 @@ def run(workspace: Workspace) -> None:
     # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
     if ".dvc" not in workspace.root.resolve().parts:
         if not version and not reasons:
-            if candidate.fault(workspace):
-                _write(workspace, index, candidate, params)
-            if (replaced := index.get("champion")) and _is_audited(workspace, replaced):
-                log.warning("What the audits showed of %s does not carry over. Audit this version too.", replaced.name)
-            index = Index(name=index.name, champion=candidate.number, versions=[*index.versions, candidate])
-            version = candidate
+            index, version = _release(workspace, index, candidate, tested, params)
         elif version and not reasons and _can_restore(workspace, index, version, candidate):
-            _write(workspace, index, version, params)
-        if index.versions and index != Index.of(workspace):
-            index.save(workspace)
-        track_versions(workspace, index.versions)
-        mirror_versions(workspace, index)
+            _write(workspace, index, version, tested, params)
+        if not reasons and not _is_rerun(last, candidate):
+            index = _amend_champion(workspace, index, candidate, tested)
+        publish(workspace, index)
     release = Release(
         accepted=not reasons,
         reasons=reasons,
         model_hash=candidate.model_hash,
+        thresholds_hash=candidate.thresholds_hash,
         version=version.number if version else None,
         champion=index.champion,
-        summary=_summary(workspace, not reasons, version, index),
+        summary=summary(workspace, not reasons, version, index),
         trial=trial,
     )
-    shown = with_verdict(workspace.eval / REPORT_FILE, [release.summary, *reasons], accepted=release.accepted)
-    write_text(workspace.out / REPORT_FILE, shown)
+    write_text(workspace.out / REPORT_FILE, _report(workspace.eval / REPORT_FILE, release))
     _tag_run(workspace, candidate, release, last, index, params)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))
 
 
-def _as_next_version(workspace: Workspace, index: Index) -> Version:
-    model = ModelFolder(workspace.model)
-    candidate = Version(
-        number=index.next_number(workspace),
-        mlflow_run=model.run,
-        model_hash=model.hash,
-        thresholds_hash=file_hash(workspace.eval / THRESHOLDS_FILE),
-    )
-    # A kill, or an older index from git, can leave this very release in a folder that the index lacks.
-    unlisted = set(range(1, candidate.number)) - {each.number for each in index.versions}
-    twins = (candidate.model_copy(update={"number": number}) for number in unlisted)
-    return next((each for each in twins if not each.fault(workspace)), candidate)
-
-
-def _released_before(index: Index, candidate: Version) -> Version | None:
-    """New thresholds make a new version only of the champion's weights, or they could undo a rollback."""
+def _released_before(index: Index, candidate: Version, tested: Thresholds) -> Version | None:
+    """New thresholds make a new version only of weights that are in use, or they could undo a rollback."""
     same = [each for each in index.versions if each.model_hash == candidate.model_hash]
-    exact = [each for each in same if each.thresholds_hash == candidate.thresholds_hash]
-    found = exact if exact or index.get("champion") in same else same
+    # It was released without the rules that had been withdrawn by then.
+    gone = [each for each in index.withdrawals if each.model_hash == candidate.model_hash]
+    hashes = {thresholds_hash(succession.without_refuted(tested, gone[:count])) for count in range(len(gone) + 1)}
+    exact = [each for each in same if each.thresholds_hash in hashes]
+    found = exact if exact or index.get("champion") in same or index.get("challenger") in same else same
     return found[-1] if found else None
+
+
+def _release(
+    workspace: Workspace, index: Index, candidate: Version, tested: Thresholds, params: Params
+) -> tuple[Index, Version]:
+    champion = index.get("champion")
+    held = champion.thresholds(workspace) if champion and not champion.fault(workspace) else None
+    inherited = list(succession.inherited(index, held, candidate)) if held else []
+    thresholds = succession.without_refuted(tested, [*index.withdrawn(candidate).values(), *inherited])
+    version = next_version(workspace, index, candidate, thresholds)
+    if version.fault(workspace):
+        _write(workspace, index, version, thresholds, params)
+    withdrawals = [gone.model_copy(update={"version": version.number}) for gone in inherited]
+    if held and succession.weaker(held, thresholds, ModelFolder(workspace.model).questions):
+        return index.adding(version, withdrawals, challenger=version.number), version
+    return index.adding(version, withdrawals, champion=version.number, challenger=None), version
+
+
+def _is_rerun(last: Release | None, candidate: Version) -> bool:
+    """Whatever the user has promoted since then stays."""
+    hashes = (candidate.model_hash, candidate.thresholds_hash)
+    return last is not None and last.accepted and (last.model_hash, last.thresholds_hash) == hashes
+
+
+def _amend_champion(workspace: Workspace, index: Index, candidate: Version, tested: Thresholds) -> Index:
+    """A champion that goes on must not clear at a target that the user has tightened, or by a refuted rule."""
+    champion = index.require("champion")
+    if champion.fault(workspace):
+        return index
+    held, same = champion.thresholds(workspace), champion.model_hash == candidate.model_hash
+    thresholds = succession.tightened(held, tested, same_weights=same)
+    thresholds = succession.without_refuted(thresholds, list(index.withdrawn(champion).values()))
+    if not (
+        changed := [key[0] for key, rule in held.rules.items() if rule.threshold and rule != thresholds.rules[key]]
+    ):
+        return index
+    from deciderflow.stages.register.amending import write_amended
+
+    version = next_version(workspace, index, champion, thresholds)
+    note = f"{champion.name}'s rule for {listed(dict.fromkeys(changed))} is not certified at the present target."
+    write_amended(workspace, champion, version, thresholds, [note])
+    log.warning("%s So the champion is now %s, the same model without that rule.", note, version.name)
+    return index.adding(version, champion=version.number)
 
 
 def _absence(workspace: Workspace, index: Index, champion: Version | None) -> str | None:
@@ -132,30 +161,17 @@ def _can_restore(workspace: Workspace, index: Index, version: Version, candidate
     return same and version.fault(workspace) is not None
 
 
-def _write(workspace: Workspace, index: Index, version: Version, params: Params) -> None:
+def _write(workspace: Workspace, index: Index, version: Version, thresholds: Thresholds, params: Params) -> None:
     from deciderflow.stages.register.candidate import write_version
 
     index.save(workspace)  # so that a kill cannot leave a first version with no index
     (workspace.root / f"{version.path}.dvc").unlink(missing_ok=True)
-    write_version(workspace, version, params.data)
+    write_version(workspace, version, thresholds, params.data)
 
 
-def _summary(workspace: Workspace, accepted: bool, version: Version | None, index: Index) -> str:
-    stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
-    if not accepted:
-        return f"This model fails the gate. {stays}"
-    if version is None:
-        return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
-    if version.number == index.champion:
-        return f"This model is the champion, {version.name}, in {version.path}."
-    if (champion := index.require("champion")).model_hash == version.model_hash and _is_audited(workspace, champion):
-        return f"This model is {version.name}. The champion, {champion.name}, is the same model after an audit."
-    return f"This model is {version.name} already. {stays} `deciderflow promote {version.name}` changes that."
-
-
-def _is_audited(workspace: Workspace, version: Version) -> bool:
-    thresholds = ModelFolder(workspace.root / version.path).thresholds
-    return thresholds is not None and any(rule.audit for each in thresholds.questions.values() for rule in each.rules)
+def _report(report: Path, release: Release) -> str:
+    version = f"v{release.version}" if release.version else None
+    return with_verdict(report, version, [release.summary, *release.reasons], accepted=release.accepted)
 
 
 def _tag_run(
@@ -171,8 +187,8 @@ def _tag_run(
             return
         version = f"v{release.version}" if release.version else "none"
         tracker.set_tags({"gate": gate_tag, "latest.gate": gate_tag, "version": version})
-        if (report := workspace.eval / (REPORT_FILE if params.tracking.log_text else TEXTLESS_REPORT_FILE)).exists():
-            shown = with_verdict(report, [release.summary, *release.reasons], accepted=release.accepted)
-            write_text(Path(scratch, REPORT_FILE), shown)
+        with_text = takes_text(workspace, params.tracking.log_text)
+        if (report := workspace.eval / (REPORT_FILE if with_text else TEXTLESS_REPORT_FILE)).exists():
+            write_text(Path(scratch, REPORT_FILE), _report(report, release))
             for path in (Path(scratch, REPORT_FILE), workspace.eval / METRICS_FILE, workspace.eval / THRESHOLDS_FILE):
                 tracker.log_artifact(path)

@@ -90,7 +90,7 @@ def test_records_may_carry_their_own_questions(released, tmp_path):
         ("body,id\nhello,1\n", "out.csv", "lacks what the model reads, 'text'"),
         ("text,team_answer\nhello,1\n", "out.csv", "where an answer would go"),
         ("text,id\n" + "hello,1\n" * 600 + "a,b,c\n", "out.csv", "line 602"),
-        ("text\nbell \a\n", "out.xlsx", "control character"),
+        ("text\n" + "long " * 7000, "out.xlsx", "past a workbook's size"),
         ("text\nhello\n", "in.csv", "is the input"),
         ("text\nhello\n", "out.pdf", "ends in one of"),
         ("text\nhello\n", "absent/out.csv", "no folder"),

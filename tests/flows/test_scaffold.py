@@ -24,7 +24,7 @@ def test_dvc_starts_wherever_the_folder_is(tmp_path, git_root, folder, uses_git)
 def test_the_users_files_stay_theirs(tmp_path):
     (tmp_path / ".gitignore").write_text("secrets")
     create_workspace(tmp_path)
-    assert (tmp_path / ".gitignore").read_text().startswith("secrets\n/out/\n")
+    assert (tmp_path / ".gitignore").read_text().endswith("\nsecrets")
     data = tmp_path / "data" / "-my rows.csv"
     data.write_text("text,label\n")
     track_data(tmp_path, [data])

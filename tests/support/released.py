@@ -33,6 +33,7 @@ def main(root, base, code):
     Training.must_stop = property(lambda self: lambda: self.progress.step >= 10, lambda *_: None)
     with suppress(KeyboardInterrupt):
         run_stages(workspace, last="train")
+    import_module("deciderflow.flows.addresses").Addresses(root=str(root)).save(workspace)
     root.with_name("expected.json").write_text(json.dumps(expected))
 
 

@@ -4,7 +4,12 @@ import csv
 
 import openpyxl
 
-from support.weeks import WORDS, write_csv
+from support.weeks import WORDS, messages, write_csv
+
+
+def traffic(path, count=400, start=600, strangers=0):
+    rows = [{"text": row["text"]} for row in messages(count, list(WORDS), start)]
+    return write_csv(path, rows + [{"text": f"{n} quarterly zebra xylophone"} for n in range(strangers)])
 
 
 def team_of(text):

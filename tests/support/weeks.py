@@ -21,6 +21,7 @@ PARAMS = {
     "train": {"epochs": 2, "lr": 1e-3, "batch_size": 32},
     "calibrate": {"encoder": None},
     "hardware": {"device": "cpu"},
+    "gate": {"against_baselines": False},
     "evaluate": {"fragility_decisions": 0, "baseline_records": 0, "target_error": 0.1},
 }
 

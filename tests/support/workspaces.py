@@ -25,6 +25,7 @@ def sample_workspace(root, base, **sections):
     workspace = Workspace(root)
     change_params(workspace, model={"base": str(base)}, train={"epochs": 1, "batch_size": 32})
     change_params(workspace, hardware={"device": "cpu"}, calibrate={"encoder": None})
+    change_params(workspace, gate={"against_baselines": False})  # random weights learn next to nothing
     change_params(workspace, **sections)
     return workspace
 
@@ -50,3 +51,9 @@ def run_stages(workspace, first="inspect_library", last="register"):
         if stage == "train" and is_own(workspace) and not database(workspace).exists():
             shutil.copy(database(_empty_store()[0]), database(workspace))
         importlib.import_module(f"deciderflow.stages.{stage}.stage").run(workspace)
+
+
+def reevaluate(workspace, **evaluate):
+    change_params(workspace, evaluate=evaluate)
+    run_stages(workspace, "validate_params", "validate_params")
+    run_stages(workspace, first="evaluate")

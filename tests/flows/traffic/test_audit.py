@@ -10,15 +10,11 @@ from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import connect
 from deciderflow.flows.traffic import drawing
+from deciderflow.flows.traffic.verdicts import judge
 from deciderflow.models.folder import ModelFolder
-from support.sheets import fill, sheet_rows, team_of
-from support.weeks import WORDS, messages, write_csv
-from support.workspaces import change_params, run_stages
-
-
-def traffic(path, count=400, start=600, strangers=0):
-    rows = [{"text": row["text"]} for row in messages(count, list(WORDS), start)]
-    return write_csv(path, rows + [{"text": f"{n} quarterly zebra xylophone"} for n in range(strangers)])
+from support.sheets import fill, sheet_rows, team_of, traffic
+from support.weeks import WORDS, write_csv
+from support.workspaces import reevaluate, run_stages
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +73,7 @@ def test_a_later_audit_of_a_grown_log_withdraws_only_with_evidence(own):
     result = own.audit_check(fill(more, lambda text: "(none)" if int(text.split()[0]) % 2 else team_of(text)))
     assert (result.version, result.withdrawn, len(Audit.all(own))) == ("v4", ["team"], 2)
     assert not any(each["team"].clears for each in load(own.root).predict([row["text"] for row in sheet_rows(more)]))
-    assert result.report.read_text().count("<td>v") == 3
+    assert result.report.read_text().count("<tr><td") == 3
 
 
 def test_an_audits_discounts_are_applied_and_counted_wherever_its_rule_is(own, tmp_path, monkeypatch):
@@ -118,6 +114,8 @@ def test_rows_that_the_model_learnt_prove_nothing(own):
         (lambda rows: [rows[0], rows[0] | {"team": "(none)"}], "line 3 has the row of .* line 2 again"),
         (lambda rows: [*rows, {"sheet_id": "", "text": "easy", "team": "billing"}], "did not draw this row"),
         (lambda rows: [rows[0] | {"sheet_id": "line-4"}], "only a random draw can certify"),
+        (lambda rows: [{"text": "never drawn", "team": "billing"}], "from no `deciderflow audit draw`"),
+        (lambda rows: [row | {"text": "of another workspace"} for row in rows], "from no `deciderflow audit draw`"),
     ],
 )
 def test_a_sheet_that_cannot_be_trusted_changes_nothing(own, change, message):
@@ -145,13 +143,32 @@ def test_labels_are_not_written_over_and_another_models_sheet_is_refused(own):
     own.promote("v1")
     with pytest.raises(UserError, match="was drawn for v2"):
         own.audit_check(done)
+    assert len(Audit.of(own, 1).labels) == 100
+    with pytest.raises(UserError, match="from no `deciderflow audit draw`"):
+        own.audit_check(own.root / "data/week1.csv")
+
+
+def test_a_repeated_message_is_one_label_and_skips_no_row(own, caplog):
+    caplog.set_level(logging.INFO)
+    rows = [
+        row
+        for new in sheet_rows(traffic(own.root / "t.csv", 60, 7000))
+        for row in (new, {"text": "7 parcel parcel parcel"})
+    ]
+    own.audit_check(fill(own.audit_draw(write_csv(own.root / "t.csv", rows), 10, own.root / "a.csv")))
+    (look,) = Audit.of(own, 2).checks[-1].looks
+    assert 0 < look.labels <= 10 and "The rule stands" in caplog.text
+
+
+def test_a_question_that_nobody_labelled_is_not_checked(own):
+    audit, thresholds = Audit.of(own, 1), ModelFolder(own.root / "releases/v2").thresholds
+    (verdict,) = judge(audit, audit.rows(own), thresholds)
+    assert verdict.rule.threshold and "not checked" in verdict.sentence
 
 
 def test_with_nothing_certified_it_says_how_many_more_labels_would_do(own, caplog):
     caplog.set_level(logging.INFO)
-    change_params(own, evaluate={"target_error": 0.01})
-    run_stages(own, "validate_params", "validate_params")
-    run_stages(own, first="evaluate")
+    reevaluate(own, target_error=0.01)
     sheet = own.audit_draw(traffic(own.root / "large.csv", 1500, 2000), 30, own.root / "a.csv")
     assert not own.audit_check(fill(sheet)).changed
     assert "more labels" in caplog.text and "deciderflow audit draw" in caplog.text

@@ -1,5 +1,7 @@
 """Audits of a made-up model, whose true errors are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import binom
@@ -82,7 +84,6 @@ def test_skipping_the_hard_rows_buys_nothing_and_a_part_of_a_draw_can_certify():
     confidence, wrong = np.full(1000, 0.99), np.arange(1000) % 8 == 7
     steps, wanted = first_draw(confidence, 500)
     assert trial(confidence, wrong, np.flatnonzero(~wrong)).certified(steps) is None
-    assert trial(confidence, wrong, np.flatnonzero(~wrong)).counts(steps[1].threshold).skipped == 124
     assert 0.985 < trial(confidence, wrong & False, wanted[:130]).certified(steps) <= 0.99
 
 
@@ -93,10 +94,11 @@ def test_a_last_row_left_empty_costs_one_error():
     assert not trial(confidence, spread_errors(4), range(199)).certified(steps)
 
 
-def test_a_rule_is_broken_by_errors_and_not_by_gaps():
+def test_a_rule_is_broken_by_errors_or_skipped_rows_and_not_by_rows_still_to_label():
     confidence, wrong = np.full(200, 0.99), np.arange(200) % 5 == 0
     assert trial(confidence, wrong, range(100)).is_broken(0.9)
-    assert not trial(confidence, wrong, np.flatnonzero(~wrong)).is_broken(0.9)
+    assert replace(trial(confidence, wrong, np.flatnonzero(~wrong)), skipped=wrong).is_broken(0.9)
+    assert not trial(confidence, wrong, range(1, 5)).is_broken(0.9)
 
 
 def test_the_labels_said_to_be_needed_are_enough_and_a_weak_model_is_told_so():

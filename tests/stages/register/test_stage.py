@@ -67,7 +67,8 @@ def test_a_rejected_model_is_not_scored_again(released):
     assert heavy_imports(released) == []
     assert last_release(released) == first
     assert (first.accepted, first.version, first.champion) == (False, None, 2)
-    assert register(released, gate={"against_champion": False}).champion == 3
+    waived = register(released, gate={"against_champion": False})
+    assert (waived.version, waived.champion, Index.of(released).challenger) == (3, 2, 3)  # it has no certificate
 
 
 def test_a_rollback_outlasts_reruns_and_new_thresholds(released):

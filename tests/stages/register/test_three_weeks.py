@@ -30,12 +30,14 @@ def call(folder, *command):
 def move_on(workspace, name):
     """Only what git and DVC's remote hold survives."""
     root, clone = workspace.root, workspace.root.with_name(name)
+    call(root, *DVC, "add", "--glob", "data/*.csv")
     call(root, *GIT, "add", "--all")
     call(root, *GIT, "commit", "--message", name)
     assert "safetensors" not in call(root, *GIT, "ls-files")
-    call(root, *DVC, "push", "--recursive", "releases")
+    call(root, *DVC, "push", "--recursive", "releases", "data")
     call(root.parent, *GIT, "clone", root.name, name)
     shutil.rmtree(root)
+    call(clone, *DVC, "pull", "--recursive", "data")
     return Workspace(clone)
 
 

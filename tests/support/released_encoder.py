@@ -1,0 +1,42 @@
+"""Run by a released commit's own code, on PYTHONPATH: an encoder's workspace, with added labels and two audits."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from deciderflow.api import Workspace, load
+from deciderflow.flows import addresses, scaffold
+from support.sheets import fill
+from support.weeks import WORDS, encoder_week, messages, second_week, write_csv
+from support.workspaces import run_stages
+
+TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice", "8 parcel parcel parcel"]
+
+
+def audit(workspace, name, start, **filling):
+    traffic = write_csv(
+        workspace.root / f"{name}.csv", [{"text": row["text"]} for row in messages(300, list(WORDS), start)]
+    )
+    workspace.audit_check(fill(workspace.audit_draw(traffic, 80, workspace.root / f"{name}-audit.xlsx"), **filling))
+
+
+def main(root, base, code):
+    assert Path(scaffold.__file__).is_relative_to(code)
+    second_week(encoder_week(root, base))
+    scaffold.create_workspace(root)
+    run_stages(workspace := Workspace(root))
+    workspace.add(write_csv(root / "more.csv", messages(10, list(WORDS), 3000)))
+    run_stages(workspace)
+    audit(workspace, "traffic", 4000)
+    addresses.Addresses(root=str(root), experiment="1").save(workspace)
+    expected = {
+        name: [{"answers": {"team": found["team"]._asdict()}} for found in load(root, name).predict(TEXTS)]
+        for name in ("v1", "v2", "v3")
+    }
+    root.with_name("expected.json").write_text(json.dumps(expected))
+    audit(Workspace(shutil.copytree(root, root.with_name("refuted"))), "later", 5000, label=lambda _: "(none)")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,57 @@
+"""What a released commit's own code stores, and how today's must read it."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from deciderflow.core.artifacts import inputs
+from deciderflow.core.params import Params
+from deciderflow.flows.addresses import Addresses
+from deciderflow.stages.validate_params.settings import Sources
+from support import CHECKOUT
+from support.commands import command
+
+INPUTS = {
+    "prepare_data": inputs.PrepareDataInput,
+    "check_gpu": inputs.CheckGpuInput,
+    "train": inputs.TrainInput,
+    "calibrate": inputs.CalibrateInput,
+    "evaluate": inputs.EvaluateInput,
+    "sources": Sources,
+}
+
+
+def store_with(commit, script, folder, base):
+    command(CHECKOUT, f"git archive --prefix deciderflow/ --output {folder}/code.tar {commit}")
+    shutil.unpack_archive(folder / "code.tar", folder / "code")
+    shutil.copy(CHECKOUT / "tests/support" / script, folder)
+    # With that commit's own helpers, which know its layout.
+    path = f"{folder}/code:{folder}/code/deciderflow/tests"
+    command(folder, f"{sys.executable} {script} {folder}/workspace {base} {folder}/code", PYTHONPATH=path)
+    return folder
+
+
+def assert_as_before(found, stored, version):
+    expected = json.loads((stored / "expected.json").read_text())[version]
+    assert min(each["answers"]["team"]["probability"] for each in expected) < 0.9
+    for now, then in zip(found, (each["answers"]["team"] for each in expected), strict=True):
+        assert (now["answer"], now["clears"]) == (then["answer"], then["clears"])
+        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-6)
+
+
+def assert_stage_files_read_whole(workspace, forecast):
+    """Both releases wrote these as format 1, in different shapes."""
+    files = {workspace.inputs(name): kind for name, kind in INPUTS.items()}
+    files |= {workspace.resolved_params: Params, workspace.out / "plan.json": forecast}
+    for path, kind in (files | {workspace.local / "addresses.json": Addresses}).items():
+        assert_within(json.loads(path.read_text()), kind.read(path).model_dump(mode="json"))
+
+
+def assert_within(then, now):
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_within(value, now[key])
+    else:
+        assert then == now
