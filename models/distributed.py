@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from deciderflow.models.network import Network
 
@@ -19,19 +20,17 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     sharded: bool = False
-    accelerator: Any = None
     host_group: Any = None  # for agreeing on the CPU, which leaves the GPUs' queues running
 
     @classmethod
     def join(cls, device: str, *, sharded: bool) -> "ProcessGroup":
         """In a process that torchrun started."""
-        from accelerate import Accelerator, DistributedDataParallelKwargs
+        from accelerate import Accelerator
 
-        options = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
-        accelerator = Accelerator(cpu=device == "cpu", mixed_precision="no", kwargs_handlers=[options])
+        accelerator = Accelerator(cpu=device == "cpu", mixed_precision="no")
         place = accelerator.device if device == "cuda" else torch.device("cpu")
         host_group = distributed.new_group(backend="gloo")
-        return cls(place, accelerator.process_index, accelerator.num_processes, sharded, accelerator, host_group)
+        return cls(place, accelerator.process_index, accelerator.num_processes, sharded, host_group)
 
     @property
     def leads(self) -> bool:
@@ -49,12 +48,14 @@ class ProcessGroup:
                 fully_shard(module, mesh=mesh, reshard_after_forward=True)
             return network
         network.to(self.device)
-        prepared: nn.Module = self.accelerator.prepare(network) if self.size > 1 else network
-        return prepared
+        if self.size == 1:
+            return network
+        # Processes differ in their number of passes, so a pass must not wait for the others' buffers.
+        return DistributedDataParallel(network, find_unused_parameters=True, forward_sync_buffers=False)
 
     def accumulating(self, module: nn.Module) -> AbstractContextManager[Any]:
         """Gradients stay in this process. Sharded ones cannot, since they would take the whole model's memory."""
-        return self.accelerator.no_sync(module) if self.size > 1 and not self.sharded else nullcontext()
+        return module.no_sync() if isinstance(module, DistributedDataParallel) else nullcontext()
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
         return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
