@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.inputs import CheckGpuInput, TrainInput
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.training import Lineage
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.data.records import Record, fixed_questions
@@ -114,8 +115,10 @@ class Kind(Protocol):
     def held_out_logits(self, workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
         """For the first decisions of `learnt_records`, each from a model that did not learn it."""
 
-    def open_scorer(self, folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
-        """A workspace lends its cache."""
+    def open_scorer(
+        self, folder: ModelFolder, device: str, workspace: Workspace | None = None, thresholds: Thresholds | None = None
+    ) -> Scorer:
+        """As it was tested for `thresholds`, which are by default the folder's own. A workspace lends its cache."""
 
     def open_untuned(self, workspace: Workspace, device: str) -> Scorer:
         """The base of the model in out/train."""

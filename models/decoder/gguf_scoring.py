@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Prompt, Row, gguf_engine
 from deciderflow.models.decoder.scoring import DecoderScorer
@@ -23,7 +24,7 @@ def require_runtime() -> None:
 class GgufScorer(DecoderScorer):
     runtime = "llama.cpp"
 
-    def _load(self, folder: ModelFolder, device: str) -> None:
+    def _load(self, folder: ModelFolder, device: str, thresholds: Thresholds | None) -> None:
         require_runtime()
         self._context = self.builder.conventions.max_state_tokens + QUESTION_TOKENS
         self._engine = gguf_engine(folder.path / GGUF_FILE, self._context)

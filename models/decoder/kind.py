@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.training import Lineage, TrainingRun
 from deciderflow.core.data.record_files import open_split
 from deciderflow.core.findings import Finding
@@ -72,12 +73,14 @@ def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> l
     return list(with_progress(DecoderScorer(folder, device).logits(asked), len(asked), "Scoring the validation set"))
 
 
-def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+def open_scorer(
+    folder: ModelFolder, device: str, workspace: Workspace | None = None, thresholds: Thresholds | None = None
+) -> Scorer:
     from deciderflow.models.decoder.gguf_scoring import GgufScorer
     from deciderflow.models.decoder.scoring import DecoderScorer
     from deciderflow.models.sentences.guard import GUARD_FOLDER, open_guard
 
-    scorer = (DecoderScorer if folder.has_weights else GgufScorer)(folder, device)
+    scorer = (DecoderScorer if folder.has_weights else GgufScorer)(folder, device, thresholds=thresholds)
     if (folder.path / GUARD_FOLDER).is_dir():
         scorer.guard = open_guard(folder.path / GUARD_FOLDER, device, workspace)
     return scorer

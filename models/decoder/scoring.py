@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from pydantic import JsonValue
 
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.data.questions import Question
 from deciderflow.core.errors import UserError
 from deciderflow.core.prompts import Conventions, Prompt, PromptBuilder, Row, served_temperature, unique_tokens
@@ -32,22 +33,29 @@ MOST_SCHEMAS = 256
 
 
 class DecoderScorer(Scorer):
-    def __init__(self, folder: ModelFolder, device: str = "auto", conventions: Conventions | None = None) -> None:
-        """In the precision that the device serves in, and by default with the prompts that the model knows."""
+    def __init__(
+        self,
+        folder: ModelFolder,
+        device: str = "auto",
+        conventions: Conventions | None = None,
+        thresholds: Thresholds | None = None,
+    ) -> None:
+        """By default with the prompts that the model knows, and in the precision of the thresholds in its folder."""
         stock = Conventions.of(folder.config, "state_first", Conventions().max_state_tokens)
         conventions = conventions or (folder.lineage.conventions if folder.lineage else stock)
         self.config, self.builder = folder.config or {}, PromptBuilder(load_tokenizer(folder.path), conventions)
         self._schemas: dict[Prompt, Tokens] = {}
         self._prefixes: dict[Tokens, Prefix] = {}
-        self._load(folder, device)
+        self._load(folder, device, thresholds or folder.thresholds)
 
-    def _load(self, folder: ModelFolder, device: str) -> None:
-        place, dtype = placement(folder, device)
+    def _load(self, folder: ModelFolder, device: str, thresholds: Thresholds | None) -> None:
+        place, weights, dtype = placement(folder, device, thresholds.precision if thresholds else None)
         self._budget = TokenBudget(SCORING_TOKENS[place.type])
         self.precision = str(dtype).removeprefix("torch.")
-        self.network = (
-            DecisionNetwork(load_language_model(folder.path, dtype), self.builder.label_tokens).to(place).eval()
-        )
+        language_model = load_language_model(folder.path, weights)
+        if dtype != weights:
+            language_model.float()
+        self.network = DecisionNetwork(language_model, self.builder.label_tokens).to(place).eval()
         with torch.no_grad():
             self.network.try_kernels(dtype)
             self.network.try_fast_path(dtype)
@@ -100,11 +108,13 @@ class DecoderScorer(Scorer):
             sharing[schema if row.tokens[: len(schema)] == schema else ()].append(index)
         for schema, members in sharing.items():
             own = [rows[index] for index in members]
-            scored = (
-                network.score_after(self._prefix(schema), own, budget)
-                if schema
-                else score_rows(network, own, budget)[0].cpu()
-            )
+            # A caller's own autocast must not narrow the arithmetic.
+            with torch.autocast(network.device.type, enabled=False):
+                scored = (
+                    network.score_after(self._prefix(schema), own, budget)
+                    if schema
+                    else score_rows(network, own, budget)[0].cpu()
+                )
             found |= zip(members, scored, strict=True)
         return [found[index] for index in range(len(rows))]
 

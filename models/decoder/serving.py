@@ -13,14 +13,19 @@ def stock_calls(folder: ModelFolder, shown_as: str) -> Serving:
     opening, asking = (", use_graphs=False", ', layout="schema_first"') if schema_first else ("", "")
     if converted := not folder.has_weights:
         opening = f", gguf_file={_quoted(GGUF_FILE)}"
-    lines = ["from decider.infer import Decider", f"model = Decider({_quoted(shown_as)}{opening})"]
+    # Left to itself, decider-ai computes in bfloat16 on CUDA.
+    tested = thresholds.precision if (thresholds := folder.thresholds) else folder.architecture.get("dtype")
+    if wide := not converted and tested != "bfloat16":
+        opening += ", dtype=torch.float32"
+    lines = ["import torch"] * wide
+    lines += ["from decider.infer import Decider", f"model = Decider({_quoted(shown_as)}{opening})"]
     if folder.questions:
         lines = ["import json", *lines, f'questions = json.load(open({_quoted(f"{shown_as}/{QUESTIONS_FILE}")}, "rb"))']
     limit = conventions.max_state_tokens
     lines.append(f'answers = model.system_one(state, questions{asking}, max_state_tokens={limit})["answers"]')
     server = f"DECIDER_MODEL={shlex.quote(shown_as)} DECIDER_MAX_STATE_TOKENS={limit} uvicorn decider.serve:app"
-    rounds = not converted and folder.architecture.get("loses_in_bfloat16")
-    avoid = [*(_AVOID_FOR_SCHEMA_FIRST if schema_first else _AVOID_FOR_STATE_FIRST), *[_ROUNDING] * bool(rounds)]
+    server = "DECIDER_DEVICE=cpu " * wide + server
+    avoid = [*(_AVOID_FOR_SCHEMA_FIRST if schema_first else _AVOID_FOR_STATE_FIRST), *[_ROUNDING] * wide]
     return Serving("\n".join(lines), None if converted or schema_first else server, avoid)
 
 
@@ -29,8 +34,8 @@ def _quoted(text: str) -> str:
 
 
 _ROUNDING = (
-    "On CUDA, decider-ai rounds the weights to bfloat16, which loses part of this model's tuning. "
-    "Open it with `dtype=torch.float32`."
+    "On a GPU, `Decider` without `dtype=torch.float32`, and `decider.serve`, round the model to 16 bits, "
+    "and its thresholds were not made for that."
 )
 _AVOID_FOR_STATE_FIRST = [
     '`schema()` and `layout="schema_first"` read the other layout.',

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from deciderflow.core.artifacts.calibration import read_logits
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.training import FITTED, Lineage, TrainingRun
 from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.findings import Finding
@@ -72,7 +73,10 @@ def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> l
     return read_logits(workspace.train / FITTED / HELD_OUT_FILE)
 
 
-def open_scorer(folder: ModelFolder, device: str, workspace: Workspace | None = None) -> Scorer:
+def open_scorer(
+    folder: ModelFolder, device: str, workspace: Workspace | None = None, thresholds: Thresholds | None = None
+) -> Scorer:
+    """Its files alone decide its precision, on every device."""
     from deciderflow.models.encoder.scoring import EncoderScorer
 
     return EncoderScorer.open(folder, device, workspace)
