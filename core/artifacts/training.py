@@ -53,6 +53,7 @@ class StepRecord(Frozen):
     lr: float
     head_lr: float | None
     records_per_second: float
+    overflows: int = 0  # times that it overflowed float16, and was repeated at half the loss scale
 
 
 class ValidationRecord(Frozen):
@@ -68,6 +69,7 @@ class ValidationRecord(Frozen):
 
 
 class Steps(StoredFile):
+    format: int = 2
     steps: list[StepRecord]
 
 

@@ -23,8 +23,10 @@ Snapshot = tuple[dict[str, Tensor], dict[str, Tensor]]
 class Progress(StoredFile):
     """Where a run stands. Its order of records and its dropout follow from the step."""
 
+    format: int = 2
     base_revision: str
     optimizer: str
+    qlora: bool | None = None  # whether the adapters learn beside weights in 4 bits; format 1 does not say
     step: int = 0
     epoch: float = 0
     seconds: float = 0
@@ -56,6 +58,7 @@ class Checkpoints:
         self._folder = folder
         self._keep = keep
         self._best_of: dict[int, int] = {}
+        self._passed_over: set[int] = set()
 
     def path(self, step: int) -> Path:
         return self._folder / f"step-{step:08d}"
@@ -87,7 +90,9 @@ class Checkpoints:
                 if progress.standing.best_step != step:
                     read_progress(self.path(progress.standing.best_step))
             except UserError as error:
-                log.warning("Passing over the checkpoint of step %d: %s", step, error)
+                if step not in self._passed_over:
+                    log.warning("Passing over the checkpoint of step %d: %s", step, error)
+                self._passed_over.add(step)
             else:
                 self._best_of[step] = progress.standing.best_step
                 return progress

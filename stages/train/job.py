@@ -14,15 +14,16 @@ from typing import Any
 from deciderflow.core.artifacts.inputs import TrainInput
 from deciderflow.core.artifacts.training import FITTED, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
 from deciderflow.core.data.record_files import open_unlabelled
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, file_hash, text_hash, write_text
 from deciderflow.core.params import Params
 from deciderflow.core.planning.cpu import has_bfloat16
 from deciderflow.core.planning.plan import Plan
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.models.devices import best_device
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
-from deciderflow.stages.train.checkpoints import Checkpoints, Progress
+from deciderflow.stages.train.checkpoints import Checkpoints, Progress, read_progress
 
 LIBRARIES = ("deciderflow", "decider-ai", "torch", "transformers", "peft")
 # Stands where the code's fingerprint stood in the names that deciderflow 0.1 gave its folders.
@@ -72,19 +73,45 @@ class Job:
     def run_id_file(self) -> Path:
         return self.folder / "mlflow_run"
 
-    def setup_as_begun(self) -> TrainingSetup:
-        """A CPU's precision rests on a measurement, which must not turn out otherwise when the run resumes."""
-        hardware, begun = self.params.hardware, self.folder / "cpu_precision"
-        if not (begun.exists() and hardware.precision == "auto" and hardware.cpu_bfloat16 and has_bfloat16()):
-            return self.setup
-        on_cpu = best_device(hardware.device).type == "cpu"
-        return replace(
-            self.setup, hardware=hardware.model_copy(update={"precision": begun.read_text()} if on_cpu else {})
-        )
-
-    def note_plan(self, plan: Plan) -> None:
+    def plan(self) -> Plan:
+        """For the hardware at hand, but with those choices kept that the run's weights depend on."""
+        hardware, begun = self.params.hardware, self._qlora_as_begun()
+        kept: dict[str, Any] = {"precision": self._precision_as_begun()}
+        if hardware.qlora is None and hardware.strategy != "fsdp":
+            kept["qlora"] = self._qlora_of_named_checkpoint() if begun is None else begun
+        plan = self.kind.make_plan(replace(self.setup, hardware=hardware.model_copy(update=kept)))
+        if begun not in (None, plan.qlora):
+            remedy = "Set hardware.qlora to null" + ", and hardware.strategy to ddp," * (hardware.strategy == "fsdp")
+            raise UserError(
+                f"The stopped run began {'with' if begun else 'without'} QLoRA, and its adapters suit only the weights "
+                f"that they learnt beside. {remedy} to resume it, or delete {self.folder} to start anew."
+            )
         if plan.device == "cpu":
             write_text(self.folder / "cpu_precision", plan.precision)
+        return plan
+
+    def _precision_as_begun(self) -> str:
+        """A CPU's precision rests on a measurement, which must not turn out otherwise when the run resumes."""
+        hardware, begun = self.params.hardware, self.folder / "cpu_precision"
+        measured = hardware.precision == "auto" and hardware.cpu_bfloat16 and has_bfloat16()
+        if measured and begun.exists() and best_device(hardware.device).type == "cpu":
+            return begun.read_text()
+        return hardware.precision
+
+    def _qlora_as_begun(self) -> bool | None:
+        """None where there is nothing to resume."""
+        if (newest := self.checkpoints.newest()) is None:
+            return None
+        if newest.qlora is None and (self.folder / "run.json").exists():
+            return TrainingRun.of(self.folder).plan.qlora
+        return newest.qlora
+
+    def _qlora_of_named_checkpoint(self) -> bool | None:
+        named = self.inputs.train.resume_from
+        # Only the leader need have that folder.
+        if not named or self.params.hardware.machine_rank:
+            return None
+        return read_progress(user_path(self.workspace.root, named)).qlora
 
     def describe(self, run_id: str, plan: Plan, progress: Progress) -> TrainingRun:
         return TrainingRun(

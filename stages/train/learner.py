@@ -1,5 +1,6 @@
 """The arithmetic of a step: micro-batches, precision, gradients and the update."""
 
+import itertools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -26,6 +27,8 @@ Tensors = dict[str, Tensor]
 FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
 # The step after a release pays for every page again, so releases are spread out.
 STEPS_BETWEEN_RELEASES = 8
+# Below this the loss scale would round small gradients to zero, and the steps would learn nothing in silence.
+LEAST_LOSS_SCALE = 1.0
 
 
 class Learner:
@@ -35,7 +38,7 @@ class Learner:
         self.budget = TokenBudget(plan.micro_batch_tokens, shrinks=not group.sharded)
         self._params = params
         self._steps_taken = 0
-        self._precision: torch.dtype = getattr(torch, plan.precision)
+        self.precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
             network.body.activation_checkpointing_enable({"use_reentrant": False})
         self._module = group.prepare(network)
@@ -45,14 +48,17 @@ class Learner:
         self._scaler = torch.amp.GradScaler(group.device.type, enabled=plan.precision == "float16")
 
     def step(self, examples: Sequence[Example], rate_share: float) -> Tensor:
-        """Returns the loss, the accuracy and the gradient's norm, still on the device so that nothing waits."""
+        """Returns the loss, the accuracy, the gradient's norm and the overflows, still on the device."""
         if self.group.device.type == "cpu" and self._steps_taken % STEPS_BETWEEN_RELEASES == 0:
             release_free_pages()
         self._steps_taken += 1
-        loss_and_accuracy = self.accumulate(examples)
-        self._scaler.unscale_(self.optimizer)
         trained = list(self._trained.values())
-        norm = torch.nn.utils.get_total_norm([each.grad for each in trained if each.grad is not None])
+        for overflows in itertools.count():  # noqa: B007 - reported below
+            loss_and_accuracy = self.accumulate(examples)
+            self._scaler.unscale_(self.optimizer)
+            norm = torch.nn.utils.get_total_norm([weight.grad for weight in trained if weight.grad is not None])
+            if not self._scale_down(norm):
+                break
         if self._params.clip_norm:
             torch.nn.utils.clip_grads_with_norm_(trained, self._params.clip_norm, norm)
         for group in self.optimizer.param_groups:
@@ -60,9 +66,14 @@ class Learner:
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self.optimizer.zero_grad()
-        # Under loss scaling an overflow only skips the step.
-        reported = whole(norm).nan_to_num(0, 0) if self._scaler.is_enabled() else whole(norm)
-        return torch.cat([loss_and_accuracy, reported[None]])
+        return torch.cat([loss_and_accuracy, whole(norm)[None], loss_and_accuracy.new_full((1,), overflows)])
+
+    def _scale_down(self, norm: Tensor) -> bool:
+        """Whether float16 overflowed, and a smaller loss scale may mend it. GradScaler alone would skip the step."""
+        if not self._scaler.is_enabled() or whole(norm).isfinite() or self._scaler.get_scale() <= LEAST_LOSS_SCALE:
+            return False
+        self._scaler.update(self._scaler.get_scale() / 2)
+        return True
 
     def accumulate(self, examples: Sequence[Example]) -> Tensor:
         """Leave the gradient of the step's weighted mean loss on the weights, however the step is cut up."""
@@ -126,14 +137,14 @@ class Learner:
                 placed = placed_like(value, parameter) if value.ndim else value.to(parameter.device, copy=True)
                 self.optimizer.state[parameter][key] = placed
         if scaler:
-            self._scaler.load_state_dict(scaler)
+            self._scaler.load_state_dict(scaler | {"scale": max(scaler["scale"], LEAST_LOSS_SCALE)})
 
     def _collect(self, tensors: Tensors) -> Tensors:
         joined = ((name, whole(tensor)) for name, tensor in tensors.items())
         return {name: tensor.cpu().contiguous() for name, tensor in joined if self.group.leads}
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return autocast(self.group.device, self._precision)
+        return autocast(self.group.device, self.precision)
 
     def _lag(self, passes: int) -> int:
         """Sharded weights are gathered in each pass, so every process must make as many. Ask before the first."""

@@ -50,7 +50,10 @@ class Training:
     def run(self) -> Iterator[StepRecord | ValidationRecord]:
         """Until the end, or until `must_stop`. Either way the newest checkpoint is the last step taken."""
         metrics = StepMetrics(
-            self.params, self.order.steps_per_epoch, has_head=bool(self.learner.network.head_parameters())
+            self.params,
+            self.order.steps_per_epoch,
+            has_head=bool(self.learner.network.head_parameters()),
+            in_float16=self.learner.precision == torch.float16,
         )
         saved = time.monotonic()
         while not self.finished:

@@ -42,6 +42,8 @@ def train(
     """Raises KeyboardInterrupt, after saving, when a signal or `told_to_stop` has stopped the run."""
     if len(set(group.gather((job.key, job.inputs.code)))) > 1:
         raise UserError("The machines differ in their data, parameters or code. Give each the same workspace.")
+    # Each machine has planned for its own memory, but all must train the same model.
+    plan = plan.model_copy(update={"qlora": group.from_leader(plan.qlora)})
     job.folder.mkdir(parents=True, exist_ok=True)
     if not group.leads:
         for _ in _events(job, _assemble(job, plan, group), told_to_stop):
@@ -95,7 +97,7 @@ def _assemble(job: Job, plan: Plan, group: ProcessGroup) -> Training:
         test=open_split(job.workspace, "test") if params.score_test else [],
         checkpoints=job.checkpoints,
         save_every=job.params.checkpoints.every_minutes * 60,
-        progress=Progress(base_revision=inputs.base.revision, optimizer=params.optimizer),
+        progress=Progress(base_revision=inputs.base.revision, optimizer=params.optimizer, qlora=plan.qlora),
     )
 
 
@@ -126,7 +128,7 @@ def _announce(job: Job, training: Training, plan: Plan, tracker: Tracker) -> Non
         "Training %s on %s in %s, %s: %d records, %d steps%s.",
         job.inputs.base.public_name,
         plan.device_name,
-        plan.precision,
+        plan.precision + " with the base in 4 bits" * plan.qlora,
         "on the shared-prefix path" if plan.fast_path else "on padded rows",
         len(order.chosen),
         order.total_steps,
@@ -161,6 +163,8 @@ def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: 
     if not training.finished:
         log.info("Stopped and saved after step %d. Run the same command to resume.", run.steps)
         raise KeyboardInterrupt
+    if repeated := sum(record.overflows > 0 for record in training.progress.steps):
+        log.info("%d of %d steps overflowed float16, and were repeated at a smaller loss scale.", repeated, run.steps)
     log.info("Trained %d steps in %.0f s. The weights of step %d ship.", run.steps, run.seconds, run.best_step)
     return training.progress
 
@@ -168,6 +172,7 @@ def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: 
 def _metrics(record: StepRecord | ValidationRecord, body: str) -> dict[str, float | None]:
     if isinstance(record, StepRecord):
         figures = record.model_dump(include={"loss", "accuracy", "gradient_norm", "records_per_second", "epoch"})
+        figures["overflows"] = record.overflows or None
         rates = {f"lr/{body}": record.lr, "lr/head": record.head_lr}
         return {f"train/{name}": value for name, value in figures.items()} | rates
     figures = record.model_dump(include={"loss", "calibrated_loss", "accuracy"})

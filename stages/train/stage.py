@@ -11,8 +11,7 @@ from deciderflow.stages.train.session import train
 def run(workspace: Workspace) -> None:
     job = Job(workspace)
     hardware = job.params.hardware
-    plan = job.kind.make_plan(job.setup_as_begun())
-    job.note_plan(plan)
+    plan = job.plan()
     if hardware.processes * hardware.machines > 1 and job.setup.model.descends:
         launch(job, plan)
     else:

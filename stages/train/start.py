@@ -18,7 +18,9 @@ def start(training: Training, root: Path) -> Iterator[StepRecord | ValidationRec
     group = training.learner.group
     if newest := group.from_leader(training.checkpoints.newest() if group.leads else None):
         log.info("Resuming after step %d of %d.", newest.step, training.order.total_steps)
-        training.progress, training.resumed_after = newest, newest.step
+        # What is saved from here on has today's format, whatever the checkpoint had.
+        today = training.progress.model_dump(include={"format", "qlora"})
+        training.progress, training.resumed_after = newest.model_copy(update=today), newest.step
         training.restore(newest.step)
         history: list[StepRecord | ValidationRecord] = [*newest.steps, *newest.validations]
         yield from sorted(history, key=lambda record: record.step)

@@ -26,10 +26,11 @@ class _Pending:
 
 
 class StepMetrics:
-    def __init__(self, params: TrainParams, steps_per_epoch: int, *, has_head: bool) -> None:
+    def __init__(self, params: TrainParams, steps_per_epoch: int, *, has_head: bool, in_float16: bool) -> None:
         self._params = params
         self._steps_per_epoch = steps_per_epoch
         self._has_head = has_head
+        self._in_float16 = in_float16
         self._pending: list[_Pending] = []
         self._started = 0.0
 
@@ -51,7 +52,7 @@ class StepMetrics:
         seconds = time.monotonic() - self._started
         speed = sum(len(each.records) for each in pending) / seconds
         records = []
-        for each, (loss, accuracy, norm) in zip(pending, values, strict=True):
+        for each, (loss, accuracy, norm, overflows) in zip(pending, values, strict=True):
             if not math.isfinite(loss + norm):
                 raise UserError(self._not_finite(each))
             records.append(
@@ -64,6 +65,7 @@ class StepMetrics:
                     lr=self._params.lr * each.rate_share,
                     head_lr=self._params.head_lr * each.rate_share if self._has_head else None,
                     records_per_second=speed,
+                    overflows=round(overflows),
                 )
             )
         return records, seconds
@@ -76,7 +78,9 @@ class StepMetrics:
             if step.step == 1
             else f"The learning rate ({self._params.lr * step.rate_share:.3g}) is likely too high: lower train.lr"
         )
+        if self._in_float16:
+            cause = "It overflows float16 at every loss scale. Set hardware.precision: float32 and run again to resume"
         return (
             f"The loss or its gradient is not finite at step {step.step}, on {', '.join(places[:RECORDS_NAMED])}"
-            f"{more}. {cause}. Under float16, try hardware.precision: float32."
+            f"{more}. {cause}."
         )

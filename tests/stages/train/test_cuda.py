@@ -34,9 +34,8 @@ def test_learns_and_resumes(family, method, precision, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_an_ordinary_step_never_waits_for_the_gpu(family, precision):
-    training = make_training(None, family, plan={"device": "cuda", "precision": precision})
+def test_a_step_in_bfloat16_never_waits_for_the_gpu(family):
+    training = make_training(None, family, plan={"device": "cuda", "precision": "bfloat16"})
     examples = training.trainee.writer.examples(TRAIN, "seed")
     training.learner.step(examples, 1.0)
     torch.cuda.set_sync_debug_mode("error")
