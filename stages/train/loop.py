@@ -102,11 +102,13 @@ class Training:
         test = score_records(self.learner, self.trainee.writer, self.test) if self.test and ends_epoch else None
         # newbob judges whole epochs.
         judges = ends_epoch or self.params.schedule != "newbob"
-        standing = before.after(getattr(score, self.params.best_by), step, self.params) if judges else before
+        standing = before.after(score.parts[self.params.best_by], step, self.params) if judges else before
         record = ValidationRecord(
             step=step,
             epoch=self.progress.epoch,
-            **vars(score),
+            loss=score.loss,
+            calibrated_loss=score.calibrated_loss,
+            accuracy=score.accuracy,
             best=standing.best_step == step,
             rejected=judges and self.params.schedule == "newbob" and standing.best_step != step,
             test_loss=test.loss if test else None,
@@ -114,6 +116,11 @@ class Training:
         )
         self._update(standing=standing, validations=(*self.progress.validations, record))
         yield record
+        if record.best and before.best_loss is not None and getattr(score, self.params.best_by) > before.best_loss:
+            log.info(
+                "The start's loss is lower, but within chance on %d records, so the trained weights are preferred.",
+                len(self.validation),
+            )
         if record.rejected:
             log.info("The epoch is rejected: back to the weights and optimizer of step %d.", standing.best_step)
             self.restore(standing.best_step)

@@ -1,12 +1,18 @@
 """Learning rates: a share of the peak for each step, and what a validation result does to them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import stdev
 
 from deciderflow.core.files import Frozen
 from deciderflow.core.params.train import TrainParams
 
 ONE_CYCLE_RISE, ONE_CYCLE_START, ONE_CYCLE_END = 0.3, 1 / 25, 1 / 250_000
+# More than the usual two, since a few confident mistakes make up most of a rise in the loss.
+STANDARD_ERRORS = 3
+# Of the start's loss. On a handful of records, even a wrecked model is not significantly worse.
+MOST_ALLOWANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,18 @@ class ValidationState(Frozen):
     scale: float = 1.0  # on every rate
     halving: bool = False
     stopped: str | None = None  # why the run ends early
+    untrained: tuple[float, ...] = ()  # each record's part of the loss before the first step, while that is the best
 
-    def after(self, loss: float, step: int, params: TrainParams) -> "ValidationState":
+    def after(self, parts: Sequence[float], step: int, params: TrainParams) -> "ValidationState":
+        """`parts` are what each record adds to the loss.
+
+        A few dozen records often favour the start by chance, and training is far likelier to help than to harm. So the
+        start stays the best only against weights that are significantly worse.
+        """
+        loss = sum(parts)
         if self.best_loss is None:
-            return ValidationState(best_loss=loss, best_step=step)
-        improved = loss < self.best_loss
+            return ValidationState(best_loss=loss, best_step=step, untrained=() if step else tuple(parts))
+        improved = loss < self.best_loss + _allowance(self.untrained, parts)
         since_best = 0 if improved else self.since_best + 1
         halving, stopped = self.halving, None
         if params.schedule == "newbob" and (not improved or 1 - loss / self.best_loss < params.min_gain):
@@ -80,4 +93,13 @@ class ValidationState(Frozen):
             scale=self.scale * (params.decay_factor if (halving or plateau) and not stopped else 1),
             halving=halving,
             stopped=stopped,
+            untrained=() if improved else self.untrained,
         )
+
+
+def _allowance(untrained: Sequence[float], trained: Sequence[float]) -> float:
+    """The rise in the loss that chance may explain."""
+    if len(untrained) < 2:
+        return 0
+    rises = [after - before for before, after in zip(untrained, trained, strict=True)]
+    return min(STANDARD_ERRORS * stdev(rises) * math.sqrt(len(rises)), MOST_ALLOWANCE * sum(untrained))

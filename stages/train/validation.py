@@ -1,13 +1,13 @@
 """Loss and accuracy on held-out records, decision by decision, as the model will be served."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from deciderflow.core.data.records import Record
-from deciderflow.core.statistics.probabilities import Logits
+from deciderflow.core.statistics.probabilities import Logits, log_probabilities
 from deciderflow.core.statistics.temperature import Likelihood
 from deciderflow.models.examples import ExampleWriter, decision_target
 from deciderflow.stages.train.learner import Learner
@@ -21,13 +21,22 @@ class Score:
     loss: float
     calibrated_loss: float
     accuracy: float
+    parts: dict[str, tuple[float, ...]]  # of each of the two losses, by its name: what each record adds to it
 
 
-def score_records(learner: Learner, writer: ExampleWriter, records: Iterable[Record]) -> Score:
+def score_records(learner: Learner, writer: ExampleWriter, records: Sequence[Record]) -> Score:
     """An unknown case counts as wrong, and adds nothing to the loss."""
-    found = Likelihood(_scored(learner, writer, iter(records)))
-    calibrated = found.loss(found.best_temperature(*TEMPERATURES))
-    return Score(*(total / found.decisions for total in (found.loss(), calibrated, found.right())))
+    scored = list(_scored(learner, writer, iter(records)))
+    found = Likelihood(scored)
+    owners = np.repeat(np.arange(len(records)), [len(record.decisions) for record in records])
+
+    def parts(temperature: float) -> tuple[float, ...]:
+        losses = [-(log_probabilities(logits, temperature) * target).sum() for logits, target in scored]
+        return tuple((np.bincount(owners, losses, len(records)) / found.decisions).tolist())
+
+    plain, calibrated = parts(1), parts(found.best_temperature(*TEMPERATURES))
+    accuracy = found.right() / found.decisions
+    return Score(sum(plain), sum(calibrated), accuracy, {"loss": plain, "calibrated_loss": calibrated})
 
 
 def _scored(

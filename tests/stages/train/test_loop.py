@@ -1,14 +1,16 @@
 import errno
 import shutil
 
+import numpy as np
 import pytest
 import torch
+from scipy.stats import ttest_rel
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.train import TrainParams
 from deciderflow.stages.train import checkpoints
 from deciderflow.stages.train.schedule import ValidationState
-from support.training import TRAIN, largest_difference, make_training, run_training
+from support.training import TRAIN, VALIDATION, largest_difference, make_training, run_training
 
 NOISY = {"model": {"lora_dropout": 0.1}, "shuffle_options": True, "schedule": "cosine"}
 
@@ -93,7 +95,7 @@ def test_a_rejected_newbob_epoch_brings_back_the_weights_and_the_optimizer(tmp_p
 def standings(losses, **params):
     standing, seen = ValidationState(), []
     for step, loss in enumerate(losses):
-        standing = standing.after(loss, step, TrainParams(**params))
+        standing = standing.after([loss], step, TrainParams(**params))
         seen.append(standing.scale if standing.stopped is None else "stop")
     return seen
 
@@ -103,6 +105,39 @@ def test_what_validation_results_do_to_the_rate():
     assert standings([4, 3.999, 3], schedule="newbob") == [1, 0.5, 0.25]
     assert standings([4, 5, 5, 3, 4, 4], schedule="plateau", plateau_patience=2) == [1, 1, 0.5, 0.5, 0.5, 0.25]
     assert standings([4, 5, 3, 4, 4], patience=2) == [1, 1, 1, 1, "stop"]
+
+
+def best_step(*validations, first=0):
+    standing = ValidationState()
+    for step, parts in enumerate(validations, first):
+        standing = standing.after(parts, step, TrainParams())
+    return standing.best_step
+
+
+@pytest.mark.parametrize(("records", "harm", "kept"), [(34, 0.07, 1), (34, 0.09, 0), (3400, 0.01, 0), (34, -0.01, 1)])
+def test_the_start_ships_only_where_training_did_more_harm_than_chance_explains(records, harm, kept):
+    start = np.linspace(0.2, 0.6, records)
+    trained = start + harm + np.resize([0.15, -0.15], records)
+    assert best_step(start / records, trained / records) == kept
+    assert (ttest_rel(trained, start).statistic < 3) == bool(kept)
+
+
+def test_a_resumed_run_still_holds_its_weights_to_the_starts_loss_on_each_record(tmp_path):
+    start = stopped_after(tmp_path, 1).progress.validations[0]
+    standing = make_training(tmp_path).checkpoints.newest().standing
+    assert len(standing.untrained) == len(VALIDATION)
+    assert sum(standing.untrained) == pytest.approx(start.calibrated_loss)
+
+
+def test_a_wrecked_model_does_not_ship_for_want_of_records():
+    start, wrecked = [0.1, 0.1, 0.1], [0.0, 0.0, 9.0]
+    assert ttest_rel(wrecked, start).pvalue > 0.05 and best_step(start, wrecked) == 0
+
+
+def test_trained_weights_get_no_such_allowance_against_each_other():
+    better, worse = [0.2, 0.4, 0.3], [0.4, 0.2, 0.31]
+    assert best_step([1, 1, 1], better, worse) == 1
+    assert best_step(better, worse, first=5) == 5  # continued from a checkpoint
 
 
 def test_validation_comes_first_at_intervals_and_after_each_epoch_until_patience_ends(tmp_path):
