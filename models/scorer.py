@@ -49,8 +49,10 @@ class Scorer(ABC):
         return self.guard.familiarity(asked).tolist() if self.guard and asked else [1.0] * len(asked)
 
     def familiar(self, asked: Sequence[tuple[JsonValue, str]], floor: float | None) -> list[bool]:
-        """Whether each state passes the guard."""
-        return [True] * len(asked) if floor is None else [each >= floor for each in self.familiarity(asked)]
+        """Whether each state passes the guard. With no floor, it holds back only what it cannot read."""
+        if floor is None:
+            return self.guard.readable([state for state, _ in asked]) if self.guard else [True] * len(asked)
+        return [familiarity >= floor for familiarity in self.familiarity(asked)]
 
     def check(self, question: Question) -> None:  # noqa: B027 - most kinds answer anything
         """Raises UserError for a question that it cannot answer."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.calibration import LOGITS_FILE
-from deciderflow.core.artifacts.inputs import CalibrateInput, TrainInput
+from deciderflow.core.artifacts.inputs import CalibrateInput, PrepareDataInput, TrainInput
 from deciderflow.core.artifacts.training import TrainingRun
 from deciderflow.core.data.record_files import learnt_records, open_split
 from deciderflow.core.data.records import Record, fixed_questions
@@ -21,6 +21,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash, text_hash
 from deciderflow.core.findings import refuse_errors
 from deciderflow.core.params import Params
+from deciderflow.core.params.defaults import ENGLISH_BASES, MULTILINGUAL_BASE
 from deciderflow.core.params.given import UNSET, Overrides, read_given
 from deciderflow.core.planning.machine import detect_machine
 from deciderflow.core.tracking.outbox import Batch
@@ -35,6 +36,7 @@ from deciderflow.stages.fetch_script import stage as fetch_script
 from deciderflow.stages.inspect_library import stage as inspect_library
 from deciderflow.stages.prepare_data import stage as prepare_data
 from deciderflow.stages.validate_params import stage as validate_params
+from deciderflow.stages.validate_params.survey import survey
 
 # These say what the user wants, and the other keys how one kind, base or method gets there.
 KEPT = ("model.max_state_tokens", "train.seed", "train.max_records", "train.class_weights")
@@ -80,8 +82,17 @@ class Rehearsal:
     def fixed(self) -> bool:
         return fixed_questions(self._stages).complete
 
+    @cached_property
+    def _foreign(self) -> bool:
+        inputs = PrepareDataInput.read(self._stages.inputs("prepare_data"))
+        seen = survey(self._workspace, inputs.data, [*inputs.files["train"], *inputs.added])
+        return bool(seen and seen.foreign)
+
     def candidate(self, values: Mapping[str, Any], proposal: dict[str, Any] | None = None) -> Candidate:
         """Raises UserError for settings that are invalid, or that this machine cannot train."""
+        # An English base would win ties by being cheaper, and then clear nothing that it cannot read.
+        if values.get("model.base") in ENGLISH_BASES and self._foreign and not self.params.search.space:
+            values = {**values, "model.base": MULTILINGUAL_BASE}
         unset = self._unsuited(values)
         with _quietly():
             params = self._resolve({**dict.fromkeys(unset, UNSET), **values})

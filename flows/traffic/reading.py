@@ -28,6 +28,7 @@ from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.seen_rows import lookup_hashes
+from deciderflow.models.sentences.guard import UNREADABLE
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def answered_rows(
         for state, familiarities in zip(chunk, found.tolist(), strict=True):
             answers = {}
             for (name, question), familiarity, each in zip(questions.items(), familiarities, scored, strict=False):
-                passes = floor is None or familiarity >= floor
+                passes = familiarity > UNREADABLE if floor is None else familiarity >= floor
                 answers[name] = question.names[each.argmax()], round(float(each.max()), SERVED_DECIMALS) * passes
             yield AnsweredRow(state=state, answers=answers, familiarity=min(familiarities))
 
