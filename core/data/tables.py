@@ -230,6 +230,8 @@ def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[sprea
         # A file that was joined on may bring its byte-order mark along.
         if width > 1 and all(normalise(a.lstrip("\ufeff")) == b for a, b in zip([*cells, ""], folded, strict=False)):
             table.skipped.append((line, "repeats the header"))
+        elif cells == ["```"]:
+            table.skipped.append((line, "ends a Markdown block"))
         else:
             pairs = list(zip_longest(table.columns, cells[:width], fillvalue=""))
             lists: dict[str, Any] = {

@@ -28,6 +28,7 @@ AS_SAVED = {
     "tabs.tsv": csv_text([HEADER, *ROWS], delimiter="\t"),
     "empty-rows.csv": csv_text([[], HEADER, ["", ""], *ROWS, [" "], []]),
     "title.csv": csv_text([["Tickets, by text, label and day"], ["Text", "made today"], HEADER, *ROWS]),
+    "from-a-chat.csv": f"```csv\n{CLEAN}```\n",
     "CASE.CSV": csv_text([[" Text", "LABEL "], *ROWS]),
     "spaced.csv": "id, text, label\n" + "".join("1, " + csv_text([row])[:-1] + "\n" for row in ROWS),
     "trailing.csv": csv_text([[*row, "", ""] for row in [HEADER, *ROWS]]),
