@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -116,11 +117,24 @@ def encoder(data: Path, folder: Path, texts) -> None:
         measure("A plain route", port, texts[:1400])
     with server(workspace.root, "deciderflow", "serve", "--port") as (port, _, _):
         measure("deciderflow serve", port, texts)
+        behind_long_records(port, texts)
 
 
 def measure(title: str, port: int, texts) -> None:
     latency, rate = send(port, texts[:400], 1)[1], send(port, texts[400:], 32)[0]
     print(f"{title}: {1000 * latency:.2f} ms for one request, {rate:.0f} requests a second from 32 clients", flush=True)
+
+
+def behind_long_records(port: int, texts) -> None:
+    records, waits = [" ".join(texts[start : start + 80]) for start in range(32)], []
+    with ThreadPoolExecutor(1) as thread:
+        url = f"http://127.0.0.1:{port}/v1/predict"
+        large = thread.submit(httpx.post, url, json={"records": records}, trust_env=False, timeout=600)
+        while not large.done():
+            waits.append(send(port, texts[:1], 1)[1])
+            time.sleep(0.05)
+    seconds = large.result().raise_for_status().elapsed.total_seconds()
+    print(f"While 32 long records took {seconds:.1f} s, a short request took at most {max(waits):.2f} s")
 
 
 def decoder(data: Path, folder: Path, texts) -> None:

@@ -23,16 +23,17 @@ class Piece(NamedTuple):
 def pieces(model: Model, records: Iterable[Asked]) -> Iterator[Piece]:
     """Each piece reads its state anew, so questions are parted only once they cost more than the state does."""
     for place, (state, questions) in enumerate(records):
-        size = len(to_json(state))
-        read = min(size, BYTES_PER_TOKEN * model.max_state_tokens)
+        text = to_json(state)
+        read = min(len(text), BYTES_PER_TOKEN * model.max_state_tokens)
+        # An object is written out whole for each question, which takes time by its bytes and more by its items.
+        writing = 0 if isinstance(state, str) else len(text) // 8192 + text.count(b",") // 16
         once, again = (0, read) if model.layout == "schema_first" else (read, 0)
         group: dict[str, Question] = {}
         cost = 0
         for name, question in questions.items():
             # An encoder reads no question, and a trained schema is kept from the last request.
             is_read = model.layout == "state_first" or (model.layout and not model.has_learnt(question))
-            # Even what is cut off a state is rendered, for each question.
-            own = ANSWER_COST + again + size // 256 + (len(question.key) if is_read else 0)
+            own = ANSWER_COST + again + writing + (len(question.key) if is_read else 0)
             if group and cost + own > max(once, QUESTIONS_TOGETHER):
                 yield Piece(place, (state, group), once + cost)
                 group, cost = {}, 0

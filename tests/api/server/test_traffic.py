@@ -76,7 +76,7 @@ def large_request(shape, question):
         "long records": [f"{n} {LONG}" for n in range(8)],
         "many records": [f"{n} error" for n in range(400)],
         "many questions": [{"state": "error", "questions": {str(n): question for n in range(400)}}],
-        "one huge record": [{"state": {"a": LONG * 700}, "questions": {str(n): question for n in range(8)}}],
+        "one huge record": [{"state": {"a": ["error"] * 80_000}, "questions": {str(n): question for n in range(4)}}],
     }[shape]
 
 
