@@ -52,7 +52,7 @@ def test_a_mistake_raises_the_one_error(released, tmp_path):
 
 
 def test_an_empty_state_is_refused_by_every_call(encoder_weeks):
-    model, pyfunc = load(encoder_weeks.root), ReleasedModel(str(encoder_weeks.root))
+    model, pyfunc = load(encoder_weeks.root), ReleasedModel(str(encoder_weeks.root / "releases/v2"))
     for state in [*EMPTY, {"text": float("nan")}]:
         with pytest.raises(UserError, match="no state"):
             model.system_one(state, model.questions)
