@@ -154,8 +154,8 @@ def _fill(folder: Path, copies: Mapping[str, Path], params: str, *, track: bool)
         for name, source in copies.items():
             if not (folder / name).exists():
                 shutil.copyfile(source, folder / name)
-        if track:  # a file that the user keeps in data/ may be git's, and DVC refuses those
-            track_data(folder, [folder / name for name, source in copies.items() if not source.samefile(folder / name)])
+        if track:
+            track_data(folder, [folder / name for name in copies])
         write_text(Workspace(folder).params_file, params)
         if not had_git:
             data = ["data/.gitignore", *(f"{name}.dvc" for name in copies)] if track else list(copies)

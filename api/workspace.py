@@ -66,8 +66,9 @@ class Workspace(paths.Workspace):
         """Make a workspace for the labelled examples in the file `data`, or for the sample.
 
         The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
-        in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder`, or by
-        default `decoder`. `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
+        in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder` or
+        `decoder`; by default the encoder, if the questions are fixed and there is no CUDA GPU.
+        `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
         a label column's type in place of the one proposed, and `criteria` the options of a single one.
         """
         from deciderflow.api.creation import init_workspace
