@@ -7,6 +7,7 @@ from deciderflow.api.lookup import find_model
 from deciderflow.api.model import Model
 from deciderflow.api.server.champion import Served
 from deciderflow.api.server.launch import serve
+from deciderflow.api.status import read_status
 from deciderflow.core.workspace import Workspace
 
 
@@ -16,6 +17,6 @@ def serve_model(workspace: Workspace, name: str, host: str, port: int, log: Path
 
         def open_model() -> Served:
             model = Model(stack.enter_context(find_model(workspace, name)), workspace=workspace)
-            return Served(model, workspace if name == "champion" else None)
+            return Served(model, workspace, lambda: read_status(workspace)) if name == "champion" else Served(model)
 
         serve(open_model, host, port, log, no_auth=no_auth)

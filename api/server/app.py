@@ -96,6 +96,16 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
         facts = {"release_date": model.written.isoformat(), "x_version": model.version, "x_questions": model.questions}
         return json_response({"models": [entry | facts]})
 
+    @app.get("/v1/status")
+    def status() -> Response:
+        """What holds now in the workspace, as `deciderflow status --json` gives it."""
+        if served.status is None:
+            raise HTTPException(404, "This server has one fixed model. Only one that follows a champion has a status.")
+        try:
+            return json_response(served.status().model_dump())
+        except UserError as error:
+            raise HTTPException(503, str(error)) from None
+
     @app.get(OPEN_ROUTE)
     async def health() -> Response:
         """Answers once the model is ready. It needs no key."""

@@ -5,8 +5,10 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from pydantic import BaseModel
 
 from deciderflow.api.model import Model
 from deciderflow.core.artifacts.versions import INDEX_FILE, Index
@@ -22,8 +24,11 @@ TRIAL_QUESTION = {"type": "noul", "instructions": "Is this a trial?"}
 
 
 class Served:
-    def __init__(self, model: Model, workspace: Workspace | None = None) -> None:
-        """With a workspace, it follows that one's champion."""
+    def __init__(
+        self, model: Model, workspace: Workspace | None = None, status: Callable[[], BaseModel] | None = None
+    ) -> None:
+        """With a workspace, it follows that one's champion. `status` reads what holds there."""
+        self.status = status
         self.model = _tried(model)
         self._version = manifest.version if (manifest := model.folder.manifest) else None
         self._workspace = workspace

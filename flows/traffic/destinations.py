@@ -83,8 +83,8 @@ def _check(workspace: Workspace, path: Path, inputs: Sequence[Path], objection: 
     if _is_input(workspace, path, inputs):
         raise UserError(f"--out {path} is the input, or a data file of this workspace. Name another file.")
     try:
-        has_rows = next(open_table(path).rows, None) is not None
-        reason = objection(open_table(path)) if has_rows else None
+        is_placeholder = len((table := open_table(path)).columns) == 1 and next(table.rows, None) is None
+        reason = None if is_placeholder else objection(open_table(path))
     except UserError:
         reason = "cannot be read, and may hold labels"
     if reason:

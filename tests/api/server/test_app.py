@@ -216,7 +216,14 @@ def test_limits_hold_however_the_body_comes(encoder):
 def test_the_description_has_every_route_and_no_loose_reference(encoder):
     text = encoder.get("/openapi.json").text
     description = json.loads(text)
-    assert set(description["paths"]) == {"/v1/systemone", "/v1/predict", "/v1/models", "/health", "/metrics"}
+    assert set(description["paths"]) == {
+        "/v1/systemone",
+        "/v1/predict",
+        "/v1/models",
+        "/v1/status",
+        "/health",
+        "/metrics",
+    }
     assert {each.split("/")[-1] for each in re.findall(r'"\$ref":"(.*?)"', text)} <= set(
         description["components"]["schemas"]
     )

@@ -176,3 +176,12 @@ def test_it_will_not_listen_beyond_loopback_with_no_key(encoded, monkeypatch):
     monkeypatch.setenv("DECIDERFLOW_API_KEY", " ")
     with pytest.raises(UserError, match=r"Set DECIDERFLOW_API_KEY, or add --no-auth"):
         encoded.serve(host="0.0.0.0", port=0)
+
+
+def test_the_status_route_follows_the_workspace_and_a_fixed_model_has_none(encoded):
+    with running(Served(load(encoded.root), encoded, encoded.status)) as client:
+        assert client.get("/v1/status").json()["champion"] == "v2"
+        encoded.promote("v1")
+        assert client.get("/v1/status").json() == encoded.status().model_dump() | {"champion": "v1"}
+    with running(Served(load(encoded.root))) as client:
+        assert client.get("/v1/status").status_code == 404
