@@ -62,6 +62,6 @@ class DataSummary(StoredFile):
         if not self.repeated_test_rows:
             return ""
         return (
-            f"The training data repeats or nearly repeats {self.repeated_test_rows:,} of the {self.rows['test']:,} test "
-            "rows. Those copies were set aside, so that the model does not learn the test's answers."
+            f"The training data repeats or nearly repeats {self.repeated_test_rows:,} of the {self.rows['test']:,} "
+            "test rows. Those copies were set aside, so that the model does not learn the test's answers."
         )

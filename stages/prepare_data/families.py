@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from deciderflow.stages.prepare_data.entries import Spool
-from deciderflow.stages.prepare_data.near_duplicates import Rows, Sketches, find_boilerplate, sketch
+from deciderflow.stages.prepare_data.near_duplicates import CommonClauses, Rows, Sketches, sketch
 
 LARGE_ROWS, LARGE_SHARE = 20, 0.05  # a large family is over both
 LEAST_AGREEMENT = 0.95
@@ -19,7 +19,7 @@ LEAST_AGREEMENT = 0.95
 class Families:
     firsts: Rows  # for each entry, the first of its family
     sketches: Sketches
-    boilerplate: frozenset[int]
+    common: CommonClauses
 
     def repeated(self, rows: Rows, among: Rows) -> Rows:
         """For each of `rows`, a near-duplicate or a row of its family `among` the others, or -1."""
@@ -30,22 +30,23 @@ class Families:
 
     def holds(self, states: Iterable[JsonValue], among: Rows) -> NDArray[np.bool_]:
         """Whether each of some other states has a near-duplicate `among` the entries."""
-        others = sketch(states, self.boilerplate)
+        others = sketch(states, self.common)
         return others.first_match(np.arange(len(others.templates)), self.sketches, among) >= 0
 
 
 def find_families(entries: Spool, count: int, *, wanted: bool) -> Families:
     if not wanted:
-        return Families(np.arange(count), sketch([None] * count, frozenset()), frozenset())
-    boilerplate = find_boilerplate(entry.state for entry in entries)
-    sketches = sketch((entry.state for entry in entries), boilerplate)
+        common = CommonClauses.of([])
+        return Families(np.arange(count), sketch([None] * count, common), common)
+    common = CommonClauses.of(entry.state for entry in entries)
+    sketches = sketch((entry.state for entry in entries), common)
     firsts = sketches.families()
     # A form's rows are joined only where they differ in nothing but numbers. If those decide too, none is joined.
     for keys in (sketches.messages, sketches.templates):
         if (forms := _forms(entries, firsts)).any():
             keys[forms] = 0
             firsts = sketches.families()
-    return Families(firsts, sketches, boilerplate)
+    return Families(firsts, sketches, common)
 
 
 def _forms(entries: Spool, firsts: Rows) -> NDArray[np.bool_]:

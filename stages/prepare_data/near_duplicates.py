@@ -82,45 +82,58 @@ def _first_equal(keys: Keys, known: Keys, rows: Rows) -> Rows:
     return np.where((distinct[places] == keys) & (keys > 0), rows[firsts[places]], -1)
 
 
-def find_boilerplate(states: Iterable[JsonValue]) -> frozenset[int]:
-    """The clauses that mostly stand beside a sentence twice as rare, as a disclaimer does beside each message."""
-    keys, sentences, sizes = array("Q"), array("b"), array("q")
-    for state in states:
-        if own := {_clause_key(clause): clause.is_sentence for clause in clauses_of(state).clauses}:
-            keys.extend(own)
-            sentences.extend(own.values())
-            sizes.append(len(own))
-    if not keys:
-        return frozenset()
-    distinct, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    rarest = np.minimum.reduceat(np.where(sentences, counts[index], len(sizes)), np.cumsum(sizes) - sizes)
-    beside_rarer = np.bincount(index, 2 * np.repeat(rarest, sizes) <= counts[index])
-    return frozenset(distinct[beside_rarer > counts / 2].tolist())
+@dataclass(frozen=True)
+class CommonClauses:
+    """Those that several states have."""
+
+    boilerplate: frozenset[int]  # they mostly stand beside a rarer sentence, as a disclaimer does
+    counts: dict[int, int]  # of the others
+
+    @classmethod
+    def of(cls, states: Iterable[JsonValue]) -> "CommonClauses":
+        keys, sentences, sizes = array("Q"), array("b"), array("q")
+        for state in states:
+            if own := {_clause_key(clause): clause.is_sentence for clause in clauses_of(state).clauses}:
+                keys.extend(own)
+                sentences.extend(own.values())
+                sizes.append(len(own))
+        if not keys:
+            return cls(frozenset(), {})
+        distinct, index, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        rarest = np.minimum.reduceat(np.where(sentences, counts[index], len(sizes)), np.cumsum(sizes) - sizes)
+        boilerplate = np.bincount(index, np.repeat(rarest, sizes) < counts[index]) > counts / 2
+        others = ~boilerplate & (counts > 1)
+        repeated = zip(distinct[others].tolist(), counts[others].tolist(), strict=True)
+        return cls(frozenset(distinct[boilerplate].tolist()), dict(repeated))
+
+    def message(self, clauses: Sequence[Clause]) -> list[str]:
+        """The words of the sentences, less the boilerplate and what only a few copies add to a repeated message."""
+        own = [(clause, key) for clause in clauses if (key := _clause_key(clause)) not in self.boilerplate]
+        counted = [(clause, self.counts.get(key, 1)) for clause, key in own if clause.is_sentence]
+        if not counted:
+            return _words([clause for clause, _ in own], names=True)
+        most = max(count for _, count in counted)
+        return _words([clause for clause, count in counted if 2 * count > most], names=False)
 
 
 def _clause_key(clause: Clause) -> int:
     return _key(" ".join(clause.unnamed))
 
 
-def sketch(states: Iterable[JsonValue], boilerplate: frozenset[int]) -> Sketches:
+def sketch(states: Iterable[JsonValue], common: CommonClauses) -> Sketches:
     templates, messages, minhashes = array("Q"), array("Q"), bytearray()
     for state in states:
         clauses, values = clauses_of(state)
-        own = [clause for clause in clauses if _clause_key(clause) not in boilerplate]
-        sentences = [clause for clause in own if clause.is_sentence]
-        template = _wording(clauses, [word for clause in clauses for word in clause.words])
-        if sentences:
-            message = _wording(sentences, [word for clause in sentences for word in clause.unnamed])
-        else:
-            message = _wording(own, [word for clause in own for word in clause.words])
+        template, message = _words(clauses, names=True), common.message(clauses)
         templates.append(_key(" ".join(["template", values, *template])) if template else 0)
         messages.append(_key(" ".join(["message", values, *message])) if message else 0)
         minhashes += _minhash(message, values) if message else bytes(HASHES)
     return Sketches(np.array(templates), np.array(messages), np.frombuffer(minhashes, np.uint8).reshape(-1, HASHES))
 
 
-def _wording(clauses: Sequence[Clause], words: list[str]) -> list[str]:
-    """Empty where the words are too few to say what the state is about."""
+def _words(clauses: Sequence[Clause], *, names: bool) -> list[str]:
+    """Empty where they are too few to say what the state is about."""
+    words = [word for clause in clauses for word in (clause.words if names else clause.unnamed)]
     enough = max(LEAST_WORDS, WORDS_PER_NUMBER * sum(clause.numbers for clause in clauses))
     return words if len(set(words)) >= enough else []
 

@@ -43,12 +43,14 @@ class Prepared:
 def prepare(root, base="", conventions=ROOMY, **data):
     workspace, params = Workspace(root), DataParams(**data)
     names = {split: [data[split]] if isinstance(data.get(split), str) else data.get(split, []) for split in SPLITS}
+    extra = data.keys() & {"added", "unlabelled"}
     PrepareDataInput(
         code="",
         data=params,
         files={
             split: [DataFile(path=name, sha256=file_hash(root / name)) for name in names[split]] for split in SPLITS
         },
+        **{key: [DataFile(path=data[key], sha256=file_hash(root / data[key]))] for key in extra},
         base=Base(name=str(base), is_folder=True, revision="", decider_config=None),
         conventions=conventions,
     ).write(workspace.inputs("prepare_data"))

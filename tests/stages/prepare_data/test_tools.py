@@ -1,7 +1,6 @@
 """Files in the shapes that labelling tools, trackers and spreadsheets write, from `init` to prepared records."""
 
 import json
-import re
 import zipfile
 
 import openpyxl
@@ -146,10 +145,12 @@ def test_two_readings_are_refused_with_the_setting_that_decides(read, labels, se
     assert read("t.csv", types={"label": "multilabel"}, criteria=list("abc") if "[" in labels[0] else None).questions
 
 
-def test_stray_quotes_are_pointed_out_and_a_text_of_several_lines_is_not(read):
+def test_stray_quotes_are_refused_and_a_text_of_several_lines_is_not(read):
     content = table(CLASSES).replace("message 3,", '"message 3,').replace("message 9,", 'message 9",')
-    prepared = read("t.csv", content + '"Hello, you\nplease, help\nthanks",tax\n')
-    assert re.findall(r"line (\d+): a quotation mark", prepared.notes) == ["5"]
+    with pytest.raises(UserError, match="line 5: a quotation mark there and another on line 11"):
+        read("t.csv", content)
+    prepared = read("t.csv", table(CLASSES) + '"Hello, you\nplease, help\nthanks",tax\n')
+    assert "Hello, you\nplease, help\nthanks" in [record.state for record in prepared.records]
 
 
 def workbook(path, rows=ROWS):
