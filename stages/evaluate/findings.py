@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from deciderflow.core.artifacts.calibration import Calibration
+from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.evidence import BaselineName, Fragility, Result
 from deciderflow.core.artifacts.training import TrainedModel, TrainedWith
 from deciderflow.core.params.model import TO_ENCODER
+from deciderflow.stages.evaluate.outcomes import Case
 
 MOST_CHANGED = 0.1
 MOST_LAYOUT_LOSS = 0.05
@@ -49,6 +51,16 @@ def ties(results: Mapping[str, Result], pooled: Result | None) -> Iterator[str]:
     overall = (pooled or next(iter(results.values()))).baselines.get("encoder")
     if overall and overall.accuracy_gain.low <= 0 and all(each.value > -LEAST_LOSS for each in gains):
         yield f"{RIVALS['encoder']} is as accurate as this model, within chance. {ADVICE['encoder']}"
+
+
+def copies(data: DataSummary, test: Sequence[Case]) -> Iterator[str]:
+    if (groups := len({case.group for case in test})) < data.rows["test"]:
+        yield (
+            f"The {data.rows['test']:,} test rows count as {groups:,} in the intervals and certificates, since copies "
+            "of a message, or rows of one group, are one piece of evidence."
+        )
+    if data.repeated_test_rows:
+        yield data.describe_repeats()
 
 
 def warnings(

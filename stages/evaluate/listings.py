@@ -29,6 +29,7 @@ class Disagreement(NamedTuple):
     source: str
     line: int
     state: str
+    group: int  # no column of the files
 
 
 def write_predictions(path: Path, test: Scored) -> None:
@@ -57,23 +58,26 @@ def suspect_labels(held_out: Scored) -> list[Disagreement]:
 
 
 def in_turns(found: Sequence[Disagreement], most: int) -> list[Disagreement]:
-    """Each question's first, and then each one's second, so that no question fills the list."""
+    """Each question's first, and then each one's second, so that no question fills the list. Nor does one group."""
+    firsts: dict[tuple[str, int], Disagreement] = {}
+    for row in found:
+        firsts.setdefault((row.question, row.group), row)
     turns: defaultdict[str, Iterator[int]] = defaultdict(count)
-    return sorted(found, key=lambda each: next(turns[each.question]))[:most]
+    return sorted(firsts.values(), key=lambda row: next(turns[row.question]))[:most]
 
 
 def _listed(scored: Scored, order: Indices) -> list[Disagreement]:
     outcomes, found = scored.outcomes, []
     for index in order[~outcomes.correct[order]][:MOST_DISAGREEMENTS]:
-        record, decision, _ = scored.cases[index]
+        record, decision, group = scored.cases[index]
         label, answer = (worded(decision.question, name) for name in (decision.label, outcomes.answer[index]))
         probability = round(float(outcomes.confidence[index]), 4)
         state = render_state(record.state)[:MOST_CELL_CHARACTERS]
-        found.append(Disagreement(decision.id, label, answer, probability, record.source, record.line, state))
+        found.append(Disagreement(decision.id, label, answer, probability, record.source, record.line, state, group))
     return found
 
 
 def write_disagreements(path: Path, found: list[Disagreement]) -> None:
     # Excel reads UTF-8 only after a byte order mark.
     with path.open("w", encoding="utf-8-sig", newline="") as stream:
-        csv.writer(stream).writerows([Disagreement._fields, *(map(safe_cell, row) for row in found)])
+        csv.writer(stream).writerows([Disagreement._fields[:-1], *(map(safe_cell, row[:-1]) for row in found)])

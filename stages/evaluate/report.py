@@ -69,6 +69,7 @@ class Report:
     worst: list[Disagreement]
     suspects: list[Disagreement]
     calibration: Calibration
+    copies: list[str]  # sentences on the rows that are not independent
     serving: Serving
     training: TrainingRun
     steps: list[StepRecord]

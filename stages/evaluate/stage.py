@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from deciderflow.core.artifacts.calibration import CALIBRATION_FILE, Calibration
+from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.evidence import (
     EVIDENCE_FILE,
     METRICS_FILE,
@@ -92,6 +93,7 @@ def run(workspace: Workspace) -> None:
         worst=listings.disagreements(test),
         suspects=listings.suspect_labels(out_of_fold),
         calibration=calibration,
+        copies=list(findings.copies(DataSummary.read(workspace.data / "summary.json"), cases)),
         serving=kind.serving_calls(model, "out/model"),
         training=training,
         steps=Steps.read(workspace.train / "steps.json").steps,
@@ -141,4 +143,4 @@ def _write_files(folder: Path, report: Report) -> None:
     listings.write_disagreements(folder / listings.SUSPECTS_FILE, report.suspects)
     write_text(folder / REPORT_FILE, report.html())
     write_text(folder / TEXTLESS_REPORT_FILE, report.html(with_text=False))
-    write_text(folder / SUMMARY_FILE, summary_text(report.evidence, report.thresholds))
+    write_text(folder / SUMMARY_FILE, summary_text(report.evidence, report.thresholds, report.copies))

@@ -1,7 +1,7 @@
 """summary.txt: the run's last lines."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from deciderflow.core.artifacts.evidence import (
@@ -20,7 +20,7 @@ MOST_ID_CHARACTERS = 32
 STOCK_CALLS_ONLY = ("Reordering the options", "In the other layout")
 
 
-def summary_text(evidence: Evidence, thresholds: Thresholds) -> str:
+def summary_text(evidence: Evidence, thresholds: Thresholds, copies: Sequence[str]) -> str:
     rules, certifies = (
         thresholds.describe(MOST_WITH_RULES),
         any(each.coverage for each in thresholds.questions.values()),
@@ -32,11 +32,11 @@ def summary_text(evidence: Evidence, thresholds: Thresholds) -> str:
         return [f"  ... and {rest:,} more in out/eval/{file}"] if rest > 0 else []
 
     guard = [_wrapped(thresholds.describe_guard())] if thresholds.describe_guard() and certifies else []
-    automated = "What can be automated, on traffic like the test set"
+    certified = "What the test set certified of this model (`deciderflow status` says what holds now)"
     sections = [
         [_wrapped(loss, "") for loss in evidence.losses],
-        ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE)],
-        [automated, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
+        ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE), *map(_wrapped, copies)],
+        [certified, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
         _trades(evidence),
         [_wrapped(evidence.retention.describe(), "")] if evidence.retention else [],
         ["Warnings", *map(_wrapped, warnings)] if warnings else [],
@@ -60,7 +60,7 @@ def _trades(evidence: Evidence) -> list[str]:
         _wrapped(f"{name}: " + ", ".join(f"{each.error.value:.1%} at {each.coverage:.0%}" for each in trades))
         for name, trades in islice(evidence.trades.items(), MOST_WITH_RULES)
     ]
-    return ["Estimated error if the most confident share is automated (NOT certified)", *lines] if lines else []
+    return ["Estimated error among the most confident share of the answers (NOT certified)", *lines] if lines else []
 
 
 def _row(name: str, result: Result, baselines: Iterable[BaselineName]) -> list[str]:
