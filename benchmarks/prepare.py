@@ -6,6 +6,7 @@ python benchmarks/prepare.py --format jsonl --records 100000
 
 import argparse
 import csv
+import itertools
 import json
 import random
 import resource
@@ -21,12 +22,13 @@ from deciderflow.core.artifacts.base_model import Base
 from deciderflow.core.artifacts.data_summary import DataSummary
 from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
 from deciderflow.core.data.record_files import open_split
+from deciderflow.core.files import file_hash
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.prepare_data import stage
 
-WORDS = [f"word{number}" for number in range(5000)]
+WORDS = ["".join(letters) for letters in itertools.product("abcdefghi", repeat=4)]
 TEAMS = [f"group {number}" for number in range(20)]
 QUESTIONS = {
     "group": {"type": "choice", "instructions": "Which group?", "criteria": TEAMS},
@@ -55,7 +57,7 @@ def write_workspace(workspace, count, kind):
             for text, labels in tickets(count):
                 print(json.dumps({"state": text, "questions": QUESTIONS, "gold": labels}), file=stream)
     base = Base(name="unused", is_folder=True, revision="", decider_config=None)  # no state is long enough to need it
-    files = {"train": [DataFile(path=name, sha256="")]}
+    files = {"train": [DataFile(path=name, sha256=file_hash(workspace.root / name))]}
     inputs = PrepareDataInput(code="", data=data, files=files, base=base, conventions=Conventions())
     inputs.write(workspace.inputs("prepare_data"))
     return (workspace.root / name).stat().st_size

@@ -32,7 +32,8 @@ def other_kinds(setup: TrainingSetup, machine: Machine) -> Iterator[str]:
 
 
 def about_test_set(workspace: Workspace) -> Iterator[Finding]:
-    evaluate, rows = Params.read(workspace.resolved_params).evaluate, len(open_split(workspace, "test"))
+    evaluate = Params.read(workspace.resolved_params).evaluate
+    rows = len({record.group for record in open_split(workspace, "test")})  # copies count once
     least = least_rows(evaluate.target_error, 1 - evaluate.confidence)
     instead = "Without a certificate, the report estimates the error at each coverage. Label more rows for one."
     need = f"{100 * evaluate.target_error:g}% error takes {least:,} flawless test rows, and there are {rows:,}"
