@@ -12,7 +12,8 @@ from pydantic import JsonValue
 
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.artifacts.versions import INDEX_FILE, Index
+from deciderflow.core.artifacts.versions import INDEX_FILE, RELEASES, Index
+from deciderflow.core.artifacts.withdrawals import without_refuted
 from deciderflow.core.data.questions import Layout, Question
 from deciderflow.core.data.tables import State, is_empty_state, state_columns, trained_state
 from deciderflow.core.data.text import MAX_DEPTH, listed, normalise, whole_characters
@@ -215,9 +216,17 @@ def trained_columns(workspace: Workspace | None, folder: ModelFolder) -> tuple[S
 
 
 def thresholds_of(workspace: Workspace | None, folder: ModelFolder) -> Thresholds | None:
-    """The candidate's are in out/eval, once a run has gone to its end and until the next has made another model."""
-    if folder.thresholds or workspace is None:
-        return folder.thresholds
+    """Less the rules that its workspace's audits have withdrawn since."""
+    if (thresholds := folder.thresholds) and (manifest := folder.manifest):
+        around = Workspace(folder.path.resolve().parent.parent)
+        is_release = folder.path.resolve().parent.name == RELEASES and (around.root / INDEX_FILE).is_file()
+        return Index.of(around).in_force(manifest.version, thresholds) if is_release else thresholds
+    if thresholds or workspace is None:
+        return thresholds
+    # The candidate's are in out/eval, once a run has gone to its end and until the next has made another model.
     last, both = last_release(workspace), (folder, ModelFolder(workspace.model))
     judged = last and all(each.run and each.hash == last.model_hash for each in both)
-    return Thresholds.read(path) if judged and (path := workspace.eval / THRESHOLDS_FILE).exists() else None
+    if not judged or not (path := workspace.eval / THRESHOLDS_FILE).exists():
+        return None
+    withdrawals = Index.of(workspace).withdrawals
+    return without_refuted(Thresholds.read(path), [gone for gone in withdrawals if gone.of_champion])

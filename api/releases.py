@@ -6,7 +6,6 @@ from deciderflow.core.artifacts.versions import INDEX_FILE, Index
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.lease import holding_lease
 from deciderflow.stages.register.shipping import publish
-from deciderflow.stages.register.succession import refutation
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +14,8 @@ def promote(workspace: Workspace, version: str) -> None:
     with holding_lease(workspace):
         before = Index.of(workspace)
         chosen = asked = before.require(version)
-        if gone := refutation(before, asked, asked.thresholds(workspace)):
+        if before.is_refuted(asked, asked.thresholds(workspace)):
+            gone = before.withdrawn(asked)[-1]
             chosen = before.require(str(gone.version))
             log.warning(
                 "Audit %d withdrew a rule of %s, and only a new audit can certify it. %s is the same model without it.",

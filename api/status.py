@@ -3,23 +3,21 @@
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Literal
 
 from deciderflow.core.artifacts.audit import Audit
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
-from deciderflow.core.artifacts.versions import Index, Version, Withdrawal
+from deciderflow.core.artifacts.versions import Index, Version
 from deciderflow.core.data.text import counted, listed
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
-from deciderflow.stages.register import succession
 from deciderflow.stages.validate_params.loading import given_params
 
 MOST_TOLD, WIDTH = 20, 110
-DRAW = "deciderflow audit draw FILE --rows 200 --out audit.xlsx"
+WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
 
 
 class QuestionStatus(Frozen):
@@ -54,54 +52,67 @@ def read_status(workspace: Workspace) -> Status:
     if (champion := index.get("champion")) is None:
         notes = list(_rejection(workspace))
         return Status(champion=None, challenger=None, questions={}, notes=notes, next="Train one.\ndeciderflow run")
-    held, audits, challenger = champion.thresholds(workspace), Audit.all(workspace), index.get("challenger")
-    audited = challenger or champion
-    drawn = audited.thresholds(workspace)
-    latest = next((audit for audit in reversed(audits) if audit.is_of(audited, drawn)), None)
+    held, audits = index.in_force(champion, champion.thresholds(workspace)), Audit.present(workspace)
+    challenger, fixed = index.get("challenger"), ModelFolder(workspace.root / champion.path).questions
+    audited = challenger if challenger and not challenger.fault(workspace) else champion
+    drawn, withdrawal = audited.thresholds(workspace), max((gone.audit for gone in index.binding(audited)), default=0)
+    usable = [audit for audit in audits if audit.number >= withdrawal]
+    latest = next((audit for audit in reversed(usable) if audit.is_of(audited, drawn)), None)
     waiting = {plan.question: latest.waiting(plan.question) for plan in latest.plans} if latest else {}
-    withdrawn = index.withdrawn(champion).values()
-    fixed = ModelFolder(workspace.root / champion.path).questions
     questions = {
-        name: _question(
-            held.questions.get(name), [gone for gone in withdrawn if gone.question == name], audits
-        ).model_copy(update={"open_checks": waiting.get(name, 0)})
+        name: _question(name, held.questions.get(name), index, audits, waiting.get(name, 0))
         for name in dict.fromkeys([*fixed, *held.questions])
     }
-    unfit = list(_unfit_rules(workspace, index, champion, held))
-    notes = [*unfit, *_rejection(workspace)]
+    laxer = _laxer_questions(workspace, held)
+    notes = [f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at."] * bool(
+        laxer
+    )
     if challenger:
-        weaker = succession.weaker(held, drawn, ModelFolder(workspace.root / challenger.path).questions)
-        lack = f"weaker evidence for {listed(weaker)}" if weaker else "been certified for a smaller share"
-        notes.append(f"The challenger is {challenger.name}. It answers nothing yet, since it has {lack}.")
+        notes.append(
+            f"The challenger is {challenger.name}. It answers nothing until an audit certifies it for about as much as "
+            f"{champion.name}. `deciderflow promote {challenger.name}` uses it at once, and "
+            f"`deciderflow promote {champion.name}` drops it."
+        )
+    # The traffic that refuted a rule will hardly certify it.
+    file = shlex.quote(usable[-1].traffic.file) if usable and usable[-1].number != withdrawal else "FILE"
+    advice = _next(challenger, questions, latest, file) if fixed else WITHOUT_AUDITS
     return Status(
         champion=champion.name,
         challenger=challenger.name if challenger else None,
         questions=questions,
-        notes=notes,
-        next="Put that right.\ndeciderflow run" if unfit else _next(challenger, questions, latest, audits, bool(fixed)),
+        notes=[*notes, *_rejection(workspace)],
+        next="Apply the stricter target.\ndeciderflow run" if laxer else advice,
     )
 
 
 def _question(
-    own: QuestionThresholds | None, withdrawn: Sequence[Withdrawal], audits: Sequence[Audit]
+    name: str, own: QuestionThresholds | None, index: Index, audits: Sequence[Audit], open_checks: int
 ) -> QuestionStatus:
     rules = [rule for rule in own.rules if rule.threshold is not None] if own else []
-    lost = [gone.audit for gone in withdrawn if gone.side not in {rule.answer for rule in rules}]
+    lost = [
+        gone.audit
+        for gone in index.withdrawals
+        for rule in (own.rules if own else [])
+        if own and rule.threshold is None and rule.audit == gone.audit and gone.is_about(name, own, rule)
+    ]
+    cause = f"{_named(max(lost), audits).capitalize()} withdrew a rule, for too many errors." if lost else ""
     if own is None or not rules:
-        cause = f"{_named(max(lost), audits).capitalize()} found too many errors." if lost else "Nothing is certified."
-        return QuestionStatus(
-            state="withdrawn" if lost else "uncertified", summary=f"{cause} Every answer needs a person."
-        )
+        summary = f"{cause or 'Nothing is certified.'} Every answer needs a person."
+        return QuestionStatus(state="withdrawn" if lost else "uncertified", open_checks=open_checks, summary=summary)
     bound, basis = max(rule.max_error for rule in rules), dict.fromkeys(_basis(rule, audits) for rule in rules)
     only = {"true": " Only a yes clears.", "false": " Only a no clears."}.get(rules[0].answer, "") * (len(rules) == 1)
+    summary = (
+        f"{own.coverage:.0%} of decisions need no person. At most {100 * bound:.3g} in 100 of those are wrong, with "
+        f"{100 * own.confidence:g}% confidence, while the traffic is like that of {' and '.join(basis)}.{only} {cause}"
+    )
     return QuestionStatus(
         state="certified",
         coverage=own.coverage,
         cleared=sum(rule.cleared for rule in rules),
+        open_checks=open_checks,
         error_bound=bound,
         evidence="traffic" if all(rule.audit for rule in rules) else "test set",
-        summary=f"{own.coverage:.0%} of decisions need no person. At most {100 * bound:.3g} in 100 of those are wrong, "
-        f"with {100 * own.confidence:g}% confidence, while the traffic is like that of {' and '.join(basis)}.{only}",
+        summary=summary.rstrip(),
     )
 
 
@@ -113,16 +124,16 @@ def _named(number: int, audits: Sequence[Audit]) -> str:
     return f"audit {number}" + "".join(f" ({audit.time:%Y-%m-%d})" for audit in audits if audit.number == number)
 
 
-def _unfit_rules(workspace: Workspace, index: Index, champion: Version, held: Thresholds) -> Iterator[str]:
-    if gone := succession.refutation(index, champion, held):
-        yield f"{champion.name} still clears, though audit {gone.audit} withdrew a rule of the same model."
-    with suppress(UserError):  # `doctor` and `run` tell of a broken params.yaml
-        evaluate, laxer = given_params(workspace).evaluate, []
-        for name, own in held.questions.items():
-            error, confidence = evaluate.target(name)
-            laxer += [name] * bool(own.coverage and (error < own.target_error or confidence > own.confidence))
-        if laxer:
-            yield f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at."
+def _laxer_questions(workspace: Workspace, held: Thresholds) -> list[str]:
+    try:
+        evaluate = given_params(workspace).evaluate
+    except UserError:  # `doctor` and `run` tell of a broken params.yaml
+        return []
+    return [
+        name
+        for name, own in held.questions.items()
+        if own.coverage and (evaluate.target(name)[0] < own.target_error or evaluate.target(name)[1] > own.confidence)
+    ]
 
 
 def _rejection(workspace: Workspace) -> Iterator[str]:
@@ -130,25 +141,16 @@ def _rejection(workspace: Workspace) -> Iterator[str]:
         yield f"The gate rejected the last run's model. {last.reasons[0]}"
 
 
-def _next(
-    challenger: Version | None,
-    questions: dict[str, QuestionStatus],
-    latest: Audit | None,
-    audits: Sequence[Audit],
-    can_audit: bool,
-) -> str:
+def _next(challenger: Version | None, questions: dict[str, QuestionStatus], latest: Audit | None, file: str) -> str:
     """The advice, and on the last line its command."""
-    if not can_audit:
-        if challenger:
-            return f"Label more test rows and run again, or use it as it is.\ndeciderflow promote {challenger.name}"
-        return "Only the test set can certify a model with no fixed questions. With new labels:\ndeciderflow run"
     if latest and (waiting := max(found.open_checks for found in questions.values())):
         return f"Label the {counted(waiting, 'row')} left of audit {latest.number}.\ndeciderflow audit check SHEET"
+    draw = f"\ndeciderflow audit draw {file} --rows 200 --out audit.xlsx"
+    draw = " For FILE, name a file of recent messages, or the server's log." * (file == "FILE") + draw
     if challenger:
-        file = shlex.quote(audits[-1].traffic.file) if audits else "FILE"
-        return f"Audit {challenger.name}, so that it can take over.\n{DRAW.replace('FILE', file)}"
+        return f"Audit {challenger.name}, so that it can take over.{draw}"
     if unproven := [name for name, found in questions.items() if found.evidence != "traffic"]:
-        return f"Certify {listed(unproven, 3)} on real messages. FILE holds them, or is the server's log.\n{DRAW}"
+        return f"Audit {listed(unproven, 3)} on real messages.{draw}"
     return "Check now and then that the traffic has not changed.\ndeciderflow drift FILE"
 
 

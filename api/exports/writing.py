@@ -27,7 +27,13 @@ FORMATS = ("folder", "onnx", "gguf")
 def export(
     workspace: Workspace, folder: Path, version: str = "champion", format: str = "folder", *, quantize: bool = False
 ) -> None:
-    chosen = Index.of(workspace).require(version)
+    index = Index.of(workspace)
+    if index.is_refuted(chosen := index.require(version), chosen.thresholds(workspace)):
+        gone = index.withdrawn(chosen)[-1]
+        raise UserError(
+            f"Audit {gone.audit} withdrew a rule of {chosen.name}, and an export would go on clearing by it. "
+            f"Export v{gone.version}, which is the same model without that rule."
+        )
     source, target = ModelFolder(chosen.folder(workspace)), folder.resolve()
     _check_format(source, format, quantize=quantize)
     if any(target.is_relative_to(each.resolve()) for each in (workspace.out, workspace.root / RELEASES)):

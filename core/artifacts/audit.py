@@ -76,7 +76,7 @@ class Check(Frozen):
 class Audit(StoredFile):
     format: int = 2
     number: int
-    time: datetime
+    time: datetime  # when its traffic was first drawn from
     version: Version  # the challenger when it was drawn, or else the champion
     min_familiarity: float | None  # of its guard
     mlflow_run: str | None = None
@@ -95,6 +95,12 @@ class Audit(StoredFile):
         names = {path.name.removesuffix(".dvc") for path in (workspace.root / AUDITS).glob("[0-9]*")}
         numbers = sorted(int(name) for name in names if name.isdigit())
         return [cls.of(workspace, number) for number in numbers]
+
+    @classmethod
+    def present(cls, workspace: Workspace) -> list[Self]:
+        """A clone may not have pulled them all."""
+        folders = (path.parent.name for path in (workspace.root / AUDITS).glob(f"[0-9]*/{AUDIT_FILE}"))
+        return [cls.of(workspace, number) for number in sorted(int(name) for name in folders if name.isdigit())]
 
     @classmethod
     def of(cls, workspace: Workspace, number: int) -> Self:

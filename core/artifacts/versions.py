@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Side, Thresholds
+from deciderflow.core.artifacts.withdrawals import Withdrawal, without_refuted, wording
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile, file_hash, text_hash
 from deciderflow.core.workspace import Workspace
@@ -111,17 +112,6 @@ def _hash_as_of(path: Path, _changed: int) -> str:
     return file_hash(path)
 
 
-class Withdrawal(Frozen):
-    """An audit refuted a rule of these weights."""
-
-    model_hash: str
-    question: str
-    side: Side
-    audit: int
-    version: int  # the first without that rule
-    inherited: bool = False  # the rule was that of the champion before them
-
-
 class Index(StoredFile):
     format: int = 2
     name: str = "deciderflow"  # `tracking.model` at the last run
@@ -142,20 +132,39 @@ class Index(StoredFile):
 
     def _from_format_1(self, workspace: Workspace) -> Self:
         """There a withdrawal shows only as an audited rule with no threshold."""
-        found: dict[tuple[str, str, Side, int], int] = {}
+        found: dict[tuple[str, str, Side, int], Withdrawal] = {}
         for version in (version for version in self.versions if not version.fault(workspace)):
-            for (question, side), rule in version.thresholds(workspace).rules.items():
+            thresholds = version.thresholds(workspace)
+            for (name, side), rule in thresholds.rules.items():
                 if rule.audit and rule.threshold is None:
-                    found.setdefault((version.model_hash, question, side, rule.audit), version.number)
-        withdrawals = [
-            Withdrawal(model_hash=weights, question=question, side=side, audit=audit, version=number)
-            for (weights, question, side, audit), number in found.items()
-        ]
-        return self.model_copy(update={"format": 2, "withdrawals": withdrawals})
+                    gone = Withdrawal(
+                        model_hash=version.model_hash,
+                        question=name,
+                        wording=wording(thresholds.questions[name]),
+                        side=side,
+                        audit=rule.audit,
+                        source=None,
+                        version=version.number,
+                        of_champion=True,
+                    )
+                    found.setdefault((version.model_hash, name, side, rule.audit), gone)
+        return self.model_copy(update={"format": 2, "withdrawals": list(found.values())})
 
-    def withdrawn(self, version: Version) -> dict[tuple[str, Side], Withdrawal]:
-        """The latest withdrawal of each rule of its weights."""
-        return {(gone.question, gone.side): gone for gone in self.withdrawals if gone.model_hash == version.model_hash}
+    def withdrawn(self, version: Version) -> list[Withdrawal]:
+        """The rules of its own weights."""
+        return [gone for gone in self.withdrawals if gone.model_hash == version.model_hash]
+
+    def binding(self, version: Version) -> list[Withdrawal]:
+        """Those that hold for a version which is to become the champion."""
+        return [gone for gone in self.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
+
+    def in_force(self, version: Version, thresholds: Thresholds) -> Thresholds:
+        """Its thresholds, less what audits have refuted since its release."""
+        return without_refuted(thresholds, self.withdrawn(version), version.number)
+
+    def is_refuted(self, version: Version, thresholds: Thresholds) -> bool:
+        rules = self.in_force(version, thresholds).rules
+        return any(rule.threshold != rules[key].threshold for key, rule in thresholds.rules.items())
 
     def adding(self, version: Version, withdrawals: Iterable[Withdrawal] = (), **roles: int | None) -> Self:
         """`roles` are the champion and the challenger, where they change."""

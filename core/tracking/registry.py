@@ -121,9 +121,7 @@ def _store(
         for path in (folder / file for file in DESCRIPTIONS if (folder / file).exists()):
             client.log_artifact(run, str(path), name)
         log.info(
-            "MLflow's registry lists %s without the model itself, which holds vectors of your training texts. "
-            "To load it from there, set `tracking.log_text: true` and run again.",
-            version.name,
+            "MLflow lists %s without its model, which holds your texts' vectors: see tracking.log_text.", version.name
         )
     else:
         client.log_artifacts(run, str(folder), name)

@@ -10,6 +10,7 @@ from pathlib import Path
 from deciderflow.core.artifacts.audit import AUDITS, Audit, Check
 from deciderflow.core.artifacts.evidence import REPORT_FILE
 from deciderflow.core.artifacts.versions import MANIFEST_FILE, RELEASES, Index, Manifest
+from deciderflow.core.data.tables import open_table
 from deciderflow.core.data.text import counted, listed
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import sweep_drafts, write_text
@@ -20,7 +21,7 @@ from deciderflow.flows.traffic.records import record_check, save_audit
 from deciderflow.flows.traffic.report import audit_report, rests_on
 from deciderflow.flows.traffic.row_ids import RowFinder, audit_numbers, drawn_rows
 from deciderflow.flows.traffic.ruling import rule_on
-from deciderflow.flows.traffic.sheets import FilledRow, Sheet
+from deciderflow.flows.traffic.sheets import ID_COLUMN, FilledRow, Sheet
 from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.register.amending import write_amended
 from deciderflow.stages.register.shipping import publish
@@ -50,14 +51,15 @@ def check_audit(workspace: Workspace, file: Path) -> AuditResult:
         before = Index.of(workspace)
         in_use = [Released.of(workspace, role) for role in ["challenger"] * bool(before.challenger) + ["champion"]]
         audit = _read_labels(workspace, in_use, file)
-        if (model := next((own for own in in_use if audit.is_of(own.version, own.thresholds)), None)) is None:
+        model = next((own for own in in_use if audit.is_of(own.version, own.thresholds)), None)
+        ruling = rule_on(workspace, before, audit, in_use[-1], None if model is in_use[-1] else model)
+        if model is None and ruling.index == before and not ruling.withdrawn:
             save_audit(workspace, audit)
             raise UserError(
-                f"{file} was drawn for {audit.version.name}, and {in_use[0].version.name} answers otherwise. "
+                f"{file} was drawn for {audit.version.name}, which is neither the champion nor the challenger now. "
                 "Its labels are kept, and a new draw reuses them: "
                 f"deciderflow audit draw {shlex.quote(audit.traffic.file)} --out new.xlsx"
             )
-        ruling = rule_on(workspace, before, audit, model)
         champion = ruling.index.require("champion")
         check = Check(time=datetime.now(UTC), version=champion.number, looks=[found.look for found in ruling.verdicts])
         if not audit.checks or (audit.checks[-1].version, audit.checks[-1].looks) != (check.version, check.looks):
@@ -99,7 +101,7 @@ def _read_labels(workspace: Workspace, in_use: Sequence[Released], file: Path) -
             read[folder.run] = sheet, list(sheet.read(file))
         sheet, filled = read[folder.run]
         if not filled:
-            if audit.reused or (audit.labels and len(in_use) > 1):
+            if ID_COLUMN in open_table(file, [ID_COLUMN]).columns and (audit.reused or (audit.labels and in_use[1:])):
                 return audit  # the labels that it has may be enough
             columns = listed(column.name for column in sheet.columns)
             raise UserError(f"{file} has no labels yet. Fill in {columns}, and save it.")

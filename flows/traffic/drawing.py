@@ -34,7 +34,8 @@ from deciderflow.stages.validate_params.loading import given_params
 log = logging.getLogger(__name__)
 
 KEPT_ROWS = 10_000  # of the traffic, at random; every draw of one audit comes from these
-CHALLENGERS_AUDIT = timedelta(days=7)  # for which it goes on, while the log grows
+# For so long a challenger may be judged on old rows of a log. Its audits also check the champion, which needs new ones.
+RECENT = timedelta(days=14)
 
 
 def draw_audit(workspace: Workspace, traffic: Path, count: int, out: Path) -> Audit:
@@ -45,18 +46,9 @@ def draw_audit(workspace: Workspace, traffic: Path, count: int, out: Path) -> Au
         is_challenger = model.version.number == index.challenger
         sheet = Sheet.of(workspace, given_params(workspace).data, model.manifest.state, model.folder.questions)
         check_sheet_destination(workspace, out, sheet, [traffic])
-        earlier, size = _earlier_audits(model, audits, traffic)
-        own = [audit for audit in earlier if audit.is_of(model.version, model.thresholds)]
-        grown = bool(earlier) and size > (own or earlier)[-1].traffic.end
-        if continued := bool(own) and not (grown and _is_settled(own[-1], model, is_challenger=is_challenger)):
-            audit, rows = own[-1], own[-1].rows(workspace)
-            added = " without the rows added since" * grown
-            log.info("This is the traffic of audit %d, which goes on%s.", audit.number, added)
-        else:
-            lender = None if own else find_lender(workspace, index, model, earlier)
-            skipped = lender.audit.traffic.skipped if lender else (own or earlier)[-1].traffic.end if grown else 0
-            audit, rows = _new_audit(model, len(audits) and audits[-1].number, traffic, skipped, lender)
-        rival = Rival.of(workspace, model, rows) if is_challenger else None
+        audit, rows, continued = _audit_to_draw(workspace, index, model, audits, traffic)
+        champion = Released.of(workspace)
+        rival = Rival.of(workspace, champion, champion.thresholds, audit, rows) if is_challenger else None
         audit, places = choose_rows(audit, rows, model.thresholds, count, rival.clearing() if rival else False)
         if not places and not is_challenger and not audit.reused:
             raise UserError(f"Every row of audit {audit.number} has its labels. Draw from new traffic.")
@@ -76,6 +68,33 @@ def draw_audit(workspace: Workspace, traffic: Path, count: int, out: Path) -> Au
     return audit
 
 
+def _audit_to_draw(
+    workspace: Workspace, index: Index, model: Released, audits: Sequence[Audit], traffic: Path
+) -> tuple[Audit, list[AnsweredRow], bool]:
+    """With its rows, and whether it is one that goes on."""
+    earlier, size = _earlier_audits(model, audits, traffic)
+    audited = earlier[-1].traffic.end if earlier else 0
+    withdrawal = max((gone.audit for gone in index.binding(model.version)), default=0)
+    usable = [audit for audit in earlier if audit.number >= withdrawal]
+    if earlier and size == audited and not usable:
+        raise UserError(
+            f"{traffic} is the traffic of audit {earlier[-1].number}. Audit {withdrawal} has withdrawn a rule since, "
+            "so it can certify nothing. Draw from newer messages."
+        )
+    own = [audit for audit in usable if audit.is_of(model.version, model.thresholds)]
+    if own and (size == own[-1].traffic.end or not _is_settled(own[-1], model, index)):
+        added = " without the rows added since" * (size > own[-1].traffic.end)
+        log.info("This is the traffic of audit %d, which goes on%s.", own[-1].number, added)
+        return own[-1], own[-1].rows(workspace), True
+    recent = [audit for audit in usable if size == audit.traffic.end or _is_recent(audit)]
+    lender = None if own else find_lender(workspace, index, model, recent)
+    if lender and size > lender.audit.traffic.end:  # among the old rows, a change in the new ones would not show
+        log.info("The rows added since audit %d are left for the next audit.", lender.audit.number)
+    again = lender.audit if lender else earlier[-1] if earlier and size == audited else None
+    skipped = again.traffic.skipped if again else audited
+    return *_new_audit(model, len(audits) and audits[-1].number, traffic, skipped, lender), False
+
+
 def _earlier_audits(model: Released, audits: Sequence[Audit], traffic: Path) -> tuple[list[Audit], int]:
     """Those whose traffic the file begins with, the longest last, and its rows up to one past any audit's."""
     digest, sizes, digests = Digest(), {audit.traffic.end for audit in audits}, set()
@@ -86,10 +105,14 @@ def _earlier_audits(model: Released, audits: Sequence[Audit], traffic: Path) -> 
     return sorted(found, key=lambda audit: audit.traffic.end), digest.rows
 
 
-def _is_settled(audit: Audit, model: Released, *, is_challenger: bool) -> bool:
+def _is_recent(audit: Audit) -> bool:
+    return datetime.now(UTC) - audit.time < RECENT
+
+
+def _is_settled(audit: Audit, model: Released, index: Index) -> bool:
     """Until then, a log's new rows do not restart the audit that the user is labelling."""
-    if is_challenger:  # its audits check the champion too, which must not be left with old traffic for ever
-        return bool(audit.checks) and datetime.now(UTC) - audit.time > CHALLENGERS_AUDIT
+    if model.version.number == index.challenger:
+        return bool(audit.checks) and not _is_recent(audit)
     return bool(audit.checks) and any(each.coverage for each in model.thresholds.questions.values())
 
 
@@ -102,9 +125,9 @@ def _new_audit(
     counts = {name: Counter[tuple[str, float]]() for name in questions}
     lent_keys, lent = {row.key for row in lender.rows} if lender else set(), dict[int, AnsweredRow]()
 
-    def unlearnt(rows: Iterator[AnsweredRow]) -> Iterator[tuple[int, AnsweredRow]]:
+    def unlearnt(rows: Iterator[AnsweredRow]) -> Iterator[AnsweredRow]:
         nonlocal learnt
-        for position, row in enumerate(rows, skipped):
+        for row in rows:
             for name, each in counts.items():
                 each[row.answers[name]] += 1
             if model.has_learnt(row.state):
@@ -112,11 +135,12 @@ def _new_audit(
                 continue
             if lender and row.key in lent_keys:
                 lent[row.key] = row
-            yield position, row
+            yield row
 
-    answered = model.answered(islice(digest.passing(model.states(traffic)), skipped, None))
+    end = lender.audit.traffic.end if lender else None
+    answered = model.answered(islice(digest.passing(islice(model.states(traffic), end)), skipped, None))
     sample = random_sample(unlearnt(answered), KEPT_ROWS, f"{model.version.model_hash} {last}")
-    rows = lender.ordered(sample, lent) if lender else [row for _, row in sample]
+    rows = lender.ordered(lent) if lender else sample
     if not rows:
         cause = f"{model.version.name} trained on every row of {traffic}" if learnt else f"{traffic} has no states"
         raise UserError(f"{cause}, so it can prove nothing. Draw from new traffic.")
@@ -131,7 +155,7 @@ def _new_audit(
     guard = model.scorer.guard
     audit = Audit(
         number=last + 1,
-        time=datetime.now(UTC),
+        time=lender.audit.time if lender else datetime.now(UTC),
         version=model.version,
         min_familiarity=thresholds.min_familiarity,
         traffic=Span(

@@ -20,14 +20,9 @@ class Lender:
     rows: list[AnsweredRow]
     labels: dict[int, dict[str, str]]  # by the key of a row's state
 
-    def ordered(self, sample: Sequence[tuple[int, AnsweredRow]], again: Mapping[int, AnsweredRow]) -> list[AnsweredRow]:
-        """A random sample of the file, by position, in which this audit's rows keep their order.
-
-        That order is as random as a new one, and has the labelled rows first. `again` has their new answers, by key.
-        """
-        own = (again[row.key] for row in self.rows if row.key in again)
-        rows = (next(own, None) if position < self.audit.traffic.end else row for position, row in sample)
-        return [row for row in rows if row]
+    def ordered(self, again: Mapping[int, AnsweredRow]) -> list[AnsweredRow]:
+        """Its order is as random as a new one, and has the labelled rows first. `again` has the new answers, by key."""
+        return [again[row.key] for row in self.rows if row.key in again]
 
     def labels_of(self, rows: Sequence[AnsweredRow]) -> dict[int, dict[str, str]]:
         """By the place of each message's first row."""
@@ -37,9 +32,9 @@ class Lender:
 
 def find_lender(workspace: Workspace, index: Index, model: Released, earlier: Sequence[Audit]) -> Lender | None:
     """The last of the `earlier` audits with labels that can judge this model."""
-    # Refuted weights need new evidence. Their successor may use the audit that refuted them.
-    oldest = max((gone.audit + (not gone.inherited) for gone in index.withdrawn(model.version).values()), default=0)
-    for audit in (audit for audit in reversed(earlier) if audit.number >= oldest and audit.all_labels):
+    # The labels that refuted a rule may judge a new model, and give the same one no second try.
+    refuted = {gone.audit for gone in index.withdrawn(model.version)}
+    for audit in (audit for audit in reversed(earlier) if audit.number not in refuted and audit.all_labels):
         rows, known = audit.rows(workspace), audit.all_labels
         learnt = {place for place in known if model.has_learnt(rows[place].state)}
         wrong = {

@@ -1,4 +1,4 @@
-"""The champion, on the rows of its challenger's audit. It is still in use, so those labels must check it too."""
+"""The champion, on the rows of another version's audit. It is still in use, so those labels must check it too."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,19 +12,24 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.flows.traffic.certifying import clearing
 from deciderflow.flows.traffic.reading import Released
 from deciderflow.flows.traffic.verdicts import Verdict, judge_rule
+from deciderflow.models.folder import ModelFolder
 
 
 @dataclass(frozen=True)
 class Rival:
     thresholds: Thresholds
-    rules: dict[RuleKey, Rule]  # those in force that the challenger's labels speak of
+    rules: dict[RuleKey, Rule]  # those in force that the audit's labels speak of
     rows: Sequence[AnsweredRow]  # as the champion answers them
 
     @classmethod
-    def of(cls, workspace: Workspace, challenger: Released, rows: Sequence[AnsweredRow]) -> "Rival | None":
+    def of(
+        cls, workspace: Workspace, champion: Released, thresholds: Thresholds, audit: Audit, rows: Sequence[AnsweredRow]
+    ) -> "Rival | None":
         """None where the champion reads other columns, or has no rule to check."""
-        champion = Released.of(workspace)
-        own, asked = champion.folder.questions, challenger.folder.questions
+        if audit.version.fault(workspace):
+            return None
+        audited = Released(audit.version, ModelFolder(workspace.root / audit.version.path))
+        own, asked = champion.folder.questions, audited.folder.questions
         # A choice may have gained options: the champion is then wrong on their rows.
         comparable = {
             name
@@ -33,11 +38,11 @@ class Rival:
             and (set(own[name].names) <= set(asked[name].names))
             and (own[name].type == "choice" or own[name].names == asked[name].names)
         }
-        rules = champion.thresholds.rules
+        rules = thresholds.rules
         rules = {key: rule for key, rule in rules.items() if key[0] in comparable and rule.threshold is not None}
-        if not rules or champion.manifest.state != challenger.manifest.state:
+        if not rules or champion.manifest.state != audited.manifest.state:
             return None
-        return cls(champion.thresholds, rules, list(champion.answered(row.state for row in rows)))
+        return cls(thresholds, rules, list(champion.answered(row.state for row in rows)))
 
     def clearing(self) -> Flags:
         return np.asarray(np.any([clearing(self.rows, key[0], rule) for key, rule in self.rules.items()], axis=0))

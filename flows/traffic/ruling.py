@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from deciderflow.core.artifacts.audit import AUDITS, AnsweredRow, Audit
 from deciderflow.core.artifacts.evidence import REPORT_FILE
-from deciderflow.core.artifacts.thresholds import SIDE_NAMES, RuleKey, Thresholds
-from deciderflow.core.artifacts.versions import Index, Version, Withdrawal
+from deciderflow.core.artifacts.thresholds import SIDE_NAMES, Thresholds
+from deciderflow.core.artifacts.versions import Index, Version
+from deciderflow.core.artifacts.withdrawals import Withdrawal, without_refuted, wording
 from deciderflow.core.data.text import listed
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.traffic.certifying import clearing
@@ -20,10 +22,23 @@ MOST_TOLD = 12
 COVERAGE_MARGIN = 0.05  # by which a challenger may clear less of the traffic than an audited champion
 
 
+class Judged(NamedTuple):
+    """One version, against the audit's labels."""
+
+    model: Released
+    before: Thresholds
+    reopened: list[Withdrawal]
+    verdicts: list[Verdict]
+
+    @property
+    def after(self) -> Thresholds:
+        return self.before.with_rules({found.key: found.rule for found in self.verdicts if found.change})
+
+
 @dataclass
 class Ruling:
     index: Index
-    version: Version  # the audited model
+    version: Version  # the audited model, or the champion if that is no longer in use
     thresholds: Thresholds  # its own
     verdicts: list[Verdict]
     lines: list[str] = field(default_factory=list)
@@ -31,121 +46,115 @@ class Ruling:
     releases: list[tuple[Version, Version, Thresholds]] = field(default_factory=list)  # from, to, and with
 
 
-def rule_on(workspace: Workspace, index: Index, audit: Audit, model: Released) -> Ruling:
-    rows, champion = audit.rows(workspace), Released.of(workspace)
-    challenger = Released.of(workspace, "challenger") if index.challenger else None
-    of_challenger = model.version != champion.version
-    baseline = _before_this_audit(workspace, index, audit, model)
-    verdicts = judge(audit, rows, baseline)
-    ruling = Ruling(_without_reversed(index, audit, model.version, verdicts), model.version, baseline, verdicts)
-    rival = Rival.of(workspace, model, rows) if of_challenger else None
-    checked = rival.judge(audit) if rival else []
-    ruling.lines += _lines(verdicts, baseline, "")
-    ruling.lines += _lines(checked, champion.thresholds, f", in the champion {champion.version.name}")
-    ruling.withdrawn = list(dict.fromkeys(one.key[0] for one in (*checked, *verdicts) if one.change == "withdrawn"))
-
-    own = (champion.thresholds, checked) if of_challenger else (baseline, verdicts)
-    version, held = _amend(workspace, ruling, audit, "champion", champion, *own)
-    if not of_challenger:
-        ruling.version, ruling.thresholds = version, held
-    if challenger:
-        own = (baseline, verdicts) if of_challenger else (challenger.thresholds, [])
-        inherited = list(succession.inherited(ruling.index, held, challenger.version))
-        version, thresholds = _amend(workspace, ruling, audit, "challenger", challenger, *own, inherited)
-        weaker = succession.weaker(held, thresholds, challenger.folder.questions)
-        behind = [f"its evidence for {listed(weaker)} is weaker"] if weaker else []
-        if of_challenger:
-            ruling.version, ruling.thresholds = version, thresholds
-            behind = behind or list(_clears_less(held, thresholds, checked, rows))
-        if behind:
-            ruling.lines.append(f"{version.name} waits as the challenger, since {' and '.join(behind[:MOST_TOLD])}.")
-        else:
-            ruling.index = ruling.index.model_copy(update={"champion": version.number, "challenger": None})
-    ruling.lines.append(_about_champion(ruling.index.require("champion"), champion.version, challenger))
+def rule_on(
+    workspace: Workspace, index: Index, audit: Audit, champion: Released, challenger: Released | None
+) -> Ruling:
+    """`challenger` is given if the audit is of it. The champion is in use, so every audit checks it."""
+    rows = audit.rows(workspace)
+    before, reopened = _before_this_audit(workspace, index, audit, champion, index.withdrawn(champion.version))
+    if challenger is None and audit.is_of(champion.version, before):
+        verdicts = judge(audit, rows, before)
+    else:
+        rival = Rival.of(workspace, champion, before, audit, rows)
+        verdicts = rival.judge(audit) if rival else []
+    held = Judged(champion, before, reopened, verdicts)
+    ruling = Ruling(index, champion.version, held.after, verdicts)
+    ruling.version = _enter(workspace, ruling, audit, held, held.after, "champion")
+    heir = _contest(workspace, ruling, audit, rows, held, challenger) if challenger else champion.version
+    now, source = ruling.index.require("champion"), heir or champion.version
+    weights = f", with the weights of {source.name}" * (now != source)
+    ruling.lines.append(f"The champion {'stays' if now == champion.version else 'is now'} {now.name}{weights}.")
     return ruling
 
 
-def _before_this_audit(workspace: Workspace, index: Index, audit: Audit, model: Released) -> Thresholds:
-    """With each rule that this audit withdrew, so that labels which are filled in or corrected judge it anew."""
-    withdrawn, rules = index.withdrawn(model.version), {}
-    for key, gone in withdrawn.items():
-        if gone.audit != audit.number or gone.inherited or model.thresholds.rules[key].audit != audit.number:
+def _contest(
+    workspace: Workspace, ruling: Ruling, audit: Audit, rows: Sequence[AnsweredRow], held: Judged, challenger: Released
+) -> Version | None:
+    """Returns the challenger's version if it takes over."""
+    binding = ruling.index.binding(challenger.version)
+    before, reopened = _before_this_audit(workspace, ruling.index, audit, challenger, binding)
+    own = Judged(challenger, before, reopened, judge(audit, rows, before))
+    proven = without_refuted(own.after, [gone for gone in binding if gone not in reopened])
+    # A rule that this audit withdrew still sets the bar, since corrected labels may bring it back.
+    weaker = succession.weaker(held.before, proven, challenger.folder.questions)
+    behind = [f"it is not certified for {listed(weaker)}"] if weaker else list(_clears_less(held, proven, rows))
+    ruling.thresholds, ruling.verdicts = own.after if behind else proven, own.verdicts
+    ruling.version = _enter(workspace, ruling, audit, own, ruling.thresholds, "challenger")
+    if behind:
+        ruling.lines.append(f"{ruling.version.name} waits as the challenger, since {' and '.join(behind[:MOST_TOLD])}.")
+        return None
+    ruling.index = ruling.index.model_copy(update={"champion": ruling.version.number, "challenger": None})
+    return challenger.version
+
+
+def _before_this_audit(
+    workspace: Workspace, index: Index, audit: Audit, model: Released, withdrawals: Sequence[Withdrawal]
+) -> tuple[Thresholds, list[Withdrawal]]:
+    """With the rules that this audit withdrew put back, so that labels which were corrected or filled in count."""
+    now, rules, reopened = model.thresholds.rules, {}, []
+    for gone in (gone for gone in index.withdrawn(model.version) if gone.audit == audit.number and gone.key in now):
+        source = index.get(str(gone.source))
+        if source is None or source.fault(workspace) or now[gone.key].audit != audit.number:
             continue
-        earlier = (old for old in reversed(index.versions) if old.number < gone.version and not old.fault(workspace))
-        then = (old.thresholds(workspace) for old in earlier if audit.is_of(old, old.thresholds(workspace)))
-        if (last := next(then, None)) and last.rules[key].max_error == model.thresholds.rules[key].max_error:
-            rules[key] = last.rules[key]
-    others = [gone for key, gone in withdrawn.items() if key not in rules]
-    return succession.without_refuted(model.thresholds.with_rules(rules), others)
+        then = source.thresholds(workspace)
+        # Labels that pass a laxer target, or another guard, say nothing for the rule that they refuted.
+        same_guard = then.min_familiarity == model.thresholds.min_familiarity
+        if same_guard and then.rules[gone.key].max_error == now[gone.key].max_error:
+            rules[gone.key] = then.rules[gone.key]
+            reopened.append(gone)
+    earlier = without_refuted(model.thresholds, [gone for gone in withdrawals if gone.audit != audit.number])
+    return earlier.with_rules(rules), reopened
 
 
-def _without_reversed(index: Index, audit: Audit, version: Version, verdicts: Sequence[Verdict]) -> Index:
-    """Without this audit's withdrawals of a rule that its labels now uphold."""
-    upheld = {one.key for one in verdicts if one.change != "withdrawn" and one.rule.threshold is not None}
-    own = {gone for key, gone in index.withdrawn(version).items() if key in upheld and gone.audit == audit.number}
-    return index.model_copy(update={"withdrawals": [gone for gone in index.withdrawals if gone not in own]})
-
-
-def _amend(
-    workspace: Workspace,
-    ruling: Ruling,
-    audit: Audit,
-    role: str,
-    model: Released,
-    thresholds: Thresholds,
-    verdicts: Sequence[Verdict],
-    inherited: Sequence[Withdrawal] = (),
-) -> tuple[Version, Thresholds]:
-    """Enter the version that the verdicts call for, if it differs, as the holder of `role`."""
-    known = ruling.index.withdrawn(model.version)
-    refuted = [
-        Withdrawal(model_hash=model.version.model_hash, question=name, side=side, audit=audit.number, version=0)
-        for name, side in (one.key for one in verdicts if one.change == "withdrawn")
-        if (name, side) not in known or known[name, side].audit != audit.number
+def _enter(
+    workspace: Workspace, ruling: Ruling, audit: Audit, judged: Judged, thresholds: Thresholds, role: str
+) -> Version:
+    """Record the verdicts, and the new holder of `role` if its rules have changed."""
+    source = judged.model.version
+    ruling.lines += _lines(judged, f", in the {role} {source.name}" * bool(ruling.index.challenger))
+    refuted = [found.key for found in judged.verdicts if found.change == "withdrawn"]
+    ruling.withdrawn = list(dict.fromkeys([*ruling.withdrawn, *(name for name, _ in refuted)]))
+    upheld = {found.key for found in judged.verdicts} - set(refuted)
+    standing = [gone for gone in ruling.index.withdrawals if gone not in judged.reopened or gone.key not in upheld]
+    ruling.index = ruling.index.model_copy(update={"withdrawals": standing})
+    if thresholds.rules == judged.model.thresholds.rules:
+        return source
+    version = next_version(workspace, ruling.index, source, thresholds)
+    withdrawals = [
+        Withdrawal(
+            model_hash=source.model_hash,
+            question=name,
+            wording=wording(thresholds.questions[name]),
+            side=side,
+            audit=audit.number,
+            source=source.number,
+            version=version.number,
+            of_champion=role == "champion",
+        )
+        for name, side in refuted
+        if (name, side) not in {gone.key for gone in judged.reopened}
     ]
-    thresholds = thresholds.with_rules({one.key: one.rule for one in verdicts if one.change})
-    thresholds = succession.without_refuted(thresholds, [*inherited, *known.values()] if role == "challenger" else [])
-    if thresholds.rules == model.thresholds.rules and not inherited:
-        return model.version, model.thresholds
-    version = next_version(workspace, ruling.index, model.version, thresholds)
-    withdrawals = [gone.model_copy(update={"version": version.number}) for gone in (*inherited, *refuted)]
     ruling.index = ruling.index.adding(version, withdrawals, **{role: version.number})
-    ruling.releases.append((model.version, version, thresholds))
-    return version, thresholds
+    ruling.releases.append((source, version, thresholds))
+    return version
 
 
-def _clears_less(
-    held: Thresholds, thresholds: Thresholds, checked: Sequence[Verdict], rows: Sequence[AnsweredRow]
-) -> Iterator[str]:
+def _clears_less(held: Judged, thresholds: Thresholds, rows: Sequence[AnsweredRow]) -> Iterator[str]:
     """On the same rows, where the champion can answer them. A test set's rule gives way to an audit's in any case."""
-    measured, rules = {one.key: one.look.coverage for one in checked}, thresholds.rules
-    for name, question in held.questions.items():
-        keys: list[RuleKey] = [
-            (name, rule.answer) for rule in question.rules if succession.rank(rule) == succession.TRAFFIC
-        ]
-        theirs = sum(measured.get(key, held.rules[key].coverage) for key in keys if key in rules)
-        own = sum(clearing(rows, name, rules[key]).mean() for key in keys if key in rules)
+    measured, rules = {found.key: found.look.coverage for found in held.verdicts}, thresholds.rules
+    for name, question in held.after.questions.items():
+        audited = [rule for rule in question.rules if rule.audit and (name, rule.answer) in rules]
+        theirs = sum(measured.get((name, rule.answer), rule.coverage) for rule in audited)
+        own = sum(clearing(rows, name, rules[name, rule.answer]).mean() for rule in audited)
         if own < theirs - COVERAGE_MARGIN:
             yield f"it clears {own:.0%} of {name} where the champion clears {theirs:.0%}"
 
 
-def _lines(verdicts: Sequence[Verdict], thresholds: Thresholds, whose: str) -> list[str]:
+def _lines(judged: Judged, whose: str) -> list[str]:
     lines = []
-    for one in sorted(verdicts, key=lambda one: (one.change != "withdrawn", one.change is None))[:MOST_TOLD]:
-        name, side = one.key
-        now = (
-            thresholds.questions[name].describe_rule(one.rule) if one.change and one.rule.threshold is not None else ""
-        )
-        lines.append(f"{name}{whose}: {SIDE_NAMES[side]}{' '.join(filter(None, [one.sentence, now]))}")
-    return lines + [f"{AUDITS}/{REPORT_FILE} has the other rules."] * (len(verdicts) > MOST_TOLD)
-
-
-def _about_champion(now: Version, before: Version, challenger: Released | None) -> str:
-    if now == before:
-        return f"The champion stays {now.name}."
-    source = (
-        challenger.version
-        if challenger and challenger.version.model_hash == now.model_hash != before.model_hash
-        else before
-    )
-    return f"The champion is now {now.name}" + f", with the weights of {source.name}" * (now != source) + "."
+    for found in sorted(judged.verdicts, key=lambda found: (found.change != "withdrawn", not found.change))[:MOST_TOLD]:
+        name, side = found.key
+        is_new = found.change and found.rule.threshold is not None
+        now = judged.before.questions[name].describe_rule(found.rule) if is_new else ""
+        lines.append(f"{name}{whose}: {SIDE_NAMES[side]}{' '.join(filter(None, [found.sentence, now]))}")
+    return lines + [f"{AUDITS}/{REPORT_FILE} has the other rules."] * (len(judged.verdicts) > MOST_TOLD)

@@ -52,7 +52,7 @@ def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path)
         fresh = (record for record in pool if state_key(record.state) not in audited)
         chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
     if not chosen:
-        raise UserError(f"{file or 'data.unlabelled'} has no row that is not labelled already. Name another file.")
+        raise UserError(f"{file or 'data.unlabelled'} has only rows that are labelled, or drawn for an audit.")
     sheet.write(out, keep_suggestions(workspace, [record.state for record in chosen]))
     log.info(
         "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",

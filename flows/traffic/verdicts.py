@@ -95,8 +95,12 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, trial: T
         return Verdict(rule, "withdrawn", look, _withdrawn(counts))
     if rule != before:
         return Verdict(rule, "certified", look, "")
+    if before.audit is not None and before.audit > audit.number:
+        return Verdict(rule, None, look, f"Audit {before.audit} is newer, so this one changes nothing.")
     if old is not None:
-        return Verdict(rule, None, look, _standing(counts, rule))
+        unproven = before.audit is None and counts.labels and not counts.skipped
+        remedy = f" It rests on the test set, and this traffic has not certified it yet. {_remedy(trial, plan)}"
+        return Verdict(rule, None, look, _standing(counts, rule) + (remedy if unproven else ""))
     if not trial.labelled.any():
         return Verdict(rule, None, look, "Nothing is certified, and it was not checked: no row has a label for it.")
     return Verdict(rule, None, look, f"Nothing is certified yet. {_errors(counts)} {_remedy(trial, plan)}")
@@ -107,7 +111,9 @@ def _errors(counts: Counts) -> str:
 
 
 def _withdrawn(counts: Counts) -> str:
-    skipped = f" {counted(counts.skipped, 'row')} left empty counted as wrong too: fill those in, and check again."
+    skipped = (
+        f" Rows left empty are not checked, and {counts.skipped:,} counted as wrong. Fill them in, and check again."
+    )
     return f"The rule is withdrawn. Of those that cleared it, {_errors(counts)}{skipped * bool(counts.skipped)}"
 
 

@@ -26,7 +26,7 @@ from deciderflow.models.comparison import Candidate, compare_models
 from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.stages.register import gate
-from deciderflow.stages.register.verdict import with_verdict
+from deciderflow.stages.register.verdict import about_withdrawn, with_verdict
 
 
 def meet_champion(workspace: Workspace, champion: Version, device: str) -> Comparison:
@@ -53,6 +53,8 @@ def write_version(workspace: Workspace, version: Version, thresholds: Thresholds
         # The calls name the folder as ".", which stays true wherever it is exported.
         write_text(folder / CARD_FILE, render_card(model, ".", data.state, evidence, thresholds))
         if (report := workspace.eval / TEXTLESS_REPORT_FILE).exists():
-            write_text(folder / REPORT_FILE, with_verdict(report, version.name, [], accepted=True))
+            write_text(
+                folder / REPORT_FILE, with_verdict(report, version.name, [about_withdrawn(thresholds)], accepted=True)
+            )
         np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
         Manifest.of(folder, version, data.state, data.columns).write(folder / MANIFEST_FILE)

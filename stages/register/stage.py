@@ -16,6 +16,7 @@ from deciderflow.core.artifacts.evidence import (
 from deciderflow.core.artifacts.release import Release, Trial, last_release, release_file
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.artifacts.versions import RELEASES, Index, Version
+from deciderflow.core.artifacts.withdrawals import without_refuted
 from deciderflow.core.data.text import listed
 from deciderflow.core.files import file_hash, sweep_drafts, text_hash, write_text
 from deciderflow.core.params import Params
@@ -57,7 +58,7 @@ def run(workspace: Workspace) -> None:
             index, version = _release(workspace, index, candidate, tested, params)
         elif version and not reasons and _can_restore(workspace, index, version, candidate):
             _write(workspace, index, version, tested, params)
-        if not reasons and not _is_rerun(last, candidate):
+        if index.versions and not _is_rerun(last, candidate):
             index = _amend_champion(workspace, index, candidate, tested)
         publish(workspace, index)
     release = Release(
@@ -80,8 +81,8 @@ def _released_before(index: Index, candidate: Version, tested: Thresholds) -> Ve
     """New thresholds make a new version only of weights that are in use, or they could undo a rollback."""
     same = [each for each in index.versions if each.model_hash == candidate.model_hash]
     # It was released without the rules that had been withdrawn by then.
-    gone = [each for each in index.withdrawals if each.model_hash == candidate.model_hash]
-    hashes = {thresholds_hash(succession.without_refuted(tested, gone[:count])) for count in range(len(gone) + 1)}
+    gone = index.binding(candidate)
+    hashes = {thresholds_hash(without_refuted(tested, gone[:count])) for count in range(len(gone) + 1)}
     exact = [each for each in same if each.thresholds_hash in hashes]
     found = exact if exact or index.get("champion") in same or index.get("challenger") in same else same
     return found[-1] if found else None
@@ -91,22 +92,22 @@ def _release(
     workspace: Workspace, index: Index, candidate: Version, tested: Thresholds, params: Params
 ) -> tuple[Index, Version]:
     champion = index.get("champion")
-    held = champion.thresholds(workspace) if champion and not champion.fault(workspace) else None
-    inherited = list(succession.inherited(index, held, candidate)) if held else []
-    thresholds = succession.without_refuted(tested, [*index.withdrawn(candidate).values(), *inherited])
+    held = (
+        index.in_force(champion, champion.thresholds(workspace)) if champion and not champion.fault(workspace) else None
+    )
+    thresholds = without_refuted(tested, index.binding(candidate))
     version = next_version(workspace, index, candidate, thresholds)
     if version.fault(workspace):
         _write(workspace, index, version, thresholds, params)
-    withdrawals = [gone.model_copy(update={"version": version.number}) for gone in inherited]
     if held and succession.weaker(held, thresholds, ModelFolder(workspace.model).questions):
-        return index.adding(version, withdrawals, challenger=version.number), version
-    return index.adding(version, withdrawals, champion=version.number, challenger=None), version
+        return index.adding(version, challenger=version.number), version
+    return index.adding(version, champion=version.number, challenger=None), version
 
 
 def _is_rerun(last: Release | None, candidate: Version) -> bool:
     """Whatever the user has promoted since then stays."""
     hashes = (candidate.model_hash, candidate.thresholds_hash)
-    return last is not None and last.accepted and (last.model_hash, last.thresholds_hash) == hashes
+    return last is not None and (last.model_hash, last.thresholds_hash) == hashes
 
 
 def _amend_champion(workspace: Workspace, index: Index, candidate: Version, tested: Thresholds) -> Index:
@@ -115,8 +116,8 @@ def _amend_champion(workspace: Workspace, index: Index, candidate: Version, test
     if champion.fault(workspace):
         return index
     held, same = champion.thresholds(workspace), champion.model_hash == candidate.model_hash
-    thresholds = succession.tightened(held, tested, same_weights=same)
-    thresholds = succession.without_refuted(thresholds, list(index.withdrawn(champion).values()))
+    newer = without_refuted(tested, index.binding(candidate))
+    thresholds = succession.tightened(index.in_force(champion, held), newer, same_weights=same)
     if not (
         changed := [key[0] for key, rule in held.rules.items() if rule.threshold and rule != thresholds.rules[key]]
     ):
@@ -126,7 +127,7 @@ def _amend_champion(workspace: Workspace, index: Index, candidate: Version, test
     version = next_version(workspace, index, champion, thresholds)
     note = f"{champion.name}'s rule for {listed(dict.fromkeys(changed))} is not certified at the present target."
     write_amended(workspace, champion, version, thresholds, [note])
-    log.warning("%s So the champion is now %s, the same model without that rule.", note, version.name)
+    log.warning("%s So the champion is now %s, the same model with only the rules that are.", note, version.name)
     return index.adding(version, champion=version.number)
 
 

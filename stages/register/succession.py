@@ -1,9 +1,8 @@
 """When a version may take the champion's place. Traffic outranks a test set, which outranks nothing."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 
-from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, RuleKey, Thresholds
-from deciderflow.core.artifacts.versions import Index, Version, Withdrawal
+from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
 
 NOTHING, TEST_SET, TRAFFIC = range(3)
 
@@ -56,31 +55,3 @@ def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) ->
             update={"target_error": new.target_error, "confidence": new.confidence, "rules": rules}
         )
     return champion.model_copy(update={"questions": questions})
-
-
-def inherited(index: Index, champion: Thresholds, newer: Version) -> Iterator[Withdrawal]:
-    """Traffic that refuted the champion's rule is unlike the test set, so that cannot certify its successor."""
-    own = index.withdrawn(newer)
-    for key, gone in index.withdrawn(index.require("champion")).items():
-        stands = key in champion.rules and rank(champion.rules[key]) == NOTHING
-        if stands and (key not in own or own[key].audit < gone.audit):
-            yield gone.model_copy(update={"model_hash": newer.model_hash, "version": newer.number, "inherited": True})
-
-
-def without_refuted(thresholds: Thresholds, withdrawals: Sequence[Withdrawal]) -> Thresholds:
-    """With no rule that rests on evidence from before a withdrawal."""
-    rules, changed = thresholds.rules, dict[RuleKey, Rule]()
-    for gone in withdrawals:
-        if (rule := rules.get((gone.question, gone.side))) and (rule.audit or 0) < gone.audit:
-            changed[gone.question, gone.side] = rule.switched_off(gone.audit)
-    return thresholds.with_rules(changed)
-
-
-def refutation(index: Index, version: Version, thresholds: Thresholds) -> Withdrawal | None:
-    """If this version still has a rule that was refuted: the last withdrawal from its weights, which lacks them all."""
-    rules, withdrawn = thresholds.rules, index.withdrawn(version)
-    refuted = any(
-        key in rules and rank(rules[key]) and (not rules[key].audit or version.number < gone.version)
-        for key, gone in withdrawn.items()
-    )
-    return max(withdrawn.values(), key=lambda gone: gone.version) if refuted else None

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from deciderflow.core.artifacts.evidence import VERDICT_PLACE
+from deciderflow.core.artifacts.thresholds import Thresholds
 from deciderflow.core.artifacts.versions import Index, Version
 from deciderflow.core.data.text import listed
 from deciderflow.core.workspace import Workspace
@@ -19,24 +20,33 @@ def summary(workspace: Workspace, accepted: bool, version: Version | None, index
     if version is None:
         return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
     if version.number == index.champion:
-        return f"This model is the champion, {version.name}, in {version.path}.{_withdrawn(workspace, version, index)}"
+        off = "" if version.fault(workspace) else about_withdrawn(version.thresholds(workspace))
+        return f"This model is the champion, {version.name}, in {version.path}. {off}".rstrip()
     if version.number == index.challenger:
         return (
             f"This model is the challenger, {version.name}, in {version.path}. "
             f"The champion, v{index.champion}, has stronger evidence, and goes on until this one is certified too."
         )
     for role in ("challenger", "champion"):
-        if (holder := index.get(role)) and holder.model_hash == version.model_hash and _is_audited(workspace, holder):
+        if (holder := index.get(role)) and _is_audited_twin(workspace, holder, version):
             return f"This model is {version.name}. The {role}, {holder.name}, is the same model after an audit."
-    return f"This model is {version.name} already. {stays} `deciderflow promote {version.name}` changes that."
+    # Its audits may have made later versions of it, which are the ones to go back to.
+    twins = (later for later in reversed(index.versions) if _is_audited_twin(workspace, later, version))
+    best = next(twins, version)
+    return f"This model is {version.name} already. {stays} `deciderflow promote {best.name}` changes that."
 
 
-def _withdrawn(workspace: Workspace, version: Version, index: Index) -> str:
-    if not (gone := index.withdrawn(version)):
-        return ""
-    rules = version.thresholds(workspace).rules
-    names = dict.fromkeys(key[0] for key in gone if key in rules and not rank(rules[key]))
-    return f" An audit withdrew the rule of {listed(names)}, so only a new audit can certify it." * bool(names)
+def about_withdrawn(thresholds: Thresholds) -> str:
+    """For a version that the test set alone has judged."""
+    names = dict.fromkeys(name for (name, _), rule in thresholds.rules.items() if rule.audit and not rank(rule))
+    return f"An audit withdrew the rule of {listed(names)}, so only a new audit can certify it." * bool(names)
+
+
+def _is_audited_twin(workspace: Workspace, later: Version, version: Version) -> bool:
+    if later.model_hash != version.model_hash or version.fault(workspace) or not _is_audited(workspace, later):
+        return False
+    limits = ([rule.max_error for rule in one.thresholds(workspace).rules.values()] for one in (later, version))
+    return next(limits) == next(limits)
 
 
 def _is_audited(workspace: Workspace, version: Version) -> bool:

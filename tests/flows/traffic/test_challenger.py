@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+from datetime import timedelta
 
 import pytest
 from typer.testing import CliRunner
@@ -22,16 +23,22 @@ TEXTS = [row["text"] for row in messages(200, list(WORDS), start=9000)]
 
 
 def clearing(workspace, version=None):
-    return sum(answers["team"].clears for answers in load(workspace.root, version).predict(TEXTS)) / len(TEXTS)
+    return sum(one.clears for row in load(workspace.root, version).predict(TEXTS) for one in row.values()) / len(TEXTS)
 
 
 def roles(workspace):
     found = workspace.status()
-    return found.champion, found.challenger, found.questions["team"].state
+    return found.champion, found.challenger, next(iter(found.questions.values())).state
 
 
 def retrain(workspace):
     write_csv(workspace.root / "data/week3.csv", messages(20, list(WORDS), start=3000))
+    run_stages(workspace)
+
+
+def rename(workspace):
+    question = {"type": "choice", "instructions": "Which team?", "column": "team"}
+    change_params(workspace, data={"questions": {"desk": question}}, gate={"against_champion": False})
     run_stages(workspace)
 
 
@@ -93,12 +100,14 @@ def test_reused_labels_have_no_say_in_which_thresholds_are_tested(challenged, tm
     assert Audit.of(other, 2).plans == Audit.of(challenged, 2).plans
 
 
-def test_a_grown_log_mixes_its_new_rows_in_among_the_reused(challenged):
-    log = challenged.root / "traffic.csv"
+@pytest.mark.parametrize(("days", "reused", "new"), [(0, 100, 0), (15, 0, 40)])
+def test_a_grown_logs_old_and_new_rows_are_never_mixed(challenged, days, reused, new):
+    first, log = Audit.of(challenged, 1), challenged.root / "traffic.csv"
+    first.model_copy(update={"time": first.time - timedelta(days)}).write(first.folder(challenged) / "audit.json")
     write_csv(log, [*sheet_rows(log), *sheet_rows(traffic(challenged.root / "later.csv", 400, 1300))])
-    sheet = challenged.audit_draw(log, 40, challenged.root / "more.csv")
-    assert sum(int(row["text"].split()[0]) >= 1300 for row in sheet_rows(sheet)) >= 30
-    assert (len(Audit.of(challenged, 2).reused), Audit.of(challenged, 2).traffic.rows) == (100, 800)
+    sheet, second = challenged.audit_draw(log, 40, challenged.root / "more.csv"), Audit.of(challenged, 2)
+    assert sum(int(row["text"].split()[0]) >= 1300 for row in sheet_rows(sheet)) == new
+    assert (len(second.reused), second.traffic.rows, second.time == first.time) == (reused, 400, bool(reused))
 
 
 @pytest.mark.parametrize(("learnt", "reused"), [(slice(50), 50), (slice(100), 0), (slice(0, 100, 25), 0)])
@@ -124,9 +133,33 @@ def test_a_challenger_that_clears_far_less_goes_on_waiting(challenged, monkeypat
 
 def test_a_challengers_audit_also_withdraws_the_champions_rule(challenged):
     assert refute(challenged).withdrawn == ["team"]
-    assert (roles(challenged)[1:], clearing(challenged)) == ((None, "withdrawn"), 0)
-    challenged.promote("v3")
-    assert clearing(challenged) == 0
+    assert (roles(challenged)[2], clearing(challenged), clearing(challenged, "v3")) == ("withdrawn", 0, 0)
+    with pytest.raises(UserError, match="Export v5"):
+        challenged.export(challenged.root / "export", "v3")
+
+
+def test_a_sheet_for_a_challenger_that_was_replaced_still_checks_the_champion(challenged):
+    sheet = challenged.audit_draw(traffic(challenged.root / "later.csv", 300, 1300), 60, challenged.root / "a.csv")
+    challenged.promote("champion")
+    assert challenged.audit_check(fill(sheet, half_wrong)).withdrawn == ["team"] and not clearing(challenged)
+
+
+def test_skipped_rows_on_a_challengers_sheet_cost_the_champion_nothing_once_filled_in(challenged):
+    before = clearing(challenged)
+    sheet = challenged.audit_draw(traffic(challenged.root / "later.csv", 300, 1300), 20, challenged.root / "a.csv")
+    rows = sheet_rows(fill(sheet))
+    assert challenged.audit_check(write_csv(sheet, rows[-5:])).withdrawn and not clearing(challenged)
+    challenged.audit_check(write_csv(sheet, rows))
+    assert (clearing(challenged), load(challenged.root).folder.run) == (before, load(challenged.root, "v3").folder.run)
+    assert challenged.status().questions["team"].evidence == "traffic" and not Index.of(challenged).withdrawals
+
+
+def test_a_laxer_target_does_not_erase_a_withdrawal(audited):
+    refute(audited)
+    reevaluate(audited, target_error=0.7)
+    audited.audit_check(audited.root / "bad-done.csv")
+    reevaluate(audited, target_error=0.1)
+    assert (len(Index.of(audited).withdrawals), clearing(audited)) == (1, 0)
 
 
 def test_promote_forces_the_challenger_or_dismisses_it(challenged, tmp_path):
@@ -145,13 +178,14 @@ def test_a_new_guard_does_not_cost_the_audits_certificate(audited):
     assert roles(audited) == ("v3", "v4", "certified")
 
 
-@pytest.mark.parametrize("change", ["guard", "target", "retraining", "promote"])
+@pytest.mark.parametrize("change", ["guard", "target", "retraining", "renaming", "promote"])
 def test_a_refuted_rule_clears_again_only_on_new_traffic(audited, tmp_path, change):
     assert refute(audited).version == "v4"
     {
         "guard": lambda: reevaluate(audited, guard_share=0.1),
         "target": lambda: reevaluate(audited, target_error=0.2),
         "retraining": lambda: retrain(audited),
+        "renaming": lambda: rename(audited),
         "promote": lambda: audited.promote("v2"),
     }[change]()
     versions = Index.of(audited).versions
@@ -162,9 +196,8 @@ def test_a_refuted_rule_clears_again_only_on_new_traffic(audited, tmp_path, chan
         assert not ModelFolder(audited.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"].coverage
     if change in ("target", "promote"):  # the first audit is of these very answers
         audited.audit_check(audited.root / "audit-done.csv")
-    else:
+    with pytest.raises(UserError, match="Draw from newer messages"):
         audited.audit_draw(audited.root / "traffic.csv", 10, audited.root / "stale.csv")
-        assert not Audit.all(audited)[-1].reused
     assert clearing(audited) == 0
     sheet = audited.audit_draw(traffic(audited.root / "new.csv", 400, 4000), 100, audited.root / "new-audit.csv")
     audited.audit_check(fill(sheet))
@@ -181,6 +214,12 @@ def test_a_stricter_target_takes_effect_at_once(challenged, rolled_back):
     assert (roles(challenged)[1:], clearing(challenged), challenged.status().notes) == ((None, "uncertified"), 0, [])
 
 
+def test_a_stricter_target_holds_even_if_the_gate_rejects_the_run(audited):
+    change_params(audited, gate={"min_coverage": 0.2})
+    reevaluate(audited, target_error=0.001)
+    assert "rejected" in audited.status().describe() and clearing(audited) == 0
+
+
 def test_status_and_the_reports_say_what_they_speak_for(challenged, monkeypatch):
     monkeypatch.chdir(challenged.root)
     found = json.loads(CliRunner().invoke(app, ["status", "--json"], catch_exceptions=False).output)
@@ -193,7 +232,11 @@ def test_status_and_the_reports_say_what_they_speak_for(challenged, monkeypatch)
     for name, version in (("out", "v4"), ("audits", "v3"), ("releases/v2", "v2"), ("releases/v3", "v3")):
         page = (challenged.root / name / "report.html").read_text()
         assert (f"{version} on {day}" in page or f"{version}, on {day}" in page) and "deciderflow status" in page
-        assert "Automate" not in page
+        assert "Automate" not in page and "can be automated" not in page
+    shutil.rmtree(challenged.root / "audits/1")  # as in a clone that has pulled only the champion
+    (challenged.root / "audits/1.dvc").touch()
+    shutil.rmtree(challenged.root / "releases/v4")
+    assert roles(challenged) == ("v3", "v4", "certified")
 
 
 def test_rows_left_empty_hide_no_errors_and_filling_them_in_restores_the_rule(audited, caplog):
