@@ -75,7 +75,7 @@ class Model:
         self._questions = folder.questions
         self._meanings = {question.meaning for question in self._questions.values()}
         self._thresholds = thresholds_of(workspace, folder)
-        self._scorer = open_scorer(folder, device)
+        self._scorer = open_scorer(folder, device, self._thresholds)
         self._turn = threading.Lock()  # the network holds one batch at a time
 
     @property
