@@ -43,7 +43,7 @@ def logged(workspace, metric):
 
 @pytest.mark.parametrize("schedule", ["cosine", "newbob"])
 def test_a_killed_run_resumes_bit_for_bit(prepared, schedule):
-    workspace = prepared(schedule=schedule, shuffle_options=True, lr=0.03)
+    workspace = prepared(schedule=schedule, shuffle_options=True, lr=0.03, best_by="loss")
     expected, losses = train(workspace), logged(workspace, "train/loss")
     validations = Validations.read(workspace.train / "validations.json").validations
     assert any(each.rejected for each in validations) == (schedule == "newbob")
