@@ -68,11 +68,11 @@ def read_status(workspace: Workspace) -> Status:
         laxer
     )
     if challenger:
-        notes.append(
-            f"The challenger is {challenger.name}. It answers nothing until an audit certifies it for about as much as "
-            f"{champion.name}. `deciderflow promote {challenger.name}` uses it at once, and "
-            f"`deciderflow promote {champion.name}` drops it."
-        )
+        notes += [
+            f"The challenger is {challenger.name}. It takes over once an audit certifies it for about as much.",
+            f"To use it at once: deciderflow promote {challenger.name}",
+            f"To drop it:        deciderflow promote {champion.name}",
+        ]
     # The traffic that refuted a rule will hardly certify it.
     file = shlex.quote(usable[-1].traffic.file) if usable and usable[-1].number != withdrawal else "FILE"
     advice = _next(challenger, questions, latest, file) if fixed else WITHOUT_AUDITS
