@@ -60,6 +60,7 @@ def with_verdict(report: Path, version: str | None, sentences: Sequence[str], *,
     banner = (
         f'<p class="{"released" if accepted else "loss"}"><b>{verdict}.</b> This report describes '
         f"{version if version and accepted else 'a model with no version'} on {datetime.now(UTC):%Y-%m-%d}. "
-        f"{'The verdict on that day: ' * bool(text.strip())}{text} For what holds now, run <code>deciderflow status</code>.</p>"
+        f"{'The verdict on that day: ' * bool(text.strip())}{text} "
+        "For what holds now, run <code>deciderflow status</code>.</p>"
     )
     return VERDICT_PLACE.sub(lambda _: banner, report.read_text(encoding="utf-8"), count=1)
