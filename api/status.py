@@ -1,7 +1,6 @@
 """What holds now. A report describes one version on one day, and this is read afresh each time."""
 
 import shlex
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -9,14 +8,14 @@ from deciderflow.core.artifacts.audit import Audit
 from deciderflow.core.artifacts.release import last_release
 from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.artifacts.versions import Index, Version
-from deciderflow.core.data.text import counted, listed
+from deciderflow.core.data.text import counted, listed, wrapped
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.stages.validate_params.loading import given_params
 
-MOST_TOLD, WIDTH = 20, 110
+MOST_TOLD = 20
 WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
 
 
@@ -40,11 +39,11 @@ class Status(Frozen):
     def describe(self) -> str:
         lines = [f"The champion is {self.champion}." if self.champion else "No model has been released yet."]
         ordered = sorted(self.questions.items(), key=lambda pair: (pair[1].state != "withdrawn", -pair[1].coverage))
-        lines += [_wrapped(f"{name}: {found.summary}", "  - ") for name, found in ordered[:MOST_TOLD]]
+        lines += [wrapped(f"{name}: {found.summary}", "  - ") for name, found in ordered[:MOST_TOLD]]
         if len(ordered) > MOST_TOLD:
             lines.append(f"  ... and {len(ordered) - MOST_TOLD:,} more, which --json gives.")
         advice, _, command = self.next.rpartition("\n")
-        return "\n".join([*lines, *map(_wrapped, self.notes), "", _wrapped(f"Next: {advice}"), f"  {command}"])
+        return "\n".join([*lines, *map(wrapped, self.notes), "", wrapped(f"Next: {advice}"), f"  {command}"])
 
 
 def read_status(workspace: Workspace) -> Status:
@@ -55,7 +54,7 @@ def read_status(workspace: Workspace) -> Status:
     held, audits = index.in_force(champion, champion.thresholds(workspace)), Audit.present(workspace)
     challenger, fixed = index.get("challenger"), ModelFolder(workspace.root / champion.path).questions
     audited = challenger if challenger and not challenger.fault(workspace) else champion
-    drawn, withdrawal = audited.thresholds(workspace), max((gone.audit for gone in index.binding(audited)), default=0)
+    drawn, withdrawal = audited.thresholds(workspace), index.oldest_usable_audit(audited)
     usable = [audit for audit in audits if audit.number >= withdrawal]
     latest = next((audit for audit in reversed(usable) if audit.is_of(audited, drawn)), None)
     waiting = {plan.question: latest.waiting(plan.question) for plan in latest.plans} if latest else {}
@@ -152,8 +151,3 @@ def _next(challenger: Version | None, questions: dict[str, QuestionStatus], late
     if unproven := [name for name, found in questions.items() if found.evidence != "traffic"]:
         return f"Audit {listed(unproven, 3)} on real messages.{draw}"
     return "Check now and then that the traffic has not changed.\ndeciderflow drift FILE"
-
-
-def _wrapped(text: str, opening: str = "") -> str:
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return textwrap.fill(printable, WIDTH, initial_indent=opening, subsequent_indent=" " * len(opening))

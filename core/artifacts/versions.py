@@ -158,6 +158,10 @@ class Index(StoredFile):
         """Those that hold for a version which is to become the champion."""
         return [gone for gone in self.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
 
+    def oldest_usable_audit(self, version: Version) -> int:
+        """That of the last withdrawal which binds it, since the traffic before that has changed. 0: any."""
+        return max((gone.audit for gone in self.binding(version)), default=0)
+
     def in_force(self, version: Version, thresholds: Thresholds) -> Thresholds:
         """Its thresholds, less what audits have refuted since its release."""
         return without_refuted(thresholds, self.withdrawn(version), version.number)

@@ -1,6 +1,7 @@
 """When two pieces of text count as the same, when one shows nothing, and the limits on a record."""
 
 import difflib
+import textwrap
 import unicodedata
 from collections.abc import Iterable
 from itertools import islice
@@ -57,3 +58,13 @@ def listed(names: Iterable[str], most: int = 8) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A question's id must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def wrapped(text: str, opening: str = "") -> str:
+    indent = " " * len(opening)
+    return textwrap.fill(printable(text), 110, initial_indent=opening, subsequent_indent=indent, break_on_hyphens=False)

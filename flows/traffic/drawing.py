@@ -74,7 +74,7 @@ def _audit_to_draw(
     """With its rows, and whether it is one that goes on."""
     earlier, size = _earlier_audits(model, audits, traffic)
     audited = earlier[-1].traffic.end if earlier else 0
-    withdrawal = max((gone.audit for gone in index.binding(model.version)), default=0)
+    withdrawal = index.oldest_usable_audit(model.version)
     usable = [audit for audit in earlier if audit.number >= withdrawal]
     if earlier and size == audited and not usable:
         raise UserError(

@@ -1,6 +1,5 @@
 """summary.txt: the run's last lines."""
 
-import textwrap
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -11,8 +10,8 @@ from deciderflow.core.artifacts.evidence import (
     Result,
 )
 from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.data.text import printable, wrapped
 
-WIDTH = 110
 MOST_IN_TABLE = 64
 MOST_WITH_RULES = 6
 MOST_ID_CHARACTERS = 32
@@ -31,15 +30,15 @@ def summary_text(evidence: Evidence, thresholds: Thresholds, copies: Sequence[st
         rest = len(thresholds.questions) - shown
         return [f"  ... and {rest:,} more in out/eval/{file}"] if rest > 0 else []
 
-    guard = [_wrapped(thresholds.describe_guard())] if thresholds.describe_guard() and certifies else []
+    guard = [_bullet(thresholds.describe_guard())] if thresholds.describe_guard() and certifies else []
     certified = "What the test set certified of this model (`deciderflow status` says what holds now)"
     sections = [
-        [_wrapped(loss, "") for loss in evidence.losses],
-        ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE), *map(_wrapped, copies)],
-        [certified, *map(_wrapped, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
+        [wrapped(loss) for loss in evidence.losses],
+        ["Accuracy on the test set", *_table(evidence), *more(MOST_IN_TABLE, METRICS_FILE), *map(_bullet, copies)],
+        [certified, *map(_bullet, rules), *more(MOST_WITH_RULES, THRESHOLDS_FILE), *guard],
         _trades(evidence),
-        [_wrapped(evidence.retention.describe(), "")] if evidence.retention else [],
-        ["Warnings", *map(_wrapped, warnings)] if warnings else [],
+        [wrapped(evidence.retention.describe())] if evidence.retention else [],
+        ["Warnings", *map(_bullet, warnings)] if warnings else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -57,7 +56,7 @@ def _table(evidence: Evidence) -> list[str]:
 
 def _trades(evidence: Evidence) -> list[str]:
     lines = [
-        _wrapped(f"{name}: " + ", ".join(f"{each.error.value:.1%} at {each.coverage:.0%}" for each in trades))
+        _bullet(f"{name}: " + ", ".join(f"{each.error.value:.1%} at {each.coverage:.0%}" for each in trades))
         for name, trades in islice(evidence.trades.items(), MOST_WITH_RULES)
     ]
     return ["Estimated error among the most confident share of the answers (NOT certified)", *lines] if lines else []
@@ -66,7 +65,7 @@ def _trades(evidence: Evidence) -> list[str]:
 def _row(name: str, result: Result, baselines: Iterable[BaselineName]) -> list[str]:
     found = result.baselines
     return [
-        _printable(name)[:MOST_ID_CHARACTERS],
+        printable(name)[:MOST_ID_CHARACTERS],
         f"{result.n:,}",
         result.calibrated["accuracy"].percent(),
         *(f"{found[each].accuracy.value:.1%}" if each in found else "-" for each in baselines),
@@ -74,12 +73,5 @@ def _row(name: str, result: Result, baselines: Iterable[BaselineName]) -> list[s
     ]
 
 
-def _wrapped(text: str, opening: str = "  - ") -> str:
-    return textwrap.fill(
-        _printable(text), WIDTH, initial_indent=opening, subsequent_indent=" " * len(opening), break_on_hyphens=False
-    )
-
-
-def _printable(text: str) -> str:
-    """A question's id must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def _bullet(text: str) -> str:
+    return wrapped(text, "  - ")
