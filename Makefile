@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := cli api flows stages models core
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -23,9 +22,7 @@ test: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p .venv/source/deciderflow
-	for folder in $(FOLDERS); do ln -sfn ../../../$$folder .venv/source/deciderflow/$$folder; done
-	$(BIN)/mypy $(FOLDERS:%=-p deciderflow.%)
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 gpu: $(READY)

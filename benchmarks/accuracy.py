@@ -13,7 +13,7 @@ from pathlib import Path
 
 from works import MOODS, POEM_DIALECT, shuffled_rows
 
-from deciderflow.core.artifacts.evidence import EVIDENCE_FILE, Evidence
+from deciderflow.core.formats.evidence import EVIDENCE_FILE, Evidence
 from deciderflow.core.workspace import Workspace
 
 Rows = list[dict[str, str]]

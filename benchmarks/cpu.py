@@ -19,9 +19,9 @@ from shapes import save_random_model
 from speed import TOKENIZER
 from works import ROOT, sample
 
-from deciderflow.core.planning.cpu import bfloat16_wins
-from deciderflow.core.threads import SPINS
+from deciderflow.core.environment import SPINS
 from deciderflow.models.decoder.loading import load_tokenizer
+from deciderflow.models.machine import bfloat16_wins
 
 OPENMP_SPINS = 300_000  # libgomp's default
 

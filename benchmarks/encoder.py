@@ -19,7 +19,7 @@ from rivals import MINI, columns_of, quick_rivals, setfit
 from works import shuffled_rows
 
 from deciderflow.api import Workspace, load
-from deciderflow.core.data.identity import state_hash
+from deciderflow.core.text import state_hash
 from deciderflow.core.workspace import template
 
 

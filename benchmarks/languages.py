@@ -13,7 +13,7 @@ from accuracy import Rows
 from encoder import ours, prepared
 from works import shuffled_rows
 
-from deciderflow.core.artifacts.training import TrainingRun
+from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.params.defaults import SMALL_BASE
 
 

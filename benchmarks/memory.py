@@ -19,24 +19,21 @@ import torch
 import transformers
 from shapes import RECORDS, SHAPES, tiny_tokenizer
 
-from deciderflow.core.heap import keep_heap
-from deciderflow.core.params.hardware import HardwareParams
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning.machine import detect_machine
-from deciderflow.core.planning.units import GIB
-from deciderflow.core.prompts import Conventions, PromptBuilder
-from deciderflow.models.decoder.planning.fitting import fit
-from deciderflow.models.decoder.planning.job import PlannedJob
-from deciderflow.models.decoder.planning.memory import pass_tokens, peak_memory
+from deciderflow.core.console import GIB
+from deciderflow.core.environment import keep_heap
+from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.models.decoder.planning.costs import pass_tokens, peak_memory
+from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.decoder.planning.shape import read_shape
-from deciderflow.models.decoder.planning.workload import measure_workload
 from deciderflow.models.decoder.training.examples import PromptExamples
-from deciderflow.models.decoder.training.quantizing import quantize_base
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
+from deciderflow.models.decoder.training.tuning import quantize_base
 from deciderflow.models.distributed import ProcessGroup
-from deciderflow.stages.train.learner import Learner
-from deciderflow.stages.train.order import StepOrder
+from deciderflow.models.machine import detect_machine
+from deciderflow.training.learner import Learner
+from deciderflow.training.order import StepOrder
 
 DEFAULT_SHAPES = {"cpu": ["smollm2-135m"], "cuda": ["smollm2-135m", "qwen3.5-0.8b"]}
 STATE_TOKENS = 1536

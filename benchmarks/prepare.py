@@ -18,15 +18,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from deciderflow.core.artifacts.base_model import Base
-from deciderflow.core.artifacts.data_summary import DataSummary
-from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
-from deciderflow.core.data.record_files import open_split
 from deciderflow.core.files import file_hash
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.data import DataSummary
+from deciderflow.core.formats.inputs import DataFile, PrepareDataInput
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import Workspace
-from deciderflow.stages.prepare_data import stage
+from deciderflow.data.prompts import Conventions
+from deciderflow.data.record_files import open_split
+from deciderflow.stages import prepare_data
 
 WORDS = ["".join(letters) for letters in itertools.product("abcdefghi", repeat=4)]
 TEAMS = [f"group {number}" for number in range(20)]
@@ -65,7 +65,7 @@ def write_workspace(workspace, count, kind):
 
 def measure(workspace):
     wall, cpu = time.perf_counter(), time.process_time()
-    stage.run(workspace)
+    prepare_data.run(workspace)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - wall, time.process_time() - cpu, peak
 

@@ -19,8 +19,8 @@ from accuracy import Rows
 from encoder import prepared
 
 from deciderflow.api import Workspace
-from deciderflow.core.artifacts.evidence import PREDICTIONS_FILE, read_predictions
-from deciderflow.core.statistics.bootstrap import paired_difference
+from deciderflow.core.formats.evidence import PREDICTIONS_FILE, read_predictions
+from deciderflow.stats.bootstrap import paired_difference
 
 NO_EXTRAS = {"evaluate.baseline_records": 0, "evaluate.fragility_decisions": 0}
 

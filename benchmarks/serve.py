@@ -25,7 +25,7 @@ from encoder import banking, banking_ten
 from rivals import MINI
 
 from deciderflow.api import Workspace, load
-from deciderflow.core.artifacts.evidence import read_predictions
+from deciderflow.core.formats.evidence import read_predictions
 from deciderflow.core.workspace import template
 from deciderflow.flows.services import free_port
 from deciderflow.models.sentences.onnx_runtime import OnnxNetwork

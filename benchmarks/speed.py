@@ -27,25 +27,22 @@ from decider.train import batches_by_tokens, loss_fn
 from shapes import SHAPES, save_random_model, tiny_tokenizer
 from works import WORKS, Work
 
-from deciderflow.core.heap import keep_heap
-from deciderflow.core.params.hardware import HardwareParams
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning.machine import detect_machine
-from deciderflow.core.prompts import Conventions, PromptBuilder
+from deciderflow.core.environment import keep_heap
+from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.data.prompts import Conventions, PromptBuilder
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.tree import build_tree
-from deciderflow.models.decoder.planning.fitting import fit
-from deciderflow.models.decoder.planning.job import PlannedJob
+from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.decoder.planning.shape import Shape, read_shape
-from deciderflow.models.decoder.planning.workload import measure_workload
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.folder import ModelFolder
+from deciderflow.models.machine import detect_machine
 from deciderflow.models.matmul import matmul_kernels
-from deciderflow.stages.train.learner import Learner
+from deciderflow.training.learner import Learner
 
 # Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
 FLOPS_FOR_A_WEIGHT = {"full": 6, "lora": 4, "scoring": 2}

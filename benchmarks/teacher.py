@@ -12,7 +12,7 @@ from decider.infer import Decider
 from encoder import banking, banking_ten
 
 from deciderflow.api import Workspace
-from deciderflow.core.artifacts.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence, read_predictions
+from deciderflow.core.formats.evidence import EVIDENCE_FILE, PREDICTIONS_FILE, Evidence, read_predictions
 
 
 def trained(data: Path, folder: Path, epochs: float) -> Workspace:

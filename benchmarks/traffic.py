@@ -14,26 +14,25 @@ import numpy as np
 from encoder import banking
 from huggingface_hub import HfApi
 
-from deciderflow.core.artifacts.audit import AnsweredRow
-from deciderflow.core.artifacts.base_model import Base
-from deciderflow.core.artifacts.thresholds import QuestionThresholds, Rule, Thresholds
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, Record
+from deciderflow.core.formats.audit import AnsweredRow
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.params.defaults import LARGE_BASE
+from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.traffic.certifying import Trial, confidences
-from deciderflow.flows.traffic.drift import signals
-from deciderflow.flows.traffic.planning import plan_draw
-from deciderflow.flows.traffic.reading import answered_rows
-from deciderflow.flows.traffic.strangers import discounts, stranger_share
-from deciderflow.flows.traffic.suggesting import most_useful
+from deciderflow.data.records import Decision, Record
+from deciderflow.evaluation.assessment import Scored
+from deciderflow.evaluation.listings import suspect_labels
+from deciderflow.evaluation.outcomes import cases_of
+from deciderflow.feedback.suggestions import most_useful
+from deciderflow.feedback.traffic import answered_rows
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.scoring import EncoderScorer
 from deciderflow.models.sentences.embedder import base_embedder
 from deciderflow.models.sentences.guard import Guard
-from deciderflow.stages.evaluate.assessment import Scored
-from deciderflow.stages.evaluate.listings import suspect_labels
-from deciderflow.stages.evaluate.outcomes import cases_of
+from deciderflow.monitoring.certificate import Trial, confidences, plan_draw
+from deciderflow.monitoring.drift import signals
+from deciderflow.monitoring.out_of_scope import discounts, stranger_share
 
 TARGET = RISK = 0.05
 

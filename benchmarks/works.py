@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from deciderflow.core.data.questions import Layout, Question
-from deciderflow.core.data.records import Decision, Record
+from deciderflow.core.questions import Layout, Question
+from deciderflow.data.records import Decision, Record
 
 ROOT = Path(__file__).parents[1]
 MOODS = {"-1": "negative", "0": "no impact", "1": "positive", "2": "mixed"}

@@ -1,1 +1,1 @@
-"""The Prefect flow and its deployment, and how they drive DVC."""
+"""The Prefect flows and deployments, and how they drive DVC."""

@@ -10,16 +10,14 @@ from typing import Any, TextIO
 import psutil
 
 from deciderflow.core.console import print_bare_messages
+from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.lease import stopping_with
 from deciderflow.core.params.given import Overrides, overrides_from_environment
-from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.processes import FAILURE_FILE, ChildGroup, Failure, OutputForwarder, telling_parent
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.failure import FAILURE_FILE, Failure, telling_parent
-from deciderflow.flows.lease import stopping_with
-from deciderflow.flows.outcome import RejectionError
-from deciderflow.flows.output_forwarding import OutputForwarder
-from deciderflow.flows.process_group import ChildGroup
 from deciderflow.flows.repro import stage_environment
+from deciderflow.registry.outcome import RejectionError
 
 
 def run_in_child(workspace: Workspace, overrides: Overrides, call: list[Any], console: TextIO) -> None:
@@ -43,7 +41,7 @@ def run_in_child(workspace: Workspace, overrides: Overrides, call: list[Any], co
 
 def main(command: str, *arguments: Any) -> None:
     from deciderflow.flows.run import run_workspace
-    from deciderflow.flows.search.command import search_workspace
+    from deciderflow.flows.search_command import search_workspace
 
     calls: dict[str, Any] = {"run": run_workspace, "search": search_workspace}
 

@@ -8,7 +8,7 @@ from prefect.types.entrypoint import EntrypointType
 
 from deciderflow.flows.monitor import audit, monitor
 from deciderflow.flows.pipeline import pipeline
-from deciderflow.flows.search.flow import search
+from deciderflow.flows.search import search
 
 
 def serve(workspace: str, cron: str, monitor_cron: str, traffic: str) -> None:

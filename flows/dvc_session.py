@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from deciderflow.core.processes import ChildGroup, OutputForwarder
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.output_forwarding import OutputForwarder
-from deciderflow.flows.process_group import ChildGroup
 
 
 class DvcSession:

@@ -14,18 +14,17 @@ from pathlib import Path
 import psutil
 
 from deciderflow.core.console import print_bare_messages
-from deciderflow.core.gpus import may_have_gpu
-from deciderflow.core.heap import keep_heap
+from deciderflow.core.dvc_internals import intercept_commands, run_command
+from deciderflow.core.environment import keep_heap, may_have_gpu
+from deciderflow.core.processes import STATUS
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.dvc_internals import intercept_commands, run_command
-from deciderflow.flows.output_forwarding import STATUS
 from deciderflow.flows.stage import run_stage
 
 STAGE_COMMAND = re.compile(r"deciderflow stage (\w+)")
 SLOW_STAGES = ("check_gpu", "train", "calibrate", "evaluate")
-QUICK = [f"deciderflow.stages.{name}.stage" for name in ("validate_params", "register")]
+QUICK = [f"deciderflow.stages.{name}" for name in ("validate_params", "register")]
 SLOW = [
-    *(f"deciderflow.stages.{name}.stage" for name in SLOW_STAGES),
+    *(f"deciderflow.stages.{name}" for name in SLOW_STAGES),
     "transformers.modeling_utils",
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",

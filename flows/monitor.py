@@ -8,11 +8,11 @@ from typing import Any
 from prefect import State, flow
 from prefect.states import Completed, Failed
 
-from deciderflow.core.artifacts.audit import AUDITS, Audit
+from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError
-from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.formats.audit import AUDITS, Audit
 from deciderflow.core.workspace import Workspace, user_path
-from deciderflow.flows.task_logging import logging_to_prefect
+from deciderflow.flows.prefect_internals import logging_to_prefect
 
 log = logging.getLogger("deciderflow.flows.monitor")
 
@@ -27,7 +27,7 @@ def monitor(workspace: str, traffic: str = "traffic.jsonl", newest: int = 5000, 
         newest: How many of its last rows to compare.
         rows: How many rows to draw for the audit. 0: none.
     """
-    from deciderflow.flows.traffic.drift import measure_drift
+    from deciderflow.monitoring.drift import measure_drift
 
     switch_off_telemetry()
     place = Workspace(Path(workspace))
@@ -55,8 +55,8 @@ def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet
         rows: How many rows to draw.
         sheet: A labelled sheet to check, in place of a draw.
     """
-    from deciderflow.flows.traffic.checking import check_audit
-    from deciderflow.flows.traffic.drawing import draw_audit
+    from deciderflow.monitoring.check import check_audit
+    from deciderflow.monitoring.draw import draw_audit
 
     switch_off_telemetry()
     place = Workspace(Path(workspace))
@@ -73,8 +73,8 @@ def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet
 
 def _draw_next(workspace: Workspace, traffic: Path, rows: int) -> None:
     """Unless one is out being labelled."""
-    from deciderflow.flows.traffic.drawing import draw_audit
-    from deciderflow.flows.traffic.reading import Released
+    from deciderflow.feedback.traffic import Released
+    from deciderflow.monitoring.draw import draw_audit
 
     try:
         model = Released.to_audit(workspace).version.model_hash

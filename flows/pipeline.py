@@ -1,30 +1,61 @@
 """The Prefect flow: one task for each stage in dvc.yaml."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
-from prefect import State, flow, get_run_logger, task
+from prefect import State, flow, get_client, get_run_logger, task
 from prefect.artifacts import create_link_artifact, create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
-from prefect.states import Completed, Failed
+from prefect.states import Completed, Crashed, Failed
 
-from deciderflow.core.artifacts.release import last_release
+from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.files import write_text
+from deciderflow.core.formats.versions import last_release
+from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.given import COMMAND_LINE
-from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.processes import OutputForwarder
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.abandoned import closing_abandoned_run
-from deciderflow.flows.addresses import Addresses
 from deciderflow.flows.dvc_session import dvc_session
-from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.outcome import RejectionError, check_release, training_run_id
-from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.repro import read_stages, reproduce, stage_environment
+from deciderflow.flows.services import Addresses
+from deciderflow.registry.outcome import RejectionError, check_release, training_run_id
+
+MESSAGE = "Its process was killed. A later run of the workspace found it still open."
+
+
+@contextmanager
+def closing_abandoned_run(workspace: Workspace) -> Iterator[None]:
+    """Enter under the lease, which shows that the flow that left its id here is dead."""
+    note = workspace.local / "flow_run"
+    with suppress(FileNotFoundError, ValueError):
+        _close(UUID(note.read_text()))
+    write_text(note, flow_run.id)
+    try:
+        yield
+    finally:
+        note.unlink(missing_ok=True)
+
+
+def _close(run_id: UUID) -> None:
+    """A deployment's runner may have ended it already, and another server does not know it."""
+    of_run = FlowRunFilter.model_validate({"id": {"any_": [run_id]}})
+    with get_client(sync_client=True) as client:
+        for task_run in client.read_task_runs(flow_run_filter=of_run):
+            if task_run.state and not task_run.state.is_final():
+                client.set_task_run_state(task_run.id, Crashed(message=MESSAGE), force=True)
+        for run in client.read_flow_runs(flow_run_filter=of_run):
+            if run.state and not run.state.is_final():
+                client.set_flow_run_state(run.id, Crashed(message=MESSAGE), force=True)
+
 
 RETRY_SECONDS: list[float] = [5, 30]
 TRANSIENT = "Unavailable"

@@ -12,12 +12,11 @@ from pydantic import JsonValue
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from deciderflow.core.environment import short_spins
 from deciderflow.core.errors import UserError
-from deciderflow.core.threads import short_spins
+from deciderflow.core.processes import FAILURE_FILE, Failure, OutputForwarder
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_session import dvc_session
-from deciderflow.flows.failure import FAILURE_FILE, Failure
-from deciderflow.flows.output_forwarding import OutputForwarder
 
 # -P: a file of the user's in the workspace must not stand in for a module.
 DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]

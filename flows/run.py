@@ -13,14 +13,14 @@ from typing import Any
 from uuid import UUID
 
 from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.lease import holding_lease
+from deciderflow.core.migrations import upgrade
+from deciderflow.core.processes import OutputForwarder
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_session import dvc_session
-from deciderflow.flows.lease import holding_lease
-from deciderflow.flows.outcome import check_release, closing_lines, training_run_id
-from deciderflow.flows.output_forwarding import OutputForwarder
 from deciderflow.flows.repro import any_stale, read_stages, reproduce, stage_environment
-from deciderflow.stages.validate_params.loading import check_params
-from deciderflow.stages.validate_params.upgrade import upgrade
+from deciderflow.registry.outcome import check_release, closing_lines, training_run_id
+from deciderflow.training.config.loading import check_params
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
 def prefect_api(workspace: Workspace) -> Iterator[None]:
     """Point Prefect, before it is imported, at the user's server, or this workspace's `up`, or a server of our own."""
     from deciderflow.flows import services
-    from deciderflow.flows.addresses import Addresses
+    from deciderflow.flows.services import Addresses
 
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the stages' lines are there already
     addresses = Addresses.of(workspace)

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError
 from deciderflow.core.gitignore import ignore_in_git, restrict_git
-from deciderflow.core.telemetry import switch_off_telemetry
 from deciderflow.core.workspace import template
 from deciderflow.flows.repro import DVC
 

@@ -8,10 +8,10 @@ import psutil
 
 from deciderflow import stages
 from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.lease import stage_lease
+from deciderflow.core.processes import telling_parent
 from deciderflow.core.tracking.runs import settle_runs
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.failure import telling_parent
-from deciderflow.flows.lease import stage_lease
 
 
 def stage_names() -> list[str]:
@@ -24,6 +24,6 @@ def run_stage(workspace: Workspace, name: str, dvc: psutil.Process | None = None
         raise UserError(f"There is no stage {name!r}. The stages are {', '.join(known)}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with telling_parent(), disk_faults(), stage_lease(workspace, dvc):
-        importlib.import_module(f"{stages.__name__}.{name}.stage").run(workspace)
+        importlib.import_module(f"{stages.__name__}.{name}").run(workspace)
         if name == "register":  # the end of a run, whichever way it came in
             settle_runs(workspace)

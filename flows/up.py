@@ -10,13 +10,12 @@ import psutil
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.params import last_section
-from deciderflow.core.params.operation import TrackingParams
+from deciderflow.core.params.release import TrackingParams
 from deciderflow.core.processes import identity
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.tracking.store import artifact_root, connect, experiment_id, tracking_uri
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.addresses import Addresses
-from deciderflow.flows.services import Service, address, free_port, prefect_server, prefect_settings, serving
+from deciderflow.flows.services import Addresses, Service, address, free_port, prefect_server, prefect_settings, serving
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""One package for each stage of dvc.yaml. Each has a `stage` module whose `run(workspace)` does the work."""
+"""One file for each stage of dvc.yaml, entered by its `run(workspace)`."""

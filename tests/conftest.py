@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from deciderflow.core.telemetry import switch_off_telemetry
+from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.workspace import Workspace
 from support import CHECKOUT
 

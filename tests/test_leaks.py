@@ -6,7 +6,7 @@ import mlflow
 import pytest
 
 from deciderflow.api import UserError, Workspace
-from deciderflow.core.artifacts.versions import Index
+from deciderflow.core.formats.versions import Index
 from deciderflow.core.tracking.store import connect
 from deciderflow.flows.scaffold import create_workspace
 from support.commands import command

@@ -12,14 +12,13 @@ import pytest
 from safetensors import SafetensorError
 
 from deciderflow.api import UserError, Workspace, load
-from deciderflow.core.artifacts.release import last_release
-from deciderflow.core.artifacts.training import TrainingRun
-from deciderflow.core.artifacts.versions import Index
 from deciderflow.core.errors import disk_faults
+from deciderflow.core.formats.training import TrainingRun
+from deciderflow.core.formats.versions import Index, last_release
 from deciderflow.core.tracking.runs import start_run
 from deciderflow.core.tracking.store import connect
 from deciderflow.flows.scaffold import create_workspace
-from deciderflow.stages.prepare_data import stage as prepare_data
+from deciderflow.stages import prepare_data
 from support import SAMPLE
 from support.commands import command
 from support.folders import hashes_in
@@ -162,7 +161,7 @@ def test_a_killed_check_is_finished_by_the_same_command(tracked, monkeypatch, st
 def test_a_killed_add_is_finished_by_the_same_command(tracked, monkeypatch, step):
     sheet = write_csv(tracked.root / "rows.csv", messages(5, start=3000))
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(f"deciderflow.flows.traffic.adding.{step}", lambda *_: sys.exit(137))
+        patch.setattr(f"deciderflow.feedback.added_labels.{step}", lambda *_: sys.exit(137))
         tracked.add(sheet)
     tracked.add(sheet)
     labels = tracked.root / "data/added/labels.jsonl"

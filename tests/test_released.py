@@ -10,9 +10,9 @@ import pytest
 from safetensors.torch import load_file
 
 from deciderflow.api import Workspace, load
-from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import tracking_uri
-from deciderflow.models.decoder.planning.plan_file import DecoderForecast
+from deciderflow.data.record_files import open_split
+from deciderflow.models.decoder.planning.forecast import DecoderForecast
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import lookup_hashes
 from support import CHECKOUT

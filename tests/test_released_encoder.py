@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from deciderflow.api import UserError, Workspace, load
-from deciderflow.core.data.record_files import open_split
 from deciderflow.core.tracking.store import connect
+from deciderflow.data.record_files import open_split
 from deciderflow.models.encoder.planning import EncoderForecast
 from support.released_encoder import TEXTS
 from support.releases import assert_as_before, assert_stage_files_read_whole, store_with

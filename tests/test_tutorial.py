@@ -16,7 +16,7 @@ from support.workspaces import run_stages
 
 def test_the_tutorial_ends_with_a_retrained_champion_and_never_stops_clearing(tmp_path, monkeypatch):
     monkeypatch.chdir(CHECKOUT)
-    monkeypatch.setattr("deciderflow.core.planning.machine.bfloat16_wins", lambda: False)  # the same result on any CPU
+    monkeypatch.setattr("deciderflow.models.machine.bfloat16_wins", lambda: False)  # the same result on any CPU
     text = (CHECKOUT / "docs/tutorial.md").read_text().replace("~/", f"{tmp_path}/")
     clearing = {}  # by each champion in turn
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):

@@ -4,27 +4,18 @@ import zipfile
 from support import CHECKOUT
 from support.commands import command
 
-FOLDERS = ("api", "cli", "core", "flows", "models", "stages")
-TEMPLATES = (
-    "py.typed",
-    "dvc.yaml",
-    "params.yaml",
-    "prefect.yaml",
-    "data/tickets.csv",
-    "data/test_tickets.csv",
-    "data/README.md",
-)
-
 
 def test_the_wheel_holds_the_source_tree_and_nothing_else(tmp_path):
     source = tmp_path / "source"  # a copy, since building writes beside pyproject.toml
-    for folder in (*FOLDERS, "data", "tests"):
-        shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    litter = shutil.ignore_patterns("__pycache__", ".*")
+    for folder in ("deciderflow", "flows", "stages", "data", "tests"):
+        shutil.copytree(CHECKOUT / folder, source / folder, symlinks=True, ignore=litter)
     for path in CHECKOUT.iterdir():
         if path.is_file():
             shutil.copy(path, source)
-    files = [path for folder in FOLDERS for path in (source / folder).rglob("*") if path.is_file()]
-    expected = {*TEMPLATES, *(path.relative_to(source).as_posix() for path in files)}
+    followed = shutil.copytree(source / "deciderflow", tmp_path / "followed")
+    expected = {path.relative_to(followed).as_posix() for path in followed.rglob("*") if path.is_file()}
+    assert {"flows/pipeline.py", "stages/train.py", "templates/dvc.yaml", "templates/data/tickets.csv"} < expected
 
     command(source, "python -c 'from setuptools.build_meta import build_wheel; build_wheel(\"..\")'")
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

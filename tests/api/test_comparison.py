@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from deciderflow.api.comparison import compare
-from deciderflow.api.exports.writing import export
 from deciderflow.cli.comparison_tables import print_comparison
-from deciderflow.core.artifacts.versions import Index
-from deciderflow.core.data.record_files import open_split
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.versions import Index
+from deciderflow.data.record_files import open_split
+from deciderflow.serving.export import export
 from support.weeks import WORDS, messages, write_csv
 from support.workspaces import change_params, run_stages
 

@@ -5,11 +5,11 @@ from ruamel.yaml import YAML
 
 from deciderflow.api import creation, proposal
 from deciderflow.api.creation import init_workspace
-from deciderflow.cli.init import init
+from deciderflow.cli.setup import init
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.workspace import Workspace
-from deciderflow.stages.validate_params.loading import check_params
+from deciderflow.training.config.loading import check_params
 from support import CHECKOUT, SAMPLE
 from support.data import numbered, prepare, write_csv
 

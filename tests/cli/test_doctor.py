@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from deciderflow.api.checkup import Rental
-from deciderflow.cli.doctor import doctor
+from deciderflow.api.doctor import Rental
+from deciderflow.cli.setup import doctor
 from deciderflow.core.errors import UserError
 from support import CHECKOUT
 from support.workspaces import run_stages, sample_workspace

@@ -8,7 +8,7 @@ import pytest
 
 from deciderflow.cli import main
 from deciderflow.cli import main as cli
-from deciderflow.core.telemetry import SWITCHES
+from deciderflow.core.environment import SWITCHES
 from support.commands import command, environment
 
 

@@ -1,7 +1,7 @@
 import logging
 from itertools import count
 
-from deciderflow.core.progress import with_progress
+from deciderflow.core.console import with_progress
 
 
 def test_a_line_is_logged_every_twenty_seconds(caplog):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from deciderflow.core.threads import SPINS
+from deciderflow.core.environment import SPINS
 from deciderflow.flows.repro import stage_environment
 
 

@@ -1,7 +1,7 @@
 import json
 
-from deciderflow.core.artifacts.audit import Audit
-from deciderflow.core.data.record_files import open_split
+from deciderflow.core.formats.audit import Audit
+from deciderflow.data.record_files import open_split
 from deciderflow.flows.monitor import audit, monitor
 from support.sheets import fill
 

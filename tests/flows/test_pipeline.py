@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.flows.output_forwarding import OutputForwarder
+from deciderflow.core.processes import OutputForwarder
 from deciderflow.flows.repro import reproduce, stage_environment
-from deciderflow.stages.validate_params.loading import parse_assignments
+from deciderflow.training.config.loading import parse_assignments
 from support.commands import BIN, all_end, command, eventually, started, toy_process, toy_workspace
 
 

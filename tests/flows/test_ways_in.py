@@ -15,9 +15,9 @@ import pytest
 
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.outcome import training_run_id
 from deciderflow.flows.scaffold import create_workspace, track_data
 from deciderflow.flows.services import free_port
+from deciderflow.registry.outcome import training_run_id
 from support.commands import all_end, command, eventually, started, toy_process, toy_workspace
 from support.folders import hashes_in
 from support.workspaces import STAGES, sample_workspace

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from deciderflow.core.data.questions import Question
 from deciderflow.core.errors import UserError
-from deciderflow.core.prompts import Conventions
+from deciderflow.core.questions import Question
+from deciderflow.data.prompts import Conventions
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.sentences.embedder import Embedder

@@ -8,12 +8,12 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoModel, AutoTokenizer
 
-from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.formats.base_model import Base
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.sentences import code_version, onnx_conversion, onnx_runtime
+from deciderflow.models.sentences import onnx_conversion, onnx_runtime, vectors
 from deciderflow.models.sentences.embedder import base_embedder, open_embedder
 from deciderflow.models.sentences.guard import Guard, References
-from deciderflow.models.sentences.windows import Windowing
+from deciderflow.models.sentences.reading import Windowing
 from support import SAMPLE
 from support.models import save_tiny_encoder
 
@@ -72,15 +72,15 @@ def test_vectors_are_kept_by_their_text_and_the_weights(encoder_base, tmp_path):
 @pytest.fixture
 def upgrade(tmp_path, monkeypatch):
     """Changes one module in a copy of the code, which the caches take for the installed one."""
-    copy = shutil.copytree(code_version.MODELS, tmp_path / "models", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(code_version, "MODELS", copy)
+    copy = shutil.copytree(vectors.MODELS, tmp_path / "models", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(vectors, "MODELS", copy)
 
     def change(module):
         (copy / module).write_text((copy / module).read_text() + "CHANGED = True")
-        code_version.code_version.cache_clear()
+        vectors.code_version.cache_clear()
 
     yield change
-    code_version.code_version.cache_clear()
+    vectors.code_version.cache_clear()
 
 
 @pytest.mark.parametrize("module", ["sentences/network.py", "sentences/windows.py", "pretrained.py"])

@@ -7,13 +7,13 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from deciderflow.api import load
-from deciderflow.core.artifacts.base_model import Base
+from deciderflow.core.formats.base_model import Base
 from deciderflow.core.params.defaults import MULTILINGUAL_BASE, SMALL_BASE
-from deciderflow.flows.search.preparing import Rehearsal
-from deciderflow.flows.traffic.reading import answered_rows
+from deciderflow.feedback.traffic import answered_rows
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
-from deciderflow.stages.validate_params.pinning import PINS_FILE, Pins
+from deciderflow.training.config.bases import PINS_FILE, Pins
+from deciderflow.tuning.dry_run import Rehearsal
 from support.weeks import encoder_week, messages, write_csv
 from support.workspaces import change_params, run_stages
 

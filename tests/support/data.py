@@ -5,16 +5,16 @@ import io
 import json
 from dataclasses import dataclass
 
-from deciderflow.core.artifacts.base_model import Base
-from deciderflow.core.artifacts.data_summary import DataSummary
-from deciderflow.core.artifacts.inputs import DataFile, PrepareDataInput
-from deciderflow.core.data.record_files import open_split
-from deciderflow.core.data.records import fixed_questions
 from deciderflow.core.files import file_hash
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.data import DataSummary
+from deciderflow.core.formats.inputs import DataFile, PrepareDataInput
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.prompts import Conventions
 from deciderflow.core.workspace import SPLITS, Workspace
-from deciderflow.stages.prepare_data import stage
+from deciderflow.data.prompts import Conventions
+from deciderflow.data.record_files import open_split
+from deciderflow.data.records import fixed_questions
+from deciderflow.stages import prepare_data
 
 ROOMY = Conventions(max_state_tokens=10**8)  # so that no tokenizer is needed
 
@@ -54,7 +54,7 @@ def prepare(root, base="", conventions=ROOMY, **data):
         base=Base(name=str(base), is_folder=True, revision="", decider_config=None),
         conventions=conventions,
     ).write(workspace.inputs("prepare_data"))
-    stage.run(workspace)
+    prepare_data.run(workspace)
     fixed = fixed_questions(workspace)
     return Prepared(
         DataSummary.read(workspace.data / "summary.json"),

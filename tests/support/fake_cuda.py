@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from deciderflow.models.decoder.training.quantizing import import_bitsandbytes
+from deciderflow.models.decoder.training.tuning import import_bitsandbytes
 
 DEVICE = torch.device("cuda", 0)
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type", "_parse_to"}

@@ -8,14 +8,15 @@ import sys
 import threading
 
 from deciderflow.flows.services import free_port
-from deciderflow.stages.train import checkpoints, stage, worker
-from deciderflow.stages.train.job import Job
-from deciderflow.stages.train.loop import Training
+from deciderflow.stages import train
+from deciderflow.training import checkpoints, worker
+from deciderflow.training.job import Job
+from deciderflow.training.loop import Training
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
-        stage.__name__,
+        train.__name__,
         "deciderflow.models.decoder.training.trainee",
         "deciderflow.models.encoder.writing",
         "mlflow.store.tracking.sqlalchemy_store",
@@ -37,7 +38,7 @@ def _train(workspace, number, point, call):
 
     setattr(owner, name, counted)
     try:
-        stage.run(workspace)
+        train.run(workspace)
     except KeyboardInterrupt:
         sys.exit(130)
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from deciderflow.core.artifacts import inputs
+from deciderflow.core.formats import inputs
 from deciderflow.core.params import Params
-from deciderflow.flows.addresses import Addresses
-from deciderflow.stages.validate_params.settings import Sources
+from deciderflow.core.params.settings import Sources
+from deciderflow.flows.services import Addresses
 from support import CHECKOUT
 from support.commands import command
 

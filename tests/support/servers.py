@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import httpx
 
-from deciderflow.api.server.app import create_app
-from deciderflow.api.server.connections import http_server
+from deciderflow.serving.server.app import create_app
+from deciderflow.serving.server.connections import http_server
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.special import softmax
 
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, Record
-from deciderflow.stages.evaluate.assessment import Scored
-from deciderflow.stages.evaluate.outcomes import cases_of
+from deciderflow.core.questions import Question
+from deciderflow.data.records import Decision, Record
+from deciderflow.evaluation.assessment import Scored
+from deciderflow.evaluation.outcomes import cases_of
 
 NOUL = Question(type="noul", instructions="Is it?")
 SCORE = Question(type="score", instructions="How much?", criteria=["none", "some", "much", "all"])

@@ -45,5 +45,5 @@ def endless(workspace):
 if __name__ == "__main__":
     name = sys.argv[-1]
     stage.stage_names = lambda: [name]
-    sys.modules[f"deciderflow.stages.{name}.stage"] = SimpleNamespace(run=globals()[name])
+    sys.modules[f"deciderflow.stages.{name}"] = SimpleNamespace(run=globals()[name])
     main.main()

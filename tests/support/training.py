@@ -7,20 +7,18 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision, Record
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning.plan import Plan
-from deciderflow.core.prompts import Conventions, PromptBuilder
+from deciderflow.core.formats.training import Plan
+from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.questions import Question
+from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.records import Decision, Record
 from deciderflow.models.decoder.loading import load_language_model
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
 from deciderflow.models.distributed import ProcessGroup
-from deciderflow.stages.train.checkpoints import Checkpoints, Progress
-from deciderflow.stages.train.learner import Learner
-from deciderflow.stages.train.loop import Training
-from deciderflow.stages.train.order import StepOrder
-from deciderflow.stages.train.start import start
+from deciderflow.training.checkpoints import Checkpoints, Progress
+from deciderflow.training.learner import Learner
+from deciderflow.training.loop import Training, start
+from deciderflow.training.order import StepOrder
 from support import SAMPLE
 from support.models import tiny_model, tiny_tokenizer
 

@@ -9,12 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft.tuners import lora
 
-from deciderflow.core.prompts import Conventions, PromptBuilder, Row
+from deciderflow.data.prompts import Conventions, PromptBuilder, Row
 from deciderflow.models.decoder.network import attention, blocks, recurrence, shortcuts
-from deciderflow.models.decoder.network.decision_network import DecisionNetwork
-from deciderflow.models.decoder.network.families import TREE_FAMILIES
-from deciderflow.models.decoder.network.path_check import choose_path
-from deciderflow.models.decoder.network.tree import build_tree
+from deciderflow.models.decoder.network.decision_network import DecisionNetwork, choose_path
+from deciderflow.models.decoder.network.tree import TREE_FAMILIES, build_tree
 from deciderflow.models.examples import Example
 from support.models import save_tiny_model, tiny_model, tiny_tokenizer
 from support.training import TRAIN, gradients, largest_difference, make_training

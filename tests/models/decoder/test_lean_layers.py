@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.prompts import Row
+from deciderflow.core.params.training import ModelParams
+from deciderflow.data.prompts import Row
 from deciderflow.models.decoder.training.tuning import trainable_network
 from deciderflow.models.devices import autocast
 from support.models import WINDOWED, tiny_model

@@ -6,15 +6,15 @@ import json
 import numpy as np
 import pytest
 
-from deciderflow.core.artifacts.evidence import EVIDENCE_FILE, Evidence
-from deciderflow.core.artifacts.release import Release, release_file
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.record_files import open_split
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.evidence import EVIDENCE_FILE, Evidence
+from deciderflow.core.formats.versions import Release, release_file
+from deciderflow.core.questions import Question
+from deciderflow.data.record_files import open_split
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training.lessons import training_records
 from deciderflow.models.folder import ModelFolder
-from deciderflow.stages.train.job import Job
+from deciderflow.training.job import Job
 from support import CHECKOUT
 from support.workspaces import change_params, run_stages, sample_workspace
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from deciderflow.core.artifacts.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.models.decoder.placing import placement
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.models.decoder.placement import placement
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import kind_of
 from deciderflow.models.opening import open_scorer

@@ -3,21 +3,18 @@ from dataclasses import replace
 import pytest
 import transformers
 
+from deciderflow.core.console import GIB
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.hardware import HardwareParams
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
-from deciderflow.core.planning import machine as machines
-from deciderflow.core.planning.machine import rented_machine
-from deciderflow.core.planning.units import GIB
-from deciderflow.core.prompts import Conventions, PromptBuilder
-from deciderflow.models.decoder.planning.fitting import fit
-from deciderflow.models.decoder.planning.job import PlannedJob
-from deciderflow.models.decoder.planning.memory import peak_memory
+from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.models import machine as machines
+from deciderflow.models.decoder.planning.costs import peak_memory
+from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.decoder.planning.shape import read_shape
-from deciderflow.models.decoder.planning.workload import measure_workload
 from deciderflow.models.decoder.training.tuning import trainable_network
-from deciderflow.stages.train.order import StepOrder
+from deciderflow.models.machine import rented_machine
+from deciderflow.training.order import StepOrder
 from support.models import FAMILIES, tiny_model, tiny_tokenizer
 from support.training import RECORDS
 
@@ -136,7 +133,7 @@ def test_four_bits_are_chosen_only_where_nothing_else_fits(job, monkeypatch):
     assert [fit(job(), rented_machine(size * GIB, 1)).qlora for size in (11, 6)] == [False, True]
     with pytest.raises(UserError, match=r"`hardware\.qlora: true`"):
         fit(job(qlora=False), rented_machine(6 * GIB, 1))
-    monkeypatch.setattr("deciderflow.models.decoder.planning.fitting.find_spec", lambda _: None)
+    monkeypatch.setattr("deciderflow.models.decoder.planning.plans.find_spec", lambda _: None)
     with pytest.raises(UserError, match=r"pip install bitsandbytes"):
         fit(job(), rented_machine(6 * GIB, 1))
 

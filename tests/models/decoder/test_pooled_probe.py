@@ -5,16 +5,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from deciderflow.core.data.questions import Question
-from deciderflow.core.data.records import Decision
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.params.train import TrainParams
+from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.questions import Question
+from deciderflow.data.records import Decision
 from deciderflow.models.decoder.loading import load_language_model
-from deciderflow.models.decoder.network.families import POOLING_FAMILIES
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
+from deciderflow.models.decoder.network.tree import POOLING_FAMILIES
 from deciderflow.models.decoder.training import pooled_probe
 from deciderflow.models.decoder.training.readout import pool
-from deciderflow.stages.train.start import start
+from deciderflow.training.loop import start
 from support.models import tiny_model
 from support.training import RECORDS, make_training
 

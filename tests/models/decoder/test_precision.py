@@ -8,16 +8,16 @@ import torch
 from decider.infer import Decider
 from safetensors.torch import load_file
 
-from deciderflow.core.artifacts.calibration import LOGITS_FILE, read_logits
-from deciderflow.core.artifacts.training import TrainingRun, Validations
-from deciderflow.core.data.record_files import open_split
-from deciderflow.core.params.model import ModelParams
-from deciderflow.core.planning import cpu
-from deciderflow.core.statistics.temperature import Likelihood
+from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
+from deciderflow.core.formats.training import TrainingRun, Validations
+from deciderflow.core.params.training import ModelParams
+from deciderflow.data.record_files import open_split
+from deciderflow.models import machine
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
-from deciderflow.stages.train.job import Job
-from deciderflow.stages.train.loop import Training
+from deciderflow.stats.temperature import Likelihood
+from deciderflow.training.job import Job
+from deciderflow.training.loop import Training
 from support.fake_cuda import fake_cuda
 from support.models import save_tiny_model, tiny_model
 from support.training import TEAM
@@ -84,12 +84,12 @@ def fast_bfloat16(monkeypatch):
     """A CPU with the instructions, and a model that counts as large. Gives a product's seconds in each type."""
     seconds = {torch.float32: 4, torch.bfloat16: 1}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
-    monkeypatch.setattr(cpu, "_product_seconds", seconds.get)
+    monkeypatch.setattr(machine, "_product_seconds", seconds.get)
     for module in ("core.planning.precision", "models.decoder.placing"):
         monkeypatch.setattr(f"deciderflow.{module}.LEAST_WEIGHTS", 0)
-    cpu.bfloat16_wins.cache_clear()
+    machine.bfloat16_wins.cache_clear()
     yield seconds
-    cpu.bfloat16_wins.cache_clear()
+    machine.bfloat16_wins.cache_clear()
 
 
 def test_a_run_in_bfloat16_resumes_exactly_whatever_is_measured_then(fast_bfloat16, tiny_base, tmp_path, monkeypatch):
@@ -102,7 +102,7 @@ def test_a_run_in_bfloat16_resumes_exactly_whatever_is_measured_then(fast_bfloat
         )
         run_stages(broken, last="train")
     fast_bfloat16[torch.bfloat16] = 4
-    cpu.bfloat16_wins.cache_clear()
+    machine.bfloat16_wins.cache_clear()
     run_stages(broken, "train", "train")
     assert TrainingRun.of(broken.train).plan.precision == "bfloat16"
     first, second = (load_file(each.train / "last" / "weights.safetensors") for each in (whole, broken))

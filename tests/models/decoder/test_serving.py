@@ -11,12 +11,12 @@ import httpx
 import pytest
 from safetensors.torch import load_file
 
-from deciderflow.core.artifacts.training import TrainingRun, Validations
-from deciderflow.core.data.record_files import open_split
-from deciderflow.core.statistics.probabilities import log_probabilities
+from deciderflow.core.formats.training import TrainingRun, Validations
+from deciderflow.data.record_files import open_split
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training import probe
 from deciderflow.models.folder import ModelFolder
+from deciderflow.stats.probabilities import log_probabilities
 from support import SAMPLE
 from support.models import save_tiny_model
 from support.workspaces import run_stages, sample_workspace

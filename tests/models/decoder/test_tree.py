@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from deciderflow.models.decoder.network.cutting import cut_for_padding, cut_for_tree
-from deciderflow.models.decoder.network.tree import build_tree
+from deciderflow.models.decoder.network.tree import build_tree, cut_for_padding, cut_for_tree
 
 ROWS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12).map(tuple), min_size=1, max_size=12)
 

@@ -4,7 +4,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_ridge import KernelRidge
 
-from deciderflow.core.data.records import Decision, Record
+from deciderflow.data.records import Decision, Record
 from deciderflow.models.encoder import fitting, ridge
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.ridge import Ridge

@@ -11,12 +11,12 @@ import pytest
 from ruamel.yaml import YAML
 
 from deciderflow.api import UserError, Workspace, load
-from deciderflow.core.artifacts.calibration import Calibration
-from deciderflow.core.artifacts.evidence import Evidence, Metrics, read_predictions
-from deciderflow.core.artifacts.thresholds import Thresholds
-from deciderflow.core.artifacts.training import TrainingRun, Validations
-from deciderflow.core.data.record_files import learnt_records, open_split, open_unlabelled
+from deciderflow.core.formats.calibration import Calibration
+from deciderflow.core.formats.evidence import Evidence, Metrics, read_predictions
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.training import TrainingRun, Validations
 from deciderflow.core.tracking.store import connect, tracking_uri
+from deciderflow.data.record_files import learnt_records, open_split, open_unlabelled
 from deciderflow.models.encoder.heads import Heads
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.sentences.guard import References

@@ -1,1 +1,0 @@
-"""A version, as a folder that runs elsewhere."""

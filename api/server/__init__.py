@@ -1,1 +1,0 @@
-"""The HTTP server. An ONNX export carries this package, so it imports nothing that trains."""

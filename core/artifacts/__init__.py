@@ -1,1 +1,0 @@
-"""The files that stages and releases leave, each defined once."""

@@ -1,1 +1,0 @@
-"""Users' files, and the records that are made of them."""

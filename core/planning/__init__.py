@@ -1,1 +1,0 @@
-"""The hardware at hand, and how a training runs on it."""

@@ -1,1 +1,0 @@
-"""Probabilities, intervals and paired comparisons."""

@@ -1,5 +1,0 @@
-"""Stored MLmodel files name this module, and MLflow calls `_load_pyfunc` in it."""
-
-from deciderflow.api.pyfunc import ReleasedModel as _load_pyfunc
-
-__all__ = ["_load_pyfunc"]

@@ -1,0 +1,1 @@
+"""Turn labelled examples into automated decisions."""

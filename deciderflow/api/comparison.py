@@ -1,0 +1,62 @@
+"""Two models on the test rows that neither trained on."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.prompts import render_state
+from deciderflow.data.tables.row_files import write_rows
+from deciderflow.evaluation.comparison import Candidate, PairedAnswers, compare_models
+from deciderflow.feedback.destinations import check_changes_destination, remember_written
+from deciderflow.models.answers import label_of
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.seen_rows import candidate_rows
+from deciderflow.registry.lookup import find_model, find_run
+from deciderflow.stats.comparison import Comparison
+
+log = logging.getLogger(__name__)
+CHANGE_COLUMNS = ["source", "line", "question", "label", "a", "b", "state"]
+
+
+class Compared(NamedTuple):
+    comparison: Comparison
+    changes: list[dict[str, JsonValue]]  # by CHANGE_COLUMNS, first those that B gets wrong
+    decisions: int
+
+
+def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Compared:
+    if out:
+        check_changes_destination(workspace, out, CHANGE_COLUMNS)
+    with find_model(workspace, a) as first, find_model(workspace, b) as second:
+        paired = compare_models(workspace, _candidate(workspace, a, first), _candidate(workspace, b, second), "auto")
+    comparison, changes = paired.comparison, list(_changes(paired))
+    if not comparison.questions:
+        raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")
+    if out:
+        write_rows(out, CHANGE_COLUMNS, changes)
+        remember_written(workspace, out)
+    return Compared(comparison, changes, len(paired.pairs))
+
+
+def _candidate(workspace: Workspace, name: str, folder: ModelFolder) -> Candidate:
+    if not folder.manifest:
+        with find_run(workspace, folder.run) if folder.run else nullcontext() as run:
+            if run:
+                return Candidate(name, folder, candidate_rows(run, workspace.root))
+        log.warning("The rows that %s trained on are unknown, so none is left out for it.", name)
+    return Candidate(name, folder, folder.seen_rows)
+
+
+def _changes(paired: PairedAnswers) -> Iterator[dict[str, JsonValue]]:
+    changed = [(case, pair) for case, pair in zip(paired.cases, paired.pairs, strict=True) if pair.a != pair.b]
+    for case, pair in sorted(changed, key=lambda each: (each[1].a != each[1].label, each[1].b == each[1].label)):
+        labels = (label_of(case.decision.question, name) for name in (pair.label, pair.a, pair.b))
+        record = case.record
+        values: list[JsonValue] = [record.source, record.line, pair.question, *labels, render_state(record.state)]
+        yield dict(zip(CHANGE_COLUMNS, values, strict=True))

@@ -1,0 +1,188 @@
+"""The questions and the model that `init` proposes for a user's data and hardware."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import as_text
+from deciderflow.core.params.defaults import LARGE_BASE, RAW, Situation, default_value
+from deciderflow.core.params.training import ModelParams
+from deciderflow.core.text import listed, normalise, quoted
+from deciderflow.core.workspace import template
+from deciderflow.data.cells import NO_NUMBER, split_labels, written_list
+from deciderflow.data.columns import DECIMAL_COMMA, TRUTH, as_number
+from deciderflow.data.dataset import Dataset
+from deciderflow.data.language import FOREIGN_SHARE, foreign_share
+from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
+from deciderflow.data.records import NONE, Record
+from deciderflow.data.tables.labelling_tools import responses
+from deciderflow.data.tables.table import Table, is_empty
+from deciderflow.models.kinds import KINDS
+
+RAW_BASE = ModelParams().base
+WORTHWHILE_GAIN = 4  # what schema_first must save to make up for the stock calls that cannot read it
+SMALL_CARD = 11 * 2**30
+
+
+def gpu_memory() -> int:
+    """In bytes, and 0 without a CUDA device."""
+    import torch
+
+    return int(torch.cuda.get_device_properties(0).total_memory) if torch.cuda.is_available() else 0
+
+
+def base_for(memory: int) -> str:
+    return RAW_BASE if not memory else "Mapika/decider-0.8b" if memory < SMALL_CARD else "Mapika/decider-2b"
+
+
+def sample_params(kind: str | None) -> str:
+    """The sample's own params.yaml is a decoder's, and all that follows its `data` section suits only that."""
+    params = template("params.yaml").read_text(encoding="utf-8")
+    if kind == "decoder" or (kind is None and gpu_memory()):
+        return params + (f"model:\n  kind: {kind}\n" if kind else "")
+    opening = re.match(r"(#.*\n)*data:\n( .*\n)+", params)
+    assert opening
+    return opening[0] + "".join(f"{line}\n" for line in _encoder_lines(asked=bool(kind)))
+
+
+def _encoder_lines(*, asked: bool) -> Iterator[str]:
+    yield "model:"
+    if not asked:
+        yield "  # init chose the encoder, since the questions are fixed and there is no CUDA GPU here. It trains in"
+        yield "  # seconds, and learns more from few rows. For a language model, write `kind: decoder`."
+    yield "  kind: encoder"
+
+
+def model_lines(kind: str | None, dataset: Dataset, rows: int) -> Iterator[str]:
+    """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
+    fixed, memory = dataset.labels.fixed, gpu_memory()
+    if kind == "encoder" or (kind is None and fixed.complete and not memory):
+        if not fixed.complete:
+            raise UserError(f"--kind {kind}: the questions differ by record, so use --kind decoder.")
+        yield from _encoder_lines(asked=bool(kind))
+        if memory and foreign_share(record.state for record, _, _ in dataset) < FOREIGN_SHARE:
+            yield f"  base: {LARGE_BASE}  # the larger base, which costs this GPU nothing"
+    elif (base := base_for(memory)) != RAW_BASE:
+        yield from ["model:", f"  base: {base}  # a released decision model that suits this GPU"]
+    elif fixed.complete:
+        batch_size = default_value(
+            KINDS["decoder"].DEFAULTS, Situation(RAW, "lora", "state_first", rows), "train.batch_size"
+        )
+        gain = schema_first_gain((record for record, _, _ in dataset), fixed.questions, batch_size)
+        if gain >= WORTHWHILE_GAIN:
+            yield "model:"
+            yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work here."
+            yield "  # The model then needs the calls on its card. Every stock decider-ai call reads state_first."
+            yield "  layout: schema_first"
+
+
+def schema_first_gain(records: Iterable[Record], questions: Mapping[str, Any], batch_size: float) -> float:
+    """How many times less work it is with the schema first. Characters stand in for tokens, to spare a download."""
+    heading, option = 30, 14  # in characters: the tokens around a state or question, and around each option
+    schemas = {id: heading + len(each.key) + option * len(each.names) for id, each in questions.items()}
+    state_first = schema_first = 0.0
+    for record in islice(records, 2000):
+        state = heading + len(render_state(record.state))
+        schema = sum(schemas[decision.id] for decision in record.decisions)
+        state_first += state + schema
+        schema_first += state * len(record.decisions) + schema / batch_size
+    return state_first / schema_first
+
+
+TYPES = ("choice", "noul", "score", "multilabel")
+SCALES = [
+    ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
+    ["very negative", "negative", "neutral", "positive", "very positive"],
+]
+# Numbers are as often the names of classes as they are levels, so only the column's name makes them a score.
+RANKED = re.compile(r"(?<![a-z])(rating|score|star|level|grade|priority|severity|urgency|satisfaction|csat)s?(?![a-z])")
+
+
+@dataclass
+class _Cells:
+    classes: dict[str, str] = field(default_factory=dict)
+    lists: bool = False
+    empty: bool = False
+
+    def add(self, cell: JsonValue) -> None:
+        items = written_list(cell)
+        if is_empty(cell):
+            self.empty = True
+        elif items is not None and (len(items) != 1 or not as_text(cell).startswith(("['", '["'))):
+            self.lists = True
+        elif len(self.classes) <= MAX_OPTIONS and (text := as_text(items[0] if items else cell).strip()) != NONE:
+            self.classes.setdefault(normalise(text), text)
+
+
+def propose_questions(
+    table: Table, labels: Sequence[str], types: Mapping[str, str], criteria: Sequence[str] | None
+) -> dict[str, dict[str, Any]]:
+    """`data.questions`. A choice needs no criteria, and then takes next week's new label by itself."""
+    for column, type in types.items():
+        if column not in labels or type not in TYPES:
+            raise UserError(f"--type {column}={type}: write a --label column, `=`, and one of {', '.join(TYPES)}.")
+    if criteria and len(labels) > 1:
+        raise UserError(
+            "--criteria is for one --label. Make the workspace with that one, and add the others in params.yaml."
+        )
+    columns = {label: (table.column(label, several=True), _Cells()) for label in labels}
+    for row in table.rows:
+        for column, cells in columns.values():
+            for each in responses(row.cells.get(column)):
+                cells.add(each)
+    questions = {label: _question(label, cells, types.get(label)) for label, (column, cells) in columns.items()}
+    for label, (column, _) in columns.items():
+        if table.columns.count(column) > 1:
+            questions[label] = _question(label, _Cells(lists=True), "multilabel")
+    return {label: each | ({"criteria": list(criteria)} if criteria else {}) for label, each in questions.items()}
+
+
+def _question(column: str, cells: _Cells, type: str | None) -> dict[str, Any]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", column)
+    subject, classes = normalise(spaced.removeprefix("responses.").removesuffix(".responses")), cells.classes
+    separator = next((each for each in ";|,#" if _joins_labels(classes, each)), None)
+    scale = next((each for each in SCALES if len(classes) > 2 and classes.keys() <= set(each)), None)
+    match type or _type(column, subject, cells, separator, ordered=scale is not None):
+        case "multilabel":
+            question: dict[str, Any] = {"type": "multilabel", "instructions": f"Is {{label}} among the {subject}?"}
+            question |= {"separator": separator} if separator else {}
+            return question | ({"empty_means_none": False} if cells.empty else {})
+        case "noul":
+            prodigy = {"positive": "accept"} if classes.keys() == {"accept", "reject"} else {}
+            return {"type": "noul", "instructions": f'Does "{subject}" apply?'} | prodigy
+        case "score":
+            levels = {"criteria": [classes[level] for level in scale if level in classes]} if scale else {}
+            return {"type": "score", "instructions": f"What is the {subject}?"} | levels
+    return {"type": "choice", "instructions": f"Which {subject} fits best?"}
+
+
+def _type(column: str, subject: str, cells: _Cells, separator: str | None, *, ordered: bool) -> str:
+    classes = cells.classes.keys()
+    numbers = {as_number(each) for each in classes - NO_NUMBER}
+    if cells.lists:
+        return "multilabel"
+    if classes <= TRUTH.keys():
+        return "noul"
+    if ordered or (RANKED.search(subject) and 1 < len(numbers) <= MAX_LEVELS and None not in numbers):
+        return "score"
+    if separator == "," and all(DECIMAL_COMMA.match(each) for each in classes):
+        raise UserError(
+            f"{quoted(column)} has labels such as {listed(classes, 2)}, which could be numbers or lists. "
+            f"Say which: --type {shlex.quote(column)}=score, or =choice, or =multilabel."
+        )
+    return "multilabel" if separator else "choice"
+
+
+def _joins_labels(cells: Collection[str], separator: str) -> bool:
+    """The parts of joined labels recur in other company. Those of a name such as `Tax, VAT` do not."""
+    split = [split_labels(cell, separator) for cell in cells]
+    parts = Counter(part for each in split for part in set(each))
+    joined = {part for each in split if len(each) > 1 for part in each}
+    return len(joined) > 1 and sum(parts[part] > 1 for part in joined) >= 0.75 * len(joined)

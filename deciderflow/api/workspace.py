@@ -1,0 +1,274 @@
+"""A workspace, with a method for each command. Each imports what it needs when it is called."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from deciderflow.core import workspace as paths
+from deciderflow.core.errors import UserError, disk_faults
+from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, Metrics, QuestionMetrics
+from deciderflow.core.formats.versions import Release, release_file
+from deciderflow.core.params.given import Overrides, overrides_from_environment
+
+if TYPE_CHECKING:
+    from deciderflow.api.comparison import Compared
+    from deciderflow.api.doctor import Checkup, Section
+    from deciderflow.monitoring.check import AuditResult
+    from deciderflow.monitoring.drift import Drift
+    from deciderflow.monitoring.status import Status
+    from deciderflow.tuning.results import SearchResult
+
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run came to. A part is empty where `until` stopped the run before it."""
+
+    metrics: dict[str, QuestionMetrics]
+    """On the test set, by question id."""
+    report: Path | None
+    version: str | None
+    """Such as `v3`. None where the gate rejected the model."""
+    rejections: list[str]
+    """The gate's reasons."""
+    champion: str | None = None
+    """The version in use after the run. It is another where this one waits as the challenger."""
+
+
+class Workspace(paths.Workspace):
+    """A folder with a params.yaml, and all that its runs have made."""
+
+    def __init__(self, folder: FilePath = ".") -> None:
+        super().__init__(Path(folder).expanduser().absolute())
+        if not self.params_file.is_file():
+            raise UserError(f"{self.root} has no params.yaml. Go to a workspace, or make one: deciderflow init DIR")
+
+    @classmethod
+    @disk_faults()
+    def create(
+        cls,
+        folder: FilePath,
+        data: FilePath | None = None,
+        state: str | Sequence[str] = (),
+        labels: str | Sequence[str] = (),
+        test: FilePath | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        kind: str | None = None,
+        unlabelled: FilePath | None = None,
+        types: Mapping[str, str] | None = None,
+        criteria: Sequence[str] | None = None,
+    ) -> Self:
+        """Make a workspace for the labelled examples in the file `data`, or for the sample.
+
+        The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
+        in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder` or
+        `decoder`; by default the encoder, if the questions are fixed and there is no CUDA GPU.
+        `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
+        a label column's type in place of the one proposed, and `criteria` the options of a single one.
+        """
+        from deciderflow.api.creation import init_workspace
+
+        state, labels = ([names] if isinstance(names, str) else names for names in (state, labels))
+        init_workspace(
+            Path(folder).expanduser(),
+            _path(data),
+            state,
+            labels,
+            _path(test),
+            columns,
+            kind,
+            _path(unlabelled),
+            types,
+            criteria,
+        )
+        return cls(folder)
+
+    @disk_faults()
+    def doctor(
+        self,
+        overrides: Overrides | None = None,
+        *,
+        gpu_memory: float | None = None,
+        gpus: int | None = None,
+        machines: int | None = None,
+        disk: float | None = None,
+        refresh_recipe: bool = False,
+        on_section: Callable[["Section"], None] | None = None,
+    ) -> "Checkup":
+        """Check the parameters, the data and the hardware, and train nothing.
+
+        `gpu_memory`, `gpus`, `machines` and `disk` describe a machine to rent, in GiB. `on_section` gets what each
+        stage has said, as it ends.
+        """
+        from deciderflow.api.doctor import Rental, check_up
+
+        rental = Rental(gpu_memory, gpus, machines, disk)
+        return check_up(self, _with_environment(overrides), rental, refresh_recipe, on_section)
+
+    @disk_faults()
+    def run(self, overrides: Overrides | None = None, *, until: str | None = None) -> RunResult:
+        """Run the stages that are out of date, up to the stage `until`, and print their progress.
+
+        `overrides` are parameters by dotted key, as in `{"train.lr": 3e-4}`.
+        """
+        from deciderflow.flows.child import run_in_child
+        from deciderflow.flows.repro import read_stages
+
+        run_in_child(self, _with_environment(overrides), ["run", until], sys.stdout)
+        stages = read_stages(self, until)
+        release = Release.read(release_file(self)) if "register" in stages else None
+        return RunResult(
+            metrics=Metrics.read(self.eval / METRICS_FILE).questions if "evaluate" in stages else {},
+            report=(self.out if release else self.eval) / REPORT_FILE if "evaluate" in stages else None,
+            version=f"v{release.version}" if release and release.accepted and release.version else None,
+            rejections=release.reasons if release else [],
+            champion=f"v{release.champion}" if release and release.champion else None,
+        )
+
+    @disk_faults()
+    def status(self) -> "Status":
+        """What holds now: the champion, the challenger, each question's state, and what to do next."""
+        from deciderflow.monitoring.status import read_status
+
+        return read_status(self)
+
+    @disk_faults()
+    def search(
+        self,
+        overrides: Overrides | None = None,
+        *,
+        minutes: float | None = None,
+        trials: int | None = None,
+        apply: bool = False,
+    ) -> "SearchResult":
+        """Find the best settings within `minutes` or `trials`. `apply` writes them into params.yaml."""
+        from deciderflow.flows.child import run_in_child
+        from deciderflow.tuning.results import RESULT_FILE, SearchResult
+
+        run_in_child(self, _with_environment(overrides), ["search", minutes, trials, apply], sys.stdout)
+        return SearchResult.read(self.root / RESULT_FILE)
+
+    @disk_faults()
+    def predict(self, file: FilePath, out: FilePath | None = None, *, model: FilePath | None = None) -> None:
+        """Write the rows of `file` with their answers to `out`, or print them.
+
+        `model` is a version, a folder or an MLflow run's id. By default it is the champion.
+        """
+        from deciderflow.serving.prediction import predict
+
+        predict(self, Path(file).expanduser(), None if model is None else os.fspath(model), _path(out))
+
+    @disk_faults()
+    def compare(self, a: FilePath, b: FilePath, out: FilePath | None = None) -> "Compared":
+        """Score two versions, folders or runs on the test rows that neither saw. `out` takes the changed answers."""
+        from deciderflow.api.comparison import compare
+
+        return compare(self, os.fspath(a), os.fspath(b), _path(out))
+
+    @disk_faults()
+    def export(
+        self, folder: FilePath, version: str | int | None = None, *, format: str = "folder", quantize: bool = False
+    ) -> Path:
+        """Write the champion, or the `version` named, to a folder of its own.
+
+        `format` may also be `onnx` for an encoder or `gguf` for a decoder, and `quantize` rounds those to 8 bits.
+        """
+        from deciderflow.serving.export import export
+
+        export(self, Path(folder).expanduser(), str(version or "champion"), format, quantize=quantize)
+        return Path(folder).expanduser()
+
+    @disk_faults()
+    def promote(self, version: str | int) -> None:
+        """Make a released version the champion, whatever its evidence."""
+        from deciderflow.registry.releases import promote
+
+        promote(self, str(version))
+
+    @disk_faults()
+    def audit_draw(self, traffic: FilePath, rows: int, out: FilePath) -> Path:
+        """Write a random sample of the file `traffic` to `out`, for a person to label."""
+        from deciderflow.monitoring.draw import draw_audit
+
+        draw_audit(self, Path(traffic).expanduser(), rows, Path(out).expanduser())
+        return Path(out).expanduser()
+
+    @disk_faults()
+    def audit_check(self, file: FilePath) -> "AuditResult":
+        """Read a drawn sheet's labels, certify or withdraw rules, and promote a challenger that has earned it."""
+        from deciderflow.monitoring.check import check_audit
+
+        return check_audit(self, Path(file).expanduser())
+
+    @disk_faults()
+    def drift(self, traffic: FilePath) -> "Drift":
+        """Compare the file `traffic` with that on which the champion's certificate rests."""
+        from deciderflow.monitoring.drift import measure_drift
+
+        return measure_drift(self, Path(traffic).expanduser())
+
+    @disk_faults()
+    def suggest(self, file: FilePath | None = None, *, rows: int, out: FilePath) -> Path:
+        """Write the rows of `file`, or of `data.unlabelled`, that are most worth labelling."""
+        from deciderflow.feedback.suggestions import suggest_rows
+
+        suggest_rows(self, _path(file), rows, Path(out).expanduser())
+        return Path(out).expanduser()
+
+    @disk_faults()
+    def add(self, file: FilePath) -> int:
+        """Put a filled-in sheet into the training data. Returns the number of rows that are new or changed."""
+        from deciderflow.feedback.added_labels import add_rows
+
+        return add_rows(self, Path(file).expanduser())
+
+    def serve(
+        self,
+        model: FilePath | None = None,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        log: FilePath | None = None,
+        *,
+        no_auth: bool = False,
+    ) -> None:
+        """Answer over HTTP until interrupted, with the champion of the moment, or a version or a folder.
+
+        `log` takes each state and its answers. Beyond loopback it needs DECIDERFLOW_API_KEY, or `no_auth`.
+        """
+        from deciderflow.feedback.destinations import check_log_destination
+        from deciderflow.serving.versions import serve_model
+
+        if log:
+            check_log_destination(self, Path(log).expanduser())
+        serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth)
+
+    def up(
+        self,
+        host: str = "127.0.0.1",
+        prefect_port: int = 4200,
+        mlflow_port: int = 5000,
+        cron: str | None = None,
+        *,
+        traffic: FilePath = "traffic.jsonl",
+        monitor_cron: str = "0 6 * * *",
+    ) -> None:
+        """Serve Prefect, the deployments and the MLflow UI until interrupted.
+
+        `cron` runs the pipeline on a schedule. The monitor reads the server's log `traffic`, on `monitor_cron`.
+        """
+        from deciderflow.flows.up import Schedules, serve_workspace
+
+        serve_workspace(self, host, prefect_port, mlflow_port, Schedules(cron, monitor_cron, os.fspath(traffic)))
+
+
+def _path(name: FilePath | None) -> Path | None:
+    return None if name is None else Path(name).expanduser()
+
+
+def _with_environment(overrides: Overrides | None) -> Overrides:
+    return {**overrides_from_environment(), **(overrides or {})}

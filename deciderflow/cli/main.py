@@ -1,0 +1,61 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import io
+import os
+import sys
+
+import typer
+
+from deciderflow.cli.pipeline import run, search, stage, up
+from deciderflow.cli.setup import doctor, init, params
+from deciderflow.cli.traffic import add, audit, drift, suggest
+from deciderflow.cli.versions import compare, export, predict, promote, serve, status
+from deciderflow.core.console import print_bare_messages
+from deciderflow.core.environment import keep_heap, short_spins, switch_off_telemetry
+from deciderflow.core.errors import UserError, disk_faults
+
+app = typer.Typer(
+    help="Train a calibrated decision model on your own data. Commands act on the workspace in the current folder.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+for command in (
+    init,
+    doctor,
+    params,
+    run,
+    status,
+    search,
+    up,
+    predict,
+    serve,
+    compare,
+    export,
+    promote,
+    drift,
+    suggest,
+    add,
+    stage,
+):
+    app.command()(command)
+app.add_typer(audit, name="audit")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    switch_off_telemetry()
+    print_bare_messages()
+    keep_heap()
+    os.environ.update(short_spins())
+    try:
+        with disk_faults():
+            app(prog_name="deciderflow")
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""Parameters, stored formats, errors and tracking."""

@@ -1,0 +1,1 @@
+"""The files that deciderflow stores, each as a frozen model."""

@@ -1,0 +1,273 @@
+"""releases/: a folder for each version, which DVC tracks, and an index that names the champion, which git tracks.
+
+A rule that an audit refuted. After that, only the same audit or a later one can certify its question.
+"""
+
+import math
+import os
+import shutil
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Self
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import Frozen, StoredFile, file_hash, text_hash
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, QuestionThresholds, Rule, RuleKey, Side, Thresholds
+from deciderflow.core.workspace import Workspace
+from deciderflow.stats.comparison import Comparison
+
+
+class Withdrawal(Frozen):
+    model_hash: str
+    question: str
+    wording: str | None  # a hash of the question, by which it is known under another id
+    side: Side
+    audit: int
+    source: int | None  # the version that had the rule
+    version: int  # the first without it
+    of_champion: bool  # then the traffic is unlike the test set, which cannot certify a later model either
+
+    @property
+    def key(self) -> RuleKey:
+        return self.question, self.side
+
+    def is_about(self, name: str, question: QuestionThresholds, rule: Rule) -> bool:
+        same = name == self.question or (self.wording is not None and self.wording == wording(question))
+        return same and rule.answer == self.side
+
+    def outdates(self, rule: Rule, version: float) -> bool:
+        return (rule.audit or 0) < self.audit or (rule.audit == self.audit and version < self.version)
+
+
+def wording(question: QuestionThresholds) -> str | None:
+    return text_hash(question.asked.meaning)[:16] if question.asked else None
+
+
+def without_refuted(thresholds: Thresholds, withdrawals: Iterable[Withdrawal], version: float = math.inf) -> Thresholds:
+    """With no rule that rests on evidence from before a withdrawal. `version` is its number, if it has one yet."""
+    changed = {
+        (name, rule.answer): rule.switched_off(gone.audit)
+        for gone in sorted(withdrawals, key=lambda gone: gone.audit)
+        for name, question in thresholds.questions.items()
+        for rule in question.rules
+        if gone.is_about(name, question, rule) and gone.outdates(rule, version)
+    }
+    return thresholds.with_rules(changed)
+
+
+RELEASES = "releases"
+INDEX_FILE = f"{RELEASES}/index.json"
+MANIFEST_FILE = "version.json"
+PROSE = (".md", ".html")  # no answer depends on these
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # another disk, or one without hard links
+        shutil.copyfile(source, target)
+
+
+class Version(Frozen):
+    number: int
+    mlflow_run: str
+    model_hash: str
+    thresholds_hash: str
+
+    @property
+    def name(self) -> str:
+        return f"v{self.number}"
+
+    @property
+    def path(self) -> str:
+        return f"{RELEASES}/{self.name}"
+
+    @property
+    def key(self) -> str:
+        return text_hash(self.model_dump_json())[:16]
+
+    def fault(self, workspace: Workspace) -> str | None:
+        """Why its folder cannot be used. It reads no weights, so every run can ask it of every version."""
+        folder = workspace.root / self.path
+        if not (folder / MANIFEST_FILE).is_file():
+            return f"{self.path} is missing. Fetch it with `dvc pull {self.path}`."
+        manifest = Manifest.read(folder / MANIFEST_FILE)
+        if manifest.version != self or not manifest.sizes.items() <= file_sizes(folder).items():
+            return self._altered(self.path)
+        if file_hash(folder / THRESHOLDS_FILE) != self.thresholds_hash:
+            return self._altered(f"{self.path}/{THRESHOLDS_FILE}")
+        return None
+
+    def folder(self, workspace: Workspace) -> Path:
+        """To answer with, so every file is checked."""
+        folder = workspace.root / self.path
+        if fault := self.fault(workspace):
+            raise UserError(fault)
+        if name := Manifest.read(folder / MANIFEST_FILE).altered_file(folder):
+            raise UserError(self._altered(f"{self.path}/{name}"))
+        return folder
+
+    def thresholds(self, workspace: Workspace) -> Thresholds:
+        if fault := self.fault(workspace):
+            raise UserError(fault)
+        return Thresholds.read(workspace.root / self.path / THRESHOLDS_FILE)
+
+    def _altered(self, path: str) -> str:
+        return f"{path} is not as it was released. Restore it with `dvc pull --force {self.path}`."
+
+
+class Manifest(StoredFile):
+    """version.json, in a version's folder."""
+
+    format: int = 2
+    version: Version
+    state: str | list[str] | None  # `data.state` and `data.columns`, as it was trained
+    columns: list[str] | None = None
+    sizes: dict[str, int]
+    hashes: dict[str, str] = {}  # noqa: RUF012 - format 1 has none
+
+    @classmethod
+    def of(cls, folder: Path, version: Version, state: str | list[str] | None, columns: list[str] | None) -> Self:
+        sizes = file_sizes(folder)
+        hashes = {name: file_hash(folder / name) for name in sizes if not name.endswith(PROSE)}
+        return cls(version=version, state=state, columns=columns, sizes=sizes, hashes=hashes)
+
+    def altered_file(self, folder: Path) -> str | None:
+        # In format 1 a converted model has thresholds of its own, with no hash.
+        converted = not any(name.endswith(".safetensors") and name.startswith("model") for name in self.sizes)
+        hashes = self.hashes or ({} if converted else {THRESHOLDS_FILE: self.version.thresholds_hash})
+        return next((name for name, known in hashes.items() if _current_hash(folder / name) != known), None)
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+
+
+def _current_hash(path: Path) -> str | None:
+    return _hash_as_of(path, path.stat().st_ctime_ns) if path.is_file() else None
+
+
+@lru_cache(maxsize=256)
+def _hash_as_of(path: Path, _changed: int) -> str:
+    """One command may check a folder twice, and weights are large."""
+    return file_hash(path)
+
+
+class Index(StoredFile):
+    format: int = 2
+    name: str = "deciderflow"  # `tracking.model` at the last run
+    log_text: bool | None = None  # and `tracking.log_text`
+    champion: int | None
+    challenger: int | None = None
+    versions: list[Version]
+    withdrawals: list[Withdrawal] = []  # noqa: RUF012 - the oldest first
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        if (workspace.root / INDEX_FILE).exists():
+            index = cls.read(workspace.root / INDEX_FILE)
+            return index._from_format_1(workspace) if index.format == 1 else index
+        if any((workspace.root / RELEASES).glob("v[0-9]*")):
+            raise UserError(f"{INDEX_FILE}, which names the champion, is missing. Restore it from git.")
+        return cls(champion=None, versions=[])
+
+    def _from_format_1(self, workspace: Workspace) -> Self:
+        """There a withdrawal shows only as an audited rule with no threshold."""
+        found: dict[tuple[str, str, Side, int], Withdrawal] = {}
+        for version in (version for version in self.versions if not version.fault(workspace)):
+            thresholds = version.thresholds(workspace)
+            for (name, side), rule in thresholds.rules.items():
+                if rule.audit and rule.threshold is None:
+                    gone = Withdrawal(
+                        model_hash=version.model_hash,
+                        question=name,
+                        wording=wording(thresholds.questions[name]),
+                        side=side,
+                        audit=rule.audit,
+                        source=None,
+                        version=version.number,
+                        of_champion=True,
+                    )
+                    found.setdefault((version.model_hash, name, side, rule.audit), gone)
+        return self.model_copy(update={"format": 2, "withdrawals": list(found.values())})
+
+    def withdrawn(self, version: Version) -> list[Withdrawal]:
+        """The rules of its own weights."""
+        return [gone for gone in self.withdrawals if gone.model_hash == version.model_hash]
+
+    def binding(self, version: Version) -> list[Withdrawal]:
+        """Those that hold for a version which is to become the champion."""
+        return [gone for gone in self.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
+
+    def oldest_usable_audit(self, version: Version) -> int:
+        """That of the last withdrawal which binds it, since the traffic before that has changed. 0: any."""
+        return max((gone.audit for gone in self.binding(version)), default=0)
+
+    def in_force(self, version: Version, thresholds: Thresholds) -> Thresholds:
+        """Its thresholds, less what audits have refuted since its release."""
+        return without_refuted(thresholds, self.withdrawn(version), version.number)
+
+    def is_refuted(self, version: Version, thresholds: Thresholds) -> bool:
+        rules = self.in_force(version, thresholds).rules
+        return any(rule.threshold != rules[key].threshold for key, rule in thresholds.rules.items())
+
+    def adding(self, version: Version, withdrawals: Iterable[Withdrawal] = (), **roles: int | None) -> Self:
+        """`roles` are the champion and the challenger, where they change."""
+        lists = {"versions": [*self.versions, version], "withdrawals": [*self.withdrawals, *withdrawals]}
+        return self.model_copy(update=lists | roles)
+
+    def next_number(self, workspace: Workspace) -> int:
+        """Past every folder too: git may have brought back an older index, and a release is never written again."""
+        names = (path.name.removesuffix(".dvc")[1:] for path in (workspace.root / RELEASES).glob("v[0-9]*"))
+        return 1 + max([0, *(each.number for each in self.versions), *(int(name) for name in names if name.isdigit())])
+
+    def save(self, workspace: Workspace) -> None:
+        self.write(workspace.root / INDEX_FILE)
+
+    def get(self, name: str) -> Version | None:
+        """By `3`, `v3`, `champion` or `challenger`."""
+        roles = {"champion": self.champion, "challenger": self.challenger}
+        wanted = str(roles[name]) if name in roles else name.lower().removeprefix("v")
+        return next((each for each in self.versions if str(each.number) == wanted), None)
+
+    def require(self, name: str) -> Version:
+        if found := self.get(name):
+            return found
+        if not self.versions:
+            raise UserError("No model has been released yet. `deciderflow run` releases one that passes the gate.")
+        if name == "challenger":
+            raise UserError("No challenger is waiting. `deciderflow status` says what holds now.")
+        known = ", ".join(each.name for each in self.versions)
+        raise UserError(f"{INDEX_FILE} has no version {name!r}. The versions are {known}.")
+
+
+class Trial(Frozen):
+    """The champion as A and the candidate as B. It is kept, so that a rerun need not score the champion again."""
+
+    key: str  # of the two models and the test set
+    comparison: Comparison
+
+
+class Release(StoredFile):
+    format: int = 2
+    accepted: bool
+    reasons: list[str]  # for a rejection
+    model_hash: str
+    thresholds_hash: str | None = None  # format 1 has none
+    version: int | None  # the candidate's, if it has been released, now or earlier
+    champion: int | None  # after this run
+    summary: str
+    trial: Trial | None
+
+
+def release_file(workspace: Workspace) -> Path:
+    return workspace.out / "release.json"
+
+
+def last_release(workspace: Workspace) -> Release | None:
+    try:
+        return Release.read(release_file(workspace))
+    except UserError:  # the next verdict replaces it
+        return None

@@ -1,0 +1,1 @@
+"""What is read from decider-ai's source and its training script."""

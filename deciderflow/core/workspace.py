@@ -1,0 +1,79 @@
+"""Where things stand in a workspace."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+OtherQuestions = Literal["retention", "replay"]  # records that ask what the base could answer already
+OTHER_QUESTIONS: tuple[OtherQuestions, ...] = ("retention", "replay")
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+
+
+def user_path(root: Path, name: str) -> Path:
+    """A path as the user wrote it: from the workspace, from `~`, or absolute."""
+    return root / os.path.expanduser(name)  # noqa: PTH111  (pathlib's raises for `~typo`)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    rehearsal: Path | None = None  # takes the outputs of a run that must leave no trace
+
+    @property
+    def params_file(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def local(self) -> Path:
+        """What belongs to this machine alone, and is in neither git nor DVC."""
+        return self.root / ".deciderflow"
+
+    @property
+    def out(self) -> Path:
+        return self.rehearsal or self.root / "out"
+
+    @property
+    def resolved_params(self) -> Path:
+        return self.out / "params.json"
+
+    @property
+    def data(self) -> Path:
+        return self.out / "data"
+
+    @property
+    def train(self) -> Path:
+        return self.out / "train"
+
+    @property
+    def model(self) -> Path:
+        return self.out / "model"
+
+    @property
+    def calibration(self) -> Path:
+        return self.out / "calibration"
+
+    @property
+    def eval(self) -> Path:
+        return self.out / "eval"
+
+    @property
+    def unlabelled(self) -> Path:
+        return self.data / "unlabelled.arrow"
+
+    def inputs(self, stage: str) -> Path:
+        return self.out / "inputs" / f"{stage}.json"
+
+    def split(self, split: Split) -> Path:
+        return self.data / f"{split}.arrow"
+
+
+def template(name: str) -> Path:
+    """A file that ships with the package."""
+    return Path(__file__).parents[1] / "templates" / name
+
+
+def user_cache() -> Path:
+    """For what any workspace can use, and what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "deciderflow"

@@ -1,0 +1,145 @@
+"""The user's data, read, split and checked: labelled rows, unlabelled states, and records for retention and replay.
+
+The user's data, read, split and checked. `init` tries its proposal here before it writes anything.
+
+The states in `data.unlabelled`. None that the test set has, or nearly has, gets through.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, islice
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.params.data import DataParams, as_text
+from deciderflow.core.text import counted, normalise, number_hash, state_key
+from deciderflow.core.workspace import OTHER_QUESTIONS, OtherQuestions, Split
+from deciderflow.data.columns import OptionOrder
+from deciderflow.data.dialects import RecordLabels
+from deciderflow.data.entries import Aside, Spool
+from deciderflow.data.prompts import parse_question
+from deciderflow.data.records import Decision, Record
+from deciderflow.data.sources import Remarks, read_entries
+from deciderflow.data.splits import TEST, assign
+from deciderflow.data.table_labels import TableLabels
+from deciderflow.data.tables.table import open_states
+
+
+class Dataset:
+    def __init__(
+        self,
+        root: Path,
+        files: Mapping[Split, Sequence[str]],
+        data: DataParams,
+        order: OptionOrder,
+        scratch: IO[bytes],
+        added: Sequence[str] = (),
+    ) -> None:
+        self.aside: list[Aside] = []
+        self.notes: list[str] = []
+        self._entries = Spool(scratch, read_entries(root, files, added, data, Remarks(self.aside, self.notes)))
+        self.assignment = assign(self._entries, data)
+        self._check_splits(data)
+        placed = self.assignment.placed(self._entries, self.aside)
+        self.labels = TableLabels(placed, data, order) if data.questions else RecordLabels(placed)
+        self.aside.sort()
+        self.notes += self.labels.notes
+
+    def __iter__(self) -> Iterator[tuple[Record, Split, int | None]]:
+        """Each record, its split, and the hash of its state where another record has the same."""
+        for entry, split, group, twin in self.assignment.placed(self._entries):
+            yield Record(entry.state, list(self.labels.decisions(entry)), group, entry.source, entry.line), split, twin
+
+    def _check_splits(self, data: DataParams) -> None:
+        rows = len(self.assignment.places)
+        if not rows:
+            reasons = Counter(each.reason for each in self.aside)
+            causes = "".join(f" Set aside {counted(count, 'row')} ({reason})." for reason, count in reasons.items())
+            raise UserError(f"data.train: {data.train} has no rows with a state and a label.{causes} Add some.")
+        for split in ("train", "test"):
+            if not self.assignment.count(split):
+                key = "test" if data.test else "test_from" if data.test_from else "time" if data.time else "test_share"
+                raise UserError(
+                    f"data.{key}: of {counted(rows, 'labelled row')}, none is left for the {split} set. Rows with one "
+                    f"state or group share a split. Add different rows, or change `data.{key}`.{self._copies()}"
+                )
+
+    def _copies(self) -> str:
+        distinct = np.unique(self.assignment.states, return_index=True)[1]
+        if (messages := len(np.unique(self.assignment.families.firsts[distinct]))) == len(distinct):
+            return ""
+        return (
+            f" So far they are copies of {counted(messages, 'message')}. If their numbers or names decide the answer, "
+            "set `data.group_near_duplicates: false`."
+        )
+
+
+def other_records(
+    root: Path, files: Mapping[OtherQuestions, Sequence[str]], dataset: Dataset
+) -> Iterator[tuple[OtherQuestions, list[Record]]]:
+    """No replayed state is one that the model is tested on."""
+    tested = {state_key(record.state) for record, split, _ in dataset if split != "train"} if files else set()
+    for name in filter(files.__contains__, OTHER_QUESTIONS):
+        records = list(_read(root, name, files[name], dataset))
+        if name == "retention":
+            tested |= {state_key(record.state) for record in records}
+        elif len(kept := [record for record in records if state_key(record.state) not in tested]) < len(records):
+            left_out, records = counted(len(records) - len(kept), "record"), kept
+            dataset.notes.append(f"data.replay: left out {left_out} whose state the model is tested on.")
+        if not records:
+            raise UserError(f"data.{name}: no labelled record is left in it. Name another file, or remove the key.")
+        yield name, records
+
+
+def _read(root: Path, name: str, files: Sequence[str], dataset: Dataset) -> Iterator[Record]:
+    remarks = Remarks([], dataset.notes)
+    try:
+        for entry in read_entries(root, {"train": files}, (), DataParams(train=list(files)), remarks):
+            decisions = [Decision(id, parse_question(key), *label) for id, (key, *label) in entry.labels.items()]
+            yield Record(entry.state, decisions, str(state_key(entry.state)), entry.source, entry.line)
+    except UserError as error:
+        reason = str(error).partition(" Name its state and label columns")[0]
+        raise UserError(f"data.{name} takes labelled /v1/systemone records: {reason}") from None
+    if remarks.rows:
+        dataset.notes.append(f"data.{name}: left out {counted(len(remarks.rows), 'record')} with no state or label.")
+
+
+BATCH = 10_000
+
+
+def unlabelled_records(
+    root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
+) -> Iterator[Record]:
+    """Each new state once. `counts` gets the rows, by what became of them."""
+    records = _new_records(root, files, data, dataset, counts)
+    tested = np.flatnonzero(dataset.assignment.places == TEST)
+    while batch := list(islice(records, BATCH)):
+        repeats = dataset.assignment.families.holds((record.state for record in batch), tested)
+        counts.update("nearly repeating a test row" if repeat else "kept" for repeat in repeats)
+        yield from compress(batch, ~repeats)
+
+
+def _new_records(
+    root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
+) -> Iterator[Record]:
+    assignment, seen = dataset.assignment, set()
+    labelled = {state_key(record.state) for record, _, _ in dataset} if files else set()
+    tested = set(assignment.groups[assignment.places == TEST].tolist())
+    for name in files:
+        table, state = open_states(root / name, data.state, data.columns, name)
+        state_of = table.state_reader(state)
+        group = next((each for each in table.columns if data.group and normalise(each) == normalise(data.group)), "")
+        for row in table.rows:
+            found, key = state_of(row), as_text(row.cells.get(group)).strip()
+            if found is None:
+                counts["empty"] += 1
+            elif (hashed := state_key(found)) in labelled or (key and number_hash(key) in tested):
+                counts["labelled already, or in a test group"] += 1
+            elif hashed in seen:
+                counts["repeated"] += 1
+            else:
+                seen.add(hashed)
+                yield Record(found, [], source=name, line=row.line)

@@ -1,0 +1,141 @@
+"""What a careful person would look for in the data, in words.
+
+Count the states that decider-ai will cut. The records keep their whole state.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from pydantic import JsonValue
+from tokenizers import Tokenizer
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.data import CutStates, DataSummary, QuestionSummary
+from deciderflow.core.text import counted, is_alike, listed, nearest, quoted
+from deciderflow.core.workspace import SPLITS
+from deciderflow.data.counts import RARE
+from deciderflow.data.entries import Aside
+from deciderflow.data.prompts import Conventions, limited_text
+from deciderflow.data.records import NONE
+
+
+class CutCounter:
+    def __init__(self, base_folder: Callable[[], Path], conventions: Conventions) -> None:
+        self._base_folder = base_folder
+        self._conventions = conventions
+        self._lengths: list[int] = []
+
+    def add(self, state: JsonValue) -> None:
+        text, limit = limited_text(state, self._conventions.layout), self._conventions.max_state_tokens
+        # A token holds at least a byte, but for the one that some tokenizers put in front.
+        if len(text.encode()) >= limit:
+            length = len(self._tokenizer.encode(text, add_special_tokens=False))
+            if length > limit:
+                self._lengths.append(length)
+
+    def result(self) -> CutStates:
+        limit, total = self._conventions.max_state_tokens, sum(self._lengths)
+        lost = total - limit * len(self._lengths)
+        return CutStates(
+            limit=limit,
+            records=len(self._lengths),
+            longest=max(self._lengths, default=0),
+            tokens_lost=lost,
+            share_lost=lost / (total or 1),
+        )
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        folder = self._base_folder()
+        try:
+            if (folder / "tokenizer.json").exists():
+                tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            else:
+                from transformers import AutoTokenizer  # slow to import, and able to convert the older formats
+
+                tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+        except Exception as problem:  # the tokenizers library raises no narrower kind
+            raise UserError(f"model.base: its tokenizer cannot be used ({problem}). Choose another base.") from None
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
+
+
+MOST_QUESTIONS = 8
+
+
+def overview(summary: DataSummary) -> Iterator[str]:
+    rows = ", ".join(f"{summary.rows[split]:,} {split}" for split in SPLITS)
+    yield f"Read {counted(summary.rows_read, 'row')}: {rows}, {sum(summary.set_aside_counts.values()):,} set aside."
+    for id, question in list(summary.questions.items())[:MOST_QUESTIONS]:
+        names = list(question.labels)
+        if len(names) > 10:
+            names = sorted(names, key=lambda name: -question.labels[name])[:3]
+        counts = [f"{quoted(_shown(question, name))} {question.labels[name]:,}" for name in names]
+        if more := len(question.labels) - len(names):
+            counts.append(f"and {more:,} more classes")
+        yield f"  {id} ({question.type}): {', '.join(counts)}"
+    if len(summary.questions) > MOST_QUESTIONS:
+        yield f"  and {counted(len(summary.questions) - MOST_QUESTIONS, 'more question')}, in out/data/summary.json"
+
+
+def aside_notes(aside: Sequence[Aside]) -> Iterator[str]:
+    for reason, count in Counter(each.reason for each in aside).items():
+        first, *others = islice((each for each in aside if each.reason == reason), 4)
+        lines = [str(each.line) for each in (first, *others) if each.source == first.source][:3]
+        place = f"{first.source}, line{'s' * (len(lines) > 1)} {', '.join(lines)}"
+        yield f"Set aside {counted(count, 'row')} ({reason}), {'the first ' * (count > len(lines))}at {place}."
+
+
+def findings(summary: DataSummary, aside: Sequence[Aside]) -> Iterator[str]:
+    yield from aside_notes(aside)
+    if len(aside) > 3:
+        yield "out/data/set_aside.jsonl lists the rows that were set aside."
+    if summary.duplicates:
+        yield f"Kept {counted(summary.duplicates, 'duplicate')} of an earlier state, each in the split of its twin."
+    if summary.near_duplicates:
+        yield (
+            f"Kept {counted(summary.near_duplicates, 'near-duplicate')} of an earlier row, such as one message with "
+            "another order number. Each is in the split of its twin."
+        )
+    if summary.repeated_test_rows:
+        yield summary.describe_repeats()
+    for conflict in summary.conflicts[:1]:
+        yield (
+            f"Found conflicting labels for {counted(summary.conflicting_states, 'state')}, such as at "
+            f"{' and '.join(conflict.places)} ({conflict.question}). All are kept."
+        )
+    if (cut := summary.cut).records:
+        yield (
+            f"{counted(cut.records, 'state')} will be cut at {cut.limit:,} tokens, losing {cut.share_lost:.0%} of "
+            f"those tokens; the longest has {cut.longest:,}. Raise `model.max_state_tokens` to keep more."
+        )
+    notes = [note for id, question in summary.questions.items() for note in _about(id, question, summary)]
+    yield from notes[: 2 * MOST_QUESTIONS]
+    if len(notes) > 2 * MOST_QUESTIONS:
+        yield "out/data/summary.json has the rare and absent classes of the other questions."
+
+
+def _about(id: str, question: QuestionSummary, summary: DataSummary) -> Iterator[str]:
+    def shown(names: Sequence[str]) -> str:
+        return listed((_shown(question, name) for name in names), 5)
+
+    if question.rare:
+        yield f"{id}: fewer than {RARE} training rows have {shown(question.rare)}."
+    common = [name for name, count in question.splits["train"].items() if count >= RARE]
+    for name in [name for name in question.labels if name not in (*common, NONE) and question.type == "choice"][:100]:
+        if common and question.labels[name] < RARE and is_alike(name, near := nearest(name, common)):
+            yield f"{id}: {quoted(name)} is rare, and may be a typo of {quoted(near)}."
+    for split, names in question.absent.items():
+        if names and summary.rows[split]:
+            yield f"{id}: no {split} row has {shown(names)}."
+    if unknown := {name: count for name, count in question.unknown.items() if name != NONE}:
+        rows = counted(sum(unknown.values()), "unknown case")
+        yield f"{id}: no option is {shown(list(unknown))}, so the test set keeps {rows}."
+
+
+def _shown(question: QuestionSummary, name: str) -> str:
+    return question.levels[int(name)] if question.levels and name != NONE else name

@@ -1,0 +1,1 @@
+"""Tables in every supported format, as streams of rows."""

@@ -1,0 +1,165 @@
+"""Files whose rows are objects: JSON, JSON Lines and Parquet."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.text import MAX_CHARACTERS, MAX_DEPTH, TOO_DEEP, TOO_LONG, quoted, whole_characters
+from deciderflow.data.tables.spreadsheets import text_lines
+
+Object = tuple[int, dict[str, JsonValue]]
+FASTTEXT_LABEL = "__label__"
+GAP = re.compile(r"[\s,]*")
+SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+CUT_TOKEN = re.compile(r"[\w.+\\-]*")  # what is left of a number, a `null` or an escape
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        keys = [key for key, _ in pairs]
+        repeated = next(key for key, first in zip(keys, [*found, None], strict=False) if key != first)
+        raise ValueError(f"the key {quoted(repeated)} stands twice in one object")
+    return found
+
+
+# pandas writes NaN for an empty cell.
+DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_constant=lambda name: None if name == "NaN" else name)
+
+
+def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]:
+    """The JSON value at `start`, which is on `line`, and where it ends."""
+    try:
+        value, end = DECODER.raw_decode(text, start)
+        if end - start > MAX_CHARACTERS:
+            raise UserError(f"{name}, line {line}: {TOO_LONG}")
+        if text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH and is_too_deep(value):
+            raise RecursionError
+        if SURROGATE.search(text, start, end):
+            value = json.loads(whole_characters(json.dumps(value, ensure_ascii=False)))
+    except RecursionError:
+        raise UserError(f"{name}, line {line}: {TOO_DEEP}") from None
+    except json.JSONDecodeError as error:
+        line += text.count("\n", start, error.pos)
+        raise UserError(f"{name}, line {line}: this is not JSON ({error.msg}). Mend or remove it.") from None
+    except ValueError as error:
+        raise UserError(f"{name}, line {line}: {error}. Mend or remove it.") from None
+    return value, end
+
+
+def is_too_deep(value: JsonValue) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [child for children in inner for child in children]
+    return any(isinstance(each, dict | list) for each in level)
+
+
+def read_json(path: Path, name: str) -> Iterator[Object]:
+    """A list of objects, decoded one at a time so that each has its line."""
+    text = path.read_text(encoding="utf-8-sig").rstrip()
+    start = len(text) - len(text.lstrip())
+    if not text.startswith("[", start):
+        return _objects(text, 0, len(text), name, 1)
+    if not text.endswith("]"):
+        raise UserError(f"{name} opens a JSON list and does not end with `]`. It may have been cut short.")
+    return _objects(text, start + 1, len(text) - 1, name, 1 + text.count("\n", 0, start))
+
+
+def read_json_lines(path: Path, name: str, torn: set[int] | None = None) -> Iterator[Object]:
+    """With `torn` it is a log, whose writer may have died in a line. Such a line goes there, as an empty record."""
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        is_list = stream.read(100).lstrip().startswith("[")
+    if is_list:
+        yield from read_json(path, name)
+        return
+    # A tear may split a character, so each line is held to UTF-8 by itself.
+    for line, text in enumerate(text_lines(path, name, "surrogateescape"), 1):
+        try:
+            yield from _line_objects(text, name, line)
+        except (UserError, UnicodeError):
+            if torn is None or (rest := _after_tear(text)) is None:
+                raise
+            torn.add(line)
+            yield line, {}
+            yield from _line_objects(rest, name, line)
+
+
+def _line_objects(text: str, name: str, line: int) -> list[Object]:
+    text = text.rstrip().encode(errors="surrogateescape").decode()
+    return list(_objects(text, 0, len(text), name, line))
+
+
+def _after_tear(text: str) -> str | None:
+    """The record that a restarted writer joined on to a torn one, or "". None for a line that is wrong otherwise."""
+    if not text.startswith(("{", "\0")):  # a power cut may leave zeros
+        return None
+    text = text.rstrip().strip("\0")
+    try:
+        json.loads(text)
+        return text
+    except json.JSONDecodeError as error:
+        if error.msg.startswith("Unterminated string") or CUT_TOKEN.fullmatch(text, error.pos):
+            return ""
+    except (ValueError, RecursionError):
+        return None
+    for opening in re.finditer(r'\{"', text):
+        with suppress(ValueError, RecursionError):
+            if DECODER.raw_decode(text, opening.start())[1] == len(text):
+                return text[opening.start() :]
+    return None
+
+
+def _objects(text: str, position: int, stop: int, name: str, line: int) -> Iterator[Object]:
+    counted = position
+    while (gap := GAP.match(text, position)) and gap.end() < stop:
+        line += text.count("\n", counted, gap.end())
+        counted = gap.end()
+        value, position = decode(text, counted, name, line)
+        if not isinstance(value, dict):
+            raise UserError(f'{name}, line {line}: a record must be an object, such as {{"text": ..., "label": ...}}.')
+        yield line, value
+
+
+def is_fasttext(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig") as stream:
+        return stream.read(1000).lstrip().startswith(FASTTEXT_LABEL)
+
+
+def read_fasttext(path: Path, name: str) -> Iterator[Object]:
+    """As the columns `text` and `label`. A label may stand anywhere in its line."""
+    for line, text in enumerate(text_lines(path, name), 1):
+        if words := text.split():
+            labels: list[JsonValue] = [
+                each.removeprefix(FASTTEXT_LABEL) for each in words if each.startswith(FASTTEXT_LABEL)
+            ]
+            yield (
+                line,
+                {
+                    "text": " ".join(each for each in words if not each.startswith(FASTTEXT_LABEL)),
+                    "label": labels or None,
+                },
+            )
+
+
+def read_parquet(path: Path, name: str) -> Iterator[Object]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        batches = parquet.ParquetFile(path, pre_buffer=False).iter_batches(1024)
+        for line, row in enumerate((row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")), 1):
+            # Through JSON, so that dates and decimals become text and the same limits hold.
+            yield from _objects(text := json.dumps(row, ensure_ascii=False, default=_text), 0, len(text), name, line)
+    except (pa.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+        raise UserError(f"{name} is damaged or no Parquet file ({error}). Export it again.") from None
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

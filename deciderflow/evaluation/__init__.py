@@ -1,0 +1,1 @@
+"""Calibration, metrics, baselines, comparisons and the report."""

@@ -1,0 +1,184 @@
+"""Put a model to the test set: from its scored decisions to metrics, thresholds and results.
+
+From scored decisions to metrics, thresholds and results. No model runs here.
+
+Put a model to the test set, and certify its thresholds. A converted model takes the same test.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from deciderflow.core.console import with_progress
+from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
+from deciderflow.core.formats.evidence import BaselineName, Metrics, Result
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.params.release import EvaluateParams
+from deciderflow.core.questions import Question
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.record_files import learnt_records, open_split
+from deciderflow.data.records import UNKNOWN, Record, fixed_questions
+from deciderflow.evaluation.baselines import count_labels, majority_answers, tfidf_answers
+from deciderflow.evaluation.certificate import question_thresholds
+from deciderflow.evaluation.metrics import question_metrics, result_of
+from deciderflow.evaluation.outcomes import Case, Flags, Indices, Names, Outcomes, by_question, cases_of
+from deciderflow.models.scorer import Scorer
+from deciderflow.stats.probabilities import Logits, Probabilities, probabilities
+
+# Every question gets metrics and thresholds. Intervals and baselines take too long for thousands.
+MOST_DETAILED = 100
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Decisions that the model did not learn, as it read them."""
+
+    cases: Sequence[Case]
+    logits: Sequence[Logits]
+    temperatures: Sequence[float]
+    familiar: Sequence[bool] | None = None  # whether each passes the guard
+
+    @cached_property
+    def probabilities(self) -> list[Probabilities]:
+        return list(map(probabilities, self.logits, self.temperatures))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.cases, self.probabilities)
+
+    @cached_property
+    def uncalibrated(self) -> Outcomes:
+        return Outcomes.of(self.cases, map(probabilities, self.logits))
+
+    @cached_property
+    def questions(self) -> dict[str, Indices]:
+        return by_question(self.cases)
+
+    @cached_property
+    def guarded(self) -> Outcomes:
+        """With no confidence where the guard holds an answer back."""
+        passes = True if self.familiar is None else np.array(self.familiar, bool)
+        return replace(self.outcomes, confidence=self.outcomes.confidence * passes)
+
+    def of(self, question: str, *, guarded: bool = False) -> Outcomes:
+        return (self.guarded if guarded else self.outcomes)[self.questions.get(question, np.array([], dtype=int))]
+
+
+class Assessment:
+    def __init__(
+        self, train: Sequence[Record], test: Scored, fixed: Mapping[str, Question], params: EvaluateParams
+    ) -> None:
+        self._train, self._test, self._fixed, self._params = train, test, fixed, params
+        self._trained = count_labels(train)
+        # In the user's order, where there is one.
+        self._questions = {name: test.questions[name] for name in (*fixed, *test.questions) if name in test.questions}
+        self.tfidf_records = min(len(train), params.baseline_records)
+
+    def thresholds(
+        self,
+        held_out: Scored,
+        precision: str,
+        floor: float | None = None,
+        *,
+        unguarded_too: bool = False,
+        overlaps: bool = False,
+    ) -> Thresholds:
+        """`floor` is the guard's. `overlaps` says that the held-out decisions are among the training set's."""
+        questions = {}
+        for name in self._questions:
+            test, trained = self._test.of(name, guarded=True), self._trained[name]
+            found = question_thresholds(
+                self._fixed.get(name),
+                held_out.of(name, guarded=True),
+                test,
+                trained,
+                self._params.target(name),
+                self._test.of(name) if unguarded_too else None,
+            )
+            questions[name] = (
+                found.model_copy(update={"labelled_rows": trained.total() + len(test)}) if overlaps else found
+            )
+        return Thresholds(precision=precision, min_familiarity=floor, questions=questions)
+
+    def cleared(self, thresholds: Thresholds) -> Flags:
+        pairs = zip(self._test.cases, self._test.probabilities, strict=True)
+        clears = np.array([thresholds.clears(case.decision.id, case.decision.question, each) for case, each in pairs])
+        return np.asarray(clears & (self._test.guarded.confidence > 0))
+
+    def metrics(self, thresholds: Thresholds) -> Metrics:
+        found = thresholds.questions.items()
+        return Metrics(questions={name: question_metrics(self._test.of(name), each.coverage) for name, each in found})
+
+    def results(self, untuned: Names, encoder: Names | None = None) -> tuple[dict[str, Result], Result | None]:
+        """Of the most asked questions, and of all pooled if there are several."""
+        test, questions = self._test, self._questions
+        most_asked = set(sorted(questions, key=lambda name: -len(questions[name]))[:MOST_DETAILED])
+        detailed = {name: rows for name, rows in questions.items() if name in most_asked}
+        baselines: dict[BaselineName, Names] = {
+            "untuned": untuned,
+            "majority": majority_answers(test.cases, self._trained),
+            # It reads the state alone, so it is no match for a question that differs by record.
+            "tfidf": self._tfidf({name: rows for name, rows in detailed.items() if name in self._fixed}),
+        }
+        if encoder is not None:
+            baselines["encoder"] = encoder
+
+        def result(rows: Indices) -> Result:
+            answers = {name: each[rows] for name, each in baselines.items()}
+            return result_of(test.outcomes[rows], test.uncalibrated[rows], answers)
+
+        pooled = result(np.arange(len(test.cases))).model_copy(update={"classes": []}) if len(questions) > 1 else None
+        return {name: result(rows) for name, rows in detailed.items()}, pooled
+
+    def _tfidf(self, questions: Mapping[str, Indices]) -> Names:
+        logger.info("Fitting the baselines and finding the intervals")
+        return tfidf_answers(self.baseline_records() if questions else [], self._test.cases, questions)
+
+    def baseline_records(self) -> list[Record]:
+        drawn = np.random.default_rng(0).permutation(len(self._train))[: self.tfidf_records]
+        return [self._train[int(index)] for index in np.sort(drawn)]
+
+
+class Tested(NamedTuple):
+    test: Scored
+    held_out: Scored
+    assessment: Assessment
+    thresholds: Thresholds
+
+
+def take_test(
+    workspace: Workspace, scorer: Scorer, params: EvaluateParams, floor: float | None, *, unguarded_too: bool
+) -> Tested:
+    """`floor` is the guard's."""
+    cases = cases_of(open_split(workspace, "test"))
+    requests = ((case.record.state, case.decision.question) for case in cases)
+    logits = list(with_progress(scorer.logits(requests), len(cases), "Scoring the test set"))
+    familiar = scorer.familiar([(each.record.state, each.decision.id) for each in cases], floor)
+    test = _scored(scorer, cases, logits, familiar)
+    held_out, overlaps = _held_out(workspace, scorer, guarded=floor is not None)
+    trained = learnt_records(workspace) if overlaps else open_split(workspace, "train")
+    assessment = Assessment(trained, test, fixed_questions(workspace).questions, params)
+    thresholds = assessment.thresholds(
+        held_out, scorer.precision, floor, unguarded_too=unguarded_too, overlaps=overlaps
+    )
+    return Tested(test, held_out, assessment, thresholds)
+
+
+def _scored(scorer: Scorer, cases: Sequence[Case], logits: Sequence[Logits], familiar: Sequence[bool]) -> Scored:
+    questions = {case.decision.question.key: case.decision.question for case in cases}
+    temperatures = {key: scorer.temperature(question) for key, question in questions.items()}
+    return Scored(cases, logits, [temperatures[case.decision.question.key] for case in cases], familiar)
+
+
+def _held_out(workspace: Workspace, scorer: Scorer, *, guarded: bool) -> tuple[Scored, bool]:
+    """The decisions that the model was calibrated on, and whether the training set's are among them."""
+    logits, cases = read_logits(workspace.calibration / LOGITS_FILE), cases_of(open_split(workspace, "validation"))
+    if overlaps := len(logits) > len(cases):
+        cases = cases_of(learnt_records(workspace))
+    # The guard knows these rows, so it cannot be tried on them. They only choose the threshold to test first.
+    return _scored(scorer, cases, logits, [not guarded or case.decision.answer != UNKNOWN for case in cases]), overlaps

@@ -1,0 +1,1 @@
+"""Real traffic, and the labels that people give it."""

@@ -1,0 +1,113 @@
+"""`suggest`: the rows that are most worth labelling. They are uncertain, and unlike each other."""
+
+import heapq
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from deciderflow.core.console import counting
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.audit import Audit
+from deciderflow.core.params.sources import data_files
+from deciderflow.core.questions import Question
+from deciderflow.core.text import counted, state_key
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.dataset import unlabelled_records
+from deciderflow.data.prompts import render_state
+from deciderflow.data.records import Record
+from deciderflow.feedback.destinations import check_sheet_destination
+from deciderflow.feedback.labelled import current_dataset
+from deciderflow.feedback.row_ids import keep_suggestions
+from deciderflow.feedback.sheets import Sheet
+from deciderflow.feedback.traffic import STATES_AT_ONCE, Released
+from deciderflow.models.scorer import Scorer
+from deciderflow.models.sentences.vectors import Matrix, similarities, unit
+from deciderflow.training.config.loading import check_params
+
+log = logging.getLogger(__name__)
+
+MOST_ROWS = 5000
+SHORTLIST = 6000  # the least certain rows, each of which is compared with every other
+RADIAL = 2
+
+
+def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
+    if not 0 < count <= MOST_ROWS:
+        raise UserError(f"--rows {count}: ask for 1 to {MOST_ROWS:,} rows.")
+    champion, data = Released.of(workspace), check_params(workspace).data
+    if not (files := [str(file.absolute())] if file else data_files(workspace.root, data.unlabelled)):
+        raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
+    sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
+    check_sheet_destination(workspace, out, sheet, [file] if file else [])
+    with current_dataset(workspace, data, data_files(workspace.root, data.added)) as dataset:
+        audited = _drawn_for_audits(workspace)
+        pool = unlabelled_records(workspace.root, files, data, dataset, counts)
+        fresh = (record for record in pool if state_key(record.state) not in audited)
+        chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
+    if not chosen:
+        raise UserError(f"{file or 'data.unlabelled'} has only rows that are labelled, or drawn for an audit.")
+    sheet.write(out, keep_suggestions(workspace, [record.state for record in chosen]))
+    log.info(
+        "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
+        *(counted(len(chosen), "row"), out, f"{counts['kept']:,}", sheet.instructions(), shlex.quote(str(out))),
+    )
+
+
+def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], count: int) -> list[Record]:
+    """Uncertainty herding (Bae et al. 2025): each row in turn is nearest to the most doubt that no label is near."""
+    uncertain = heapq.nsmallest(SHORTLIST, _margins(scorer, questions, pool), key=lambda pair: pair[0])
+    if len(uncertain) <= count:
+        return [record for _, record in uncertain]
+    texts = [render_state(record.state) for _, record in uncertain]
+    if guard := scorer.guard:
+        vectors = guard.embedder.embed(texts).sentences
+        labelled = np.concatenate([guard.references.known, *guard.references.strangers.values()])
+    else:
+        words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000, dtype=np.float32)
+        vectors = words.fit_transform(texts).toarray()
+        labelled = vectors[:0]
+    vectors, labelled = (unit(each - vectors.mean(0)) for each in (vectors, labelled))
+    nearest = np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, labelled)])
+    doubts = np.array([1 - margin for margin, _ in uncertain], np.float32)
+    return [uncertain[index][1] for index in islice(_herd(vectors, doubts, _closeness(nearest)), count)]
+
+
+def _herd(vectors: Matrix, doubts: Matrix, covered: Matrix) -> Iterator[int]:
+    """Lazy greedy facility location: a row's gain only falls, so most need not be worked out again."""
+    cosines, losses = vectors @ vectors.T, [(-np.inf, index) for index in range(len(vectors))]
+    while losses:
+        index = heapq.heappop(losses)[1]
+        closeness = _closeness(cosines[index])
+        loss = -float(doubts @ np.maximum(closeness - covered, 0))
+        if losses and loss > losses[0][0]:
+            heapq.heappush(losses, (loss, index))
+        else:
+            covered = np.maximum(covered, closeness)
+            yield index
+
+
+def _closeness(cosines: Matrix) -> Matrix:
+    return np.exp(RADIAL * (cosines - 1))
+
+
+def _margins(
+    scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]
+) -> Iterator[tuple[float, Record]]:
+    """The lead of the answer over the runner-up, in the question where that is least."""
+    pending = iter(counting(pool, "Answered"))
+    while chunk := list(islice(pending, STATES_AT_ONCE)):
+        scored = scorer.probabilities((record.state, each) for record in chunk for each in questions.values())
+        leads = np.reshape([np.ptp(np.sort(each)[-2:]) for each in scored], (len(chunk), -1))
+        yield from zip(leads.min(1).tolist(), chunk, strict=True)
+
+
+def _drawn_for_audits(workspace: Workspace) -> set[int]:
+    """They have labels, or are out being labelled."""
+    audits = ((audit, audit.rows(workspace)) for audit in Audit.all(workspace))
+    return {rows[place].key for audit, rows in audits for place in audit.drawn}

@@ -1,0 +1,141 @@
+"""The heads: several sources of evidence score each option, and each question mixes them in its own proportions."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file
+
+from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.params.data import as_text
+from deciderflow.core.questions import Question
+from deciderflow.models.encoder.pool import Pool
+from deciderflow.models.encoder.words import Terms, Vocabulary
+from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, similarities, unit
+
+HEADS_FILE, MIXTURES_FILE = "heads.safetensors", "heads.json"
+# Each regression is linear, or on the kernel exp(radial * (cosine - 1)), with a weight for each training row.
+RADIALS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1}
+KNEE = 0.1
+Tensors = dict[str, NDArray[Any]]
+
+
+class Head(Frozen):
+    question: Question
+    start: int  # of its options, among those of all questions
+    mixture: dict[str, float]  # the weight of each source of evidence
+    biases: list[float]
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + len(self.question.names))
+
+    def evidence(self, scores: Mapping[str, Matrix]) -> dict[str, Matrix]:
+        own = {name: each[:, self.columns] for name, each in scores.items()}
+        if self.question.type == "score":
+            # The levels near the one that the regressions expect.
+            levels = np.linspace(0, 1, len(self.question.names), dtype=np.float32)
+            expected = np.mean([own[name] for name in RADIALS if name in own], axis=0) @ levels
+            own["order"] = -np.square(expected[:, None] - levels)
+        # A regression estimates probabilities, and a logit is nearer to their logarithm.
+        return {name: 2 * KNEE * np.arcsinh(each / KNEE) if name in RADIALS else each for name, each in own.items()}
+
+    def logits(self, scores: Mapping[str, Matrix]) -> NDArray[np.float64]:
+        mixed = sum(self.mixture[name] * each for name, each in self.evidence(scores).items())
+        return np.asarray(mixed + np.array(self.biases))
+
+
+class Mixtures(StoredFile):
+    heads: dict[str, Head]
+
+
+@dataclass(frozen=True)
+class Heads:
+    heads: dict[str, Head]
+    tensors: Tensors
+
+    @classmethod
+    def read(cls, folder: Path) -> "Heads":
+        return cls(Mixtures.read(folder / MIXTURES_FILE).heads, load_file(folder / HEADS_FILE))
+
+    def write(self, folder: Path) -> None:
+        Mixtures(heads=self.heads).write(folder / MIXTURES_FILE)
+        save_tensors(self.tensors, folder / HEADS_FILE)
+
+    def scores(self, texts: Sequence[str], vectors: Vectors) -> dict[str, Matrix]:
+        """Of all the options of all the questions, by the source of the evidence."""
+        tensors, scores = self.tensors, {"names": name_scores(self.tensors, vectors)}
+        for name, view in views_of(tensors, list(map(Terms.of, texts)), vectors).items():
+            weights, intercept = tensors[f"{name}/weights"][:-1], tensors[f"{name}/weights"][-1]
+            if name == "words":
+                scores[name] = np.array([values @ weights[columns] for columns, values in view]) + intercept
+            elif not RADIALS[name]:
+                scores[name] = view @ weights + intercept
+            else:
+                cosines = view @ tensors[f"{name}/rows"].T
+                scores[name] = np.exp(RADIALS[name] * (cosines - 1)) @ weights + intercept
+                scores |= {"nearest": self.nearest(cosines)} if name == "meaning" else {}
+        return scores
+
+    def doubts(self, sentences: Matrix) -> Matrix:
+        """For the guard."""
+        tensors = self.tensors
+        blocks = similarities(unit(sentences - tensors["meaning/centre"]), tensors["meaning/rows"])
+        weights, intercept = tensors["meaning/weights"][:-1], tensors["meaning/weights"][-1]
+        scores = (np.exp(RADIALS["meaning"] * (cosines - 1)) @ weights + intercept for _, cosines in blocks)
+        return np.concatenate(list(map(self.shortfall, scores)))
+
+    def shortfall(self, scores: Matrix) -> Matrix:
+        """How far a regression's best option falls short of certain, on average over the questions."""
+        best = np.maximum.reduceat(scores, [head.start for head in self.heads.values()], axis=1)
+        return np.asarray(1 - best.clip(0, 1).mean(1))
+
+    def nearest(self, cosines: Matrix) -> Matrix:
+        """From the cosines to all the examples, that to each option's nearest."""
+        members, ends = self.tensors["members"], self.tensors["members/ends"]
+        sizes, nearest = np.diff(ends, prepend=0), np.zeros((len(cosines), len(ends)), np.float32)
+        for row, each in zip(nearest, cosines if len(members) else (), strict=False):
+            row[sizes > 0] = np.maximum.reduceat(each.take(members), (ends - sizes)[sizes > 0])
+        return np.maximum(nearest, 0)
+
+
+def views_of(tensors: Tensors, terms: Sequence[Terms], vectors: Vectors) -> dict[str, Any]:
+    """What each regression reads, as rows of length 1."""
+    meanings = unit(vectors.sentences - tensors["meaning/centre"])
+    views = {
+        "meaning": meanings,
+        "layers": unit((vectors.layers - tensors["layers/centre"]) / tensors["layers/spread"]),
+        "words": list(map(Vocabulary(tensors["words/hashes"], tensors["words/idf"]).features, terms)),
+    }
+    if "detail/axes" in tensors:
+        views["detail"] = unit(views["layers"] @ tensors["detail/axes"])
+    if "pool/vectors" in tensors:
+        views["pool"] = Pool(tensors["pool/vectors"], tensors["pool/diffused"]).smoothed(meanings)
+    return views
+
+
+def name_scores(tensors: Tensors, vectors: Vectors) -> Matrix:
+    """How much closer to each option's words a state is than the usual state."""
+    return np.asarray((vectors.sentences - tensors["meaning/centre"]) @ tensors["names"].T)
+
+
+def option_texts(question: Question) -> list[str]:
+    """What each option says of a state that it fits. Empty where it says nothing, as a bare number does."""
+    criteria = question.criteria or {}
+    if question.type == "noul":
+        described = criteria if isinstance(criteria, dict) else {}
+        texts = [as_text(described.get("false")), as_text(described.get("true") or question.instructions)]
+    elif isinstance(criteria, dict):
+        texts = [": ".join(filter(None, [name, as_text(described)])) for name, described in criteria.items()]
+    else:
+        texts = list(map(as_text, criteria))
+    return [text.replace("_", " ") if any(map(str.isalpha, text)) else "" for text in texts]
+
+
+def name_vectors(embedder: Embedder, questions: Iterable[Question]) -> Matrix:
+    texts = [text for question in questions for text in option_texts(question)]
+    return np.asarray(embedder.embed(texts).sentences * np.array([[bool(text)] for text in texts]))

@@ -1,0 +1,114 @@
+"""The encoder's side of the interface."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from deciderflow.core.findings import Finding
+from deciderflow.core.formats.calibration import read_logits
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.training import FITTED, Lineage, Plan, TrainingRun
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.records import fixed_questions
+from deciderflow.models.encoder import settings
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.interface import Forecast, Serving, TrainingSetup
+from deciderflow.models.scorer import Scorer
+from deciderflow.stats.probabilities import Logits
+
+if TYPE_CHECKING:
+    from deciderflow.models.machine import Machine
+    from deciderflow.models.training import Trainee
+
+DEFAULTS = settings.DEFAULTS
+FORMAT = "onnx"
+ANSWERS_ANY = STOCK_LOADS = False
+advise = settings.advise
+starting_points = settings.starting_points
+propose = settings.propose
+rough_seconds = settings.rough_seconds
+
+
+def forecast_run(setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[Forecast, list[Finding]]:
+    from deciderflow.models.encoder.planning import forecast_training
+
+    return forecast_training(setup, machine, disk)
+
+
+def make_plan(setup: TrainingSetup) -> Plan:
+    from deciderflow.models.encoder.planning import forecast_training
+    from deciderflow.models.machine import detect_machine
+
+    return forecast_training(setup, detect_machine(setup.hardware.device), 0)[0].plan
+
+
+def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
+    import torch
+
+    from deciderflow.models.encoder.tuning import encoder_trainee, load_network
+
+    torch.manual_seed(setup.train.seed)  # for any weight that the base lacks
+    questions = fixed_questions(setup.workspace).questions
+    network = load_network(setup.base, setup.base_folder(), setup.model.max_state_tokens, questions)
+    return encoder_trainee(network, questions, setup.records, setup.train)
+
+
+def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
+    from deciderflow.models.encoder.writing import fit_model
+
+    return fit_model(setup, plan, weights, folder)
+
+
+def write_weights(workspace: Workspace, folder: Path) -> None:
+    from deciderflow.models.encoder.writing import write_model
+
+    write_model(workspace, folder)
+
+
+def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
+    from deciderflow.models.encoder.writing import HELD_OUT_FILE
+
+    return read_logits(workspace.train / FITTED / HELD_OUT_FILE)
+
+
+def open_scorer(
+    folder: ModelFolder, device: str, workspace: Workspace | None = None, thresholds: Thresholds | None = None
+) -> Scorer:
+    """Its files alone decide its precision, on every device."""
+    from deciderflow.models.encoder.scoring import EncoderScorer
+
+    return EncoderScorer.open(folder, device, workspace)
+
+
+def open_untuned(workspace: Workspace, device: str) -> Scorer:
+    from deciderflow.models.encoder.scoring import NameScorer
+    from deciderflow.models.sentences.embedder import base_embedder
+
+    run = TrainingRun.of(workspace.train)
+    return NameScorer(base_embedder(workspace, run.base, run.model.max_state_tokens, device))
+
+
+def convert(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
+    from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
+    from deciderflow.models.sentences.onnx_conversion import convert_encoder
+
+    convert_encoder(folder.path, target, quantize=quantize)
+    for name in (HEADS_FILE, MIXTURES_FILE):
+        shutil.copyfile(folder.path / name, target / name)
+
+
+def serving_calls(folder: ModelFolder, shown_as: str) -> Serving:
+    opening = f"model = load({json.dumps(shown_as, ensure_ascii=False)})"
+    return Serving(
+        "\n".join(["from deciderflow.api import load", opening, "answers = model.predict([state])[0]"]), None, []
+    )
+
+
+def describe_training(lineage: Lineage) -> dict[str, str]:
+    train = lineage.train
+    tuned = f"a tuned encoder, with epochs {train.epochs:g}, learning rate {train.lr:g} and seed {train.seed}"
+    return {
+        "Method": "a frozen encoder" if lineage.model.method == "frozen" else tuned,
+        "States": f"read up to {lineage.model.max_state_tokens} tokens",
+    }

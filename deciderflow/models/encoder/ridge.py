@@ -1,0 +1,89 @@
+"""Kernel ridge regression. One inverse gives the fit and, for every row, the answer of a fit that never saw it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.linalg import lapack
+
+from deciderflow.data.records import random_subset
+from deciderflow.models.sentences.vectors import Matrix, similarities
+
+PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+TRIAL_ROWS = 1500  # the penalty is chosen on this many
+MOST_ROWS = 12_000  # in one system, whose matrix takes 1.2 GB; more rows make several, which are averaged
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """On the kernel exp(radial * (cosine - 1)), or linear where that is 0."""
+
+    radial: float = 0
+
+    def scores(self, features: Any, references: Matrix, weights: Matrix) -> Matrix:
+        """The weights' last row is the intercept."""
+        if not self.radial:
+            return np.asarray(features @ weights[:-1] + weights[-1])
+        return np.concatenate(
+            [
+                np.exp(self.radial * (each - 1)) @ weights[:-1] + weights[-1]
+                for _, each in similarities(features, references)
+            ]
+        )
+
+    def fit(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> tuple[Matrix, Matrix]:
+        """Weights that learn from `rows`, and each row's scores as they would be without its group."""
+        penalty = self._best_penalty(features, targets, rows[random_subset(len(rows), TRIAL_ROWS, 0)], groups)
+        systems = math.ceil(len(rows) / MOST_ROWS)
+        parts = [
+            part for index in range(systems) if len(part := rows[groups[rows] % systems == index][: 2 * MOST_ROWS])
+        ]
+        weights = np.zeros((features.shape[0 if self.radial else 1] + 1, targets.shape[1]), np.float32)
+        unseen = np.zeros_like(targets)
+        for part in parts:
+            dual, left_out = _solve(self._kernel(features[part]), targets[part], penalty, groups[part])
+            own = np.zeros_like(weights)
+            own[part if self.radial else slice(-1)] = dual if self.radial else features[part].T @ dual
+            own[-1] = dual.sum(0)
+            if len(others := np.setdiff1d(np.arange(len(targets)), part)):
+                unseen[others] += self.scores(features[others], features, own) / len(parts)
+            unseen[part] += left_out / len(parts)
+            weights += own / len(parts)
+        return weights, unseen
+
+    def _best_penalty(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> float:
+        kernel, wanted = self._kernel(features[rows]), targets[rows]
+        return min(
+            PENALTIES, key=lambda each: np.square(_solve(kernel.copy(), wanted, each, groups[rows])[1] - wanted).sum()
+        )
+
+    def _kernel(self, features: Any) -> NDArray[np.float64]:
+        """With a constant added, which stands for the intercept."""
+        kernel = np.empty((features.shape[0], features.shape[0]))
+        for start in range(0, len(kernel), 512):
+            block, rest = features[start : start + 512], features[start:]
+            products = rest @ (block.T.toarray(order="C") if sparse.issparse(block) else block.T)
+            kernel[start:, start : start + 512] = 1 + (
+                np.exp(self.radial * (products - 1)) if self.radial else products
+            )
+        return kernel
+
+
+def _solve(kernel: NDArray[np.float64], targets: Matrix, penalty: float, groups: Rows) -> tuple[Matrix, Matrix]:
+    """Reads the kernel's lower triangle, and overwrites it."""
+    kernel[np.diag_indices_from(kernel)] += penalty
+    factor, _ = lapack.dpotrf(kernel.T, overwrite_a=True)
+    dual, _ = lapack.dpotrs(factor, targets)
+    # The rows of this times its transpose are the inverse, of which only each group's own block is needed.
+    root, _ = lapack.dtrtri(factor, overwrite_c=True)
+    residuals = dual / np.einsum("ij,ij->i", root, root)[:, None]
+    order = np.argsort(groups, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        if len(members) > 1:
+            own = root[members]
+            residuals[members] = np.linalg.solve(own @ own.T, dual[members])
+    return dual.astype(np.float32), (targets - residuals).astype(np.float32)

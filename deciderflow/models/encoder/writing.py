@@ -1,0 +1,83 @@
+"""An encoder's heads, fitted at the end of its training, and its folder."""
+
+import logging
+import shutil
+from itertools import islice
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.calibration import write_logits
+from deciderflow.core.formats.training import FITTED, WEIGHTS_FILE, Plan, TrainingRun
+from deciderflow.core.text import counted
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.record_files import open_split, open_unlabelled
+from deciderflow.data.records import fixed_questions, random_subset
+from deciderflow.models.devices import best_device
+from deciderflow.models.encoder.fitting import fit_heads
+from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
+from deciderflow.models.encoder.tuning import load_network
+from deciderflow.models.examples import class_weights
+from deciderflow.models.interface import TrainingSetup
+from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.guard import GUARD_FILE
+from deciderflow.models.sentences.network import SentenceNetwork, base_network
+from deciderflow.stats.probabilities import Logits
+
+log = logging.getLogger(__name__)
+HELD_OUT_FILE = "held_out.arrow"
+
+
+def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
+    workspace, questions = setup.workspace, fixed_questions(setup.workspace).questions
+    network = _network(workspace, setup.base, setup.model.max_state_tokens, weights, plan.device)
+    if plan.device == "cpu":  # a GPU is quick enough in float32
+        network.precision = plan.precision
+    embedder = Embedder(network, workspace)
+    validation = list(open_split(workspace, "validation"))
+    chosen = random_subset(len(setup.records), setup.train.max_records, setup.train.seed)
+    records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)
+    log.info(
+        "Fitting the heads to %s%s.",
+        counted(len(records), "record"),
+        f", with {len(unlabelled):,} unlabelled states" if unlabelled else "",
+    )
+    # A tuned encoder knows its training rows too well to be judged on them.
+    held_out = len(validation) if weights else len(records)
+    fitted = fit_heads(
+        embedder,
+        questions,
+        records,
+        held_out=held_out,
+        unlabelled=unlabelled,
+        class_weights=class_weights(setup.records, setup.train),
+    )
+    log.info("Embedded %s.", counted(embedder.computed, "new text"))
+    for name, head in islice(fitted.heads.heads.items(), 8):
+        log.info("  %s mixes %s", name, ", ".join(f"{source} {weight:.1f}" for source, weight in head.mixture.items()))
+    fitted.heads.write(folder)
+    fitted.references.write(folder)
+    # The calibration takes them in the order of the splits, which a subset would break.
+    whole = held_out if len(chosen) == len(setup.records) else len(validation)
+    logits = fitted.held_out[: sum(len(each.decisions) for each in records[:whole])]
+    write_logits(folder / HELD_OUT_FILE, logits)
+    return logits
+
+
+def write_model(workspace: Workspace, folder: Path) -> None:
+    run = TrainingRun.of(workspace.train)
+    weights = workspace.train / "best" / WEIGHTS_FILE
+    _network(workspace, run.base, run.model.max_state_tokens, weights if weights.exists() else None, "cpu").save(folder)
+    for name in (HEADS_FILE, MIXTURES_FILE, GUARD_FILE):
+        shutil.copyfile(workspace.train / FITTED / name, folder / name)
+
+
+def _network(
+    workspace: Workspace, base: Base, max_state_tokens: int, weights: Path | None, device: str
+) -> SentenceNetwork:
+    if weights is None:
+        return base_network(workspace, base, max_state_tokens, device)
+    network = load_network(base, base.folder(workspace.root), max_state_tokens, fixed_questions(workspace).questions)
+    network.load_state_dict(load_file(weights), strict=False)
+    return network.sentences.to(best_device(device)).eval()

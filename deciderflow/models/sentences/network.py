@@ -1,0 +1,125 @@
+"""A sentence encoder in torch."""
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AutoModel, AutoTokenizer
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.devices import autocast, best_device, to_device
+from deciderflow.models.matmul import matmul_kernels
+from deciderflow.models.network import Parts, TokenBudget
+from deciderflow.models.pretrained import load_pretrained, save_pretrained
+from deciderflow.models.sentences.reading import (
+    PASS_OVERHEAD,
+    PASS_TOKENS,
+    READING_FILE,
+    Pooling,
+    Reading,
+    Tokens,
+    Windowing,
+    Windows,
+)
+from deciderflow.models.sentences.vectors import Vectors
+
+MOST_LAYERS = 6
+# Attention grows with the square of a window, and an encoder with no stated limit was rarely trained past this.
+USUAL_WINDOW = 512
+
+
+class SentenceNetwork(nn.Module):
+    runtime, precision = "torch", "float32"
+
+    def __init__(self, folder: Path, reading: Reading) -> None:
+        super().__init__()
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self.model = load_pretrained(AutoModel, folder, torch.float32)
+        except (ValueError, OSError) as problem:
+            raise UserError(
+                f"{folder} is no encoder that transformers loads ({str(problem).splitlines()[0]})."
+            ) from None
+        if getattr(self.model, "pooler", None) is not None:
+            self.model.pooler.requires_grad_(False)  # nothing reads it
+        self.reading = reading
+        positions = min(
+            self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", math.inf)
+        )
+        self.windowing = Windowing(
+            copy.copy(self.tokenizer.backend_tokenizer),
+            reading,
+            int(min(reading.window or USUAL_WINDOW, positions)),
+            self.tokenizer.pad_token_id or 0,
+        )
+
+    def pack(self, states: Sequence[Tokens]) -> Windows:
+        return Windows(*(to_device(each, self.model.device) for each in self.windowing.pack(states)))
+
+    def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
+        return self.windowing.cut(states, self._budget.tokens, PASS_OVERHEAD[self.model.device.type])
+
+    @cached_property
+    def _budget(self) -> TokenBudget:
+        return TokenBudget(PASS_TOKENS[self.model.device.type])
+
+    @torch.inference_mode()
+    def vectors(self, states: Sequence[Tokens]) -> Vectors:
+        def attempt(parts: Parts) -> Vectors:
+            with autocast(self.model.device, getattr(torch, self.precision)):
+                found = [self(self.pack([states[index] for index in part]), layers=True) for part in parts]
+            joined = Vectors(*(torch.cat(each).cpu().numpy() for each in zip(*found, strict=True)))
+            return joined.take(np.argsort(np.concatenate(parts)))
+
+        return self._budget.run(partial(self.windowing.cut, states), attempt)
+
+    def forward(self, batch: Windows, *, layers: bool = False) -> tuple[Tensor, Tensor | None]:
+        """Each state's vector, and with `layers` its tokens' mean at several depths, which keeps tone and form."""
+        with matmul_kernels(self.model.device):
+            output = self.model(input_ids=batch.tokens, attention_mask=batch.mask, output_hidden_states=layers)
+        mask = batch.mask.float()
+        if self.reading.prompt and not self.reading.pools_prompt:
+            mask = mask * (mask.cumsum(1) > len(self.windowing.opening))
+        with torch.autocast(self.model.device.type, enabled=False):
+            pooled = torch.cat(
+                [_pool(mode, output.last_hidden_state.float(), mask) for mode in self.reading.pooling], -1
+            )
+            sentences = functional.normalize(batch.shares @ functional.normalize(pooled))
+            if not layers:
+                return sentences, None
+            depths = output.hidden_states[: 0 : -math.ceil((len(output.hidden_states) - 1) / MOST_LAYERS)]
+            return sentences, batch.shares @ torch.cat([_pool("mean", each.float(), mask) for each in depths], -1)
+
+    def save(self, folder: Path) -> None:
+        save_pretrained(self.model, self.tokenizer, folder)
+        self.reading.write(folder / READING_FILE)
+
+
+def _pool(mode: Pooling, states: Tensor, mask: Tensor) -> Tensor:
+    places = mask * torch.arange(1, mask.shape[1] + 1, device=mask.device)
+    if mode in ("cls", "lasttoken"):
+        chosen = (mask if mode == "cls" else places).argmax(1)
+        return states.gather(1, chosen[:, None, None].expand(-1, 1, states.shape[2]))[:, 0]
+    if mode == "max":
+        return states.masked_fill(mask[..., None] == 0, states.detach().min()).amax(1)
+    weights = places if mode == "weightedmean" else mask
+    total = weights.sum(1, keepdim=True).clamp(min=1)
+    return (weights[:, None] @ states)[:, 0] / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)
+
+
+def open_network(folder: Path, reading: Reading, device: str) -> SentenceNetwork:
+    return SentenceNetwork(folder, reading).to(best_device(device)).eval()
+
+
+def base_network(workspace: Workspace, base: Base, max_state_tokens: int, device: str) -> SentenceNetwork:
+    folder = base.folder(workspace.root)
+    return open_network(folder, Reading.of(base, folder, max_state_tokens), device)

@@ -1,0 +1,1 @@
+"""Audits, drift and the status: whether the certificate holds on real traffic."""

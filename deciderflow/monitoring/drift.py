@@ -1,0 +1,167 @@
+"""`drift`: today's traffic against that on which the certificate rests. It needs no labels."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from deciderflow.core.console import counting
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import Frozen
+from deciderflow.core.formats.audit import AnsweredRow, Audit
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.text import counted, quoted
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.prompts import render_state
+from deciderflow.data.record_files import open_split
+from deciderflow.feedback.traffic import Digest, Released, random_sample
+from deciderflow.models.answers import label_of
+from deciderflow.monitoring.certificate import clearing
+from deciderflow.registry.lookup import find_run
+from deciderflow.stats.shifts import Shift, frequency_shift, share_shift
+
+SAMPLED = 20_000  # more would sharpen nothing, since the reference is smaller
+RISK = 0.04  # of a false alarm, over all the signals
+# The least change that matters, as a share of the traffic.
+LEAST_SIZES = {"clears": 0.05, "answers": 0.1, "unfamiliar": 0.03, "less_familiar": 0.04}
+LESS_FAMILIAR = 0.25  # of the reference; many strangers pass the guard, and still rank this low
+MOST_GROUPED, MOST_GROUPS, EXAMPLES, EXAMPLE_CHARACTERS = 2000, 5, 3, 200
+
+
+class Signal(Shift):
+    kind: str  # a key of LEAST_SIZES
+    question: str | None = None
+    answer: str | None = None  # that moved most; `before` and `now` are its shares
+    drifted: bool = False
+
+    def describe(self) -> str:
+        subject = {
+            "clears": f"{self.question}: the share that clears",
+            "answers": f"{self.question}: the answer that moved most, {quoted(self.answer or '')},",
+            "unfamiliar": "The share that the guard holds back",
+            "less_familiar": "The share that is far from the training data",
+        }[self.kind]
+        return f"{subject} went from {self.before:.1%} to {self.now:.1%}."
+
+
+class Group(Frozen):
+    """Unfamiliar messages that are like each other."""
+
+    rows: int
+    examples: list[str]
+
+
+class Drift(Frozen):
+    drifted: bool
+    version: str
+    reference: str
+    reference_rows: int
+    rows: int
+    rows_answered: int
+    signals: list[Signal]
+    groups: list[Group]
+
+    def describe(self) -> str:
+        verdict = "The traffic has drifted" if self.drifted else "No drift"
+        sampled = f", of which {self.rows_answered:,} were compared" * (self.rows_answered < self.rows)
+        lines = [
+            f"{verdict}: {counted(self.rows, 'row')}{sampled}, "
+            f"against the {self.reference_rows:,} of {self.reference}, with {self.version}."
+        ]
+        shown = sorted(self.signals, key=lambda each: not each.drifted)[:12]
+        lines += [f"  {'!' if each.drifted else '-'} {each.describe()}" for each in shown]
+        if self.groups:
+            lines.append("\nMessages unlike the training data, which may need an option of their own:")
+        for group in self.groups:
+            lines += [f"  {counted(group.rows, 'row')} such as", *(f"    {each!r}" for each in group.examples)]
+        return "\n".join(lines)
+
+
+def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None) -> Drift:
+    """On the file's `newest` rows, or on all."""
+    champion, digest = Released.of(workspace), Digest()
+    states = digest.passing(counting(champion.states(traffic), "Read"))
+    if not (sample := random_sample(deque(states, newest) if newest else states, SAMPLED, "drift")):
+        raise UserError(f"{traffic} has no states. Name a file of traffic, or the server's --log.")
+    (name, reference), rows = _reference(workspace, champion), list(champion.answered(sample))
+    # Neither reference has rows that the model trained on, which clear more often.
+    rows = [row for row in rows if not champion.has_learnt(row.state)] or rows
+    found = signals(reference, rows, champion.thresholds)
+    return Drift(
+        drifted=any(each.drifted for each in found),
+        version=champion.version.name,
+        reference=name,
+        reference_rows=len(reference),
+        rows=min(digest.rows, newest or digest.rows),
+        rows_answered=len(rows),
+        signals=found,
+        groups=_groups(champion, rows),
+    )
+
+
+def signals(reference: Sequence[AnsweredRow], rows: Sequence[AnsweredRow], thresholds: Thresholds) -> list[Signal]:
+    found = list(_shifts((reference, rows), thresholds))
+    return [
+        each.model_copy(update={"drifted": each.p_value <= RISK / len(found) and each.size >= LEAST_SIZES[each.kind]})
+        for each in found
+    ]
+
+
+def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) -> Iterator[Signal]:
+    for name in (each for each in samples[0][0].answers if each in thresholds.questions):
+        question = thresholds.questions[name]
+        if rules := [rule for rule in question.rules if rule.threshold is not None]:
+            clears = (np.any([clearing(rows, name, rule) for rule in rules], axis=0).tolist() for rows in samples)
+            yield Signal(kind="clears", question=name, **vars(share_shift(*clears)))
+        answer, shift = frequency_shift(*([row.answers[name][0] for row in rows] for rows in samples))
+        yield Signal(
+            kind="answers",
+            question=name,
+            answer=label_of(question.asked, answer) if question.asked else answer,
+            **vars(shift),
+        )
+    if (floor := thresholds.min_familiarity) is not None:
+        low = float(np.quantile([row.familiarity for row in samples[0]], LESS_FAMILIAR))
+        for kind, limit in (("unfamiliar", floor), ("less_familiar", low)):
+            below = ([row.familiarity < limit for row in rows] for rows in samples)
+            yield Signal(kind=kind, **vars(share_shift(*below, rise_only=True)))
+
+
+def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[AnsweredRow]]:
+    rules = (rule for each in champion.thresholds.questions.values() for rule in each.rules)
+    if number := max((rule.audit or 0 for rule in rules), default=0):
+        audit = Audit.of(workspace, number)
+        rows = audit.rows(workspace)
+        if not audit.is_of(champion.version, champion.thresholds):  # it withdrew a rule of this one's predecessor
+            rows = list(champion.answered(row.state for row in rows if not champion.has_learnt(row.state)))
+        if rows:
+            return f"audit {number}", rows
+    with find_run(workspace, champion.folder.run) as run:
+        if run is None and not workspace.split("test").exists():
+            raise UserError(f"{champion.version.name}'s test set is not here to compare with. Run `dvc pull`.")
+        states = random_sample((record.state for record in open_split(run or workspace, "test")), SAMPLED, "drift")
+    return "the test set", list(champion.answered(states))
+
+
+def _groups(champion: Released, rows: Sequence[AnsweredRow]) -> list[Group]:
+    from sklearn.cluster import AgglomerativeClustering
+
+    guard, floor = champion.scorer.guard, champion.thresholds.min_familiarity
+    strange = [render_state(row.state) for row in rows if floor is not None and row.familiarity < floor][:MOST_GROUPED]
+    if guard is None or floor is None or len(strange) < EXAMPLES:
+        return []
+    vectors = guard.embedder.embed(strange).sentences
+    # About as close to each other as an ordinary message is, at the least, to the training data.
+    known = guard.references.known
+    reach = 1.25 * (1 - np.quantile(np.sort(known[:200] @ known.T)[:, -2:].min(1), 0.05))
+    found = AgglomerativeClustering(None, metric="cosine", linkage="average", distance_threshold=reach).fit_predict(
+        vectors
+    )
+    groups = []
+    for number, size in Counter(found.tolist()).most_common(MOST_GROUPS):
+        members = np.flatnonzero(found == number)
+        central = members[np.argsort(-vectors[members] @ vectors[members].mean(0))]
+        examples = list(dict.fromkeys(strange[index][:EXAMPLE_CHARACTERS] for index in central))[:EXAMPLES]
+        groups += [Group(rows=size, examples=examples)] * (size >= max(EXAMPLES, 0.005 * len(rows)))
+    return groups

@@ -1,0 +1,152 @@
+"""What holds now. A report describes one version on one day, and this is read afresh each time."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import Frozen
+from deciderflow.core.formats.audit import Audit
+from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
+from deciderflow.core.formats.versions import Index, Version, last_release
+from deciderflow.core.text import counted, listed, wrapped
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.folder import ModelFolder
+from deciderflow.training.config.loading import given_params
+
+MOST_TOLD = 20
+WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
+
+
+class QuestionStatus(Frozen):
+    state: Literal["uncertified", "certified", "withdrawn"]
+    coverage: float = 0  # the share of decisions that clear, on the traffic or the test set that certified it
+    cleared: int = 0  # the labelled answers that cleared there
+    open_checks: int = 0  # rows that are drawn for an audit, and have no label yet
+    error_bound: float | None = None  # among the answers that clear
+    evidence: Literal["traffic", "test set"] | None = None
+    summary: str
+
+
+class Status(Frozen):
+    champion: str | None
+    challenger: str | None
+    questions: dict[str, QuestionStatus]
+    notes: list[str]
+    next: str
+
+    def describe(self) -> str:
+        lines = [f"The champion is {self.champion}." if self.champion else "No model has been released yet."]
+        ordered = sorted(self.questions.items(), key=lambda pair: (pair[1].state != "withdrawn", -pair[1].coverage))
+        lines += [wrapped(f"{name}: {found.summary}", "  - ") for name, found in ordered[:MOST_TOLD]]
+        if len(ordered) > MOST_TOLD:
+            lines.append(f"  ... and {len(ordered) - MOST_TOLD:,} more, which --json gives.")
+        advice, _, command = self.next.rpartition("\n")
+        return "\n".join([*lines, *map(wrapped, self.notes), "", wrapped(f"Next: {advice}"), f"  {command}"])
+
+
+def read_status(workspace: Workspace) -> Status:
+    index = Index.of(workspace)
+    if (champion := index.get("champion")) is None:
+        notes = list(_rejection(workspace))
+        return Status(champion=None, challenger=None, questions={}, notes=notes, next="Train one.\ndeciderflow run")
+    held, audits = index.in_force(champion, champion.thresholds(workspace)), Audit.present(workspace)
+    challenger, fixed = index.get("challenger"), ModelFolder(workspace.root / champion.path).questions
+    audited = challenger if challenger and not challenger.fault(workspace) else champion
+    drawn, withdrawal = audited.thresholds(workspace), index.oldest_usable_audit(audited)
+    usable = [audit for audit in audits if audit.number >= withdrawal]
+    latest = next((audit for audit in reversed(usable) if audit.is_of(audited, drawn)), None)
+    waiting = {plan.question: latest.waiting(plan.question) for plan in latest.plans} if latest else {}
+    questions = {
+        name: _question(name, held.questions.get(name), index, audits, waiting.get(name, 0))
+        for name in dict.fromkeys([*fixed, *held.questions])
+    }
+    laxer = _laxer_questions(workspace, held)
+    notes = [f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at."] * bool(
+        laxer
+    )
+    if challenger:
+        notes += [
+            f"The challenger is {challenger.name}. It takes over once an audit certifies it for about as much.",
+            f"To use it at once: deciderflow promote {challenger.name}",
+            f"To drop it:        deciderflow promote {champion.name}",
+        ]
+    # The traffic that refuted a rule will hardly certify it.
+    file = shlex.quote(usable[-1].traffic.file) if usable and usable[-1].number != withdrawal else "FILE"
+    advice = _next(challenger, questions, latest, file) if fixed else WITHOUT_AUDITS
+    return Status(
+        champion=champion.name,
+        challenger=challenger.name if challenger else None,
+        questions=questions,
+        notes=[*notes, *_rejection(workspace)],
+        next="Apply the stricter target.\ndeciderflow run" if laxer else advice,
+    )
+
+
+def _question(
+    name: str, own: QuestionThresholds | None, index: Index, audits: Sequence[Audit], open_checks: int
+) -> QuestionStatus:
+    rules = [rule for rule in own.rules if rule.threshold is not None] if own else []
+    lost = [
+        gone.audit
+        for gone in index.withdrawals
+        for rule in (own.rules if own else [])
+        if own and rule.threshold is None and rule.audit == gone.audit and gone.is_about(name, own, rule)
+    ]
+    cause = f"{_named(max(lost), audits).capitalize()} withdrew a rule, for too many errors." if lost else ""
+    if own is None or not rules:
+        summary = f"{cause or 'Nothing is certified.'} Every answer needs a person."
+        return QuestionStatus(state="withdrawn" if lost else "uncertified", open_checks=open_checks, summary=summary)
+    bound, basis = max(rule.max_error for rule in rules), dict.fromkeys(_basis(rule, audits) for rule in rules)
+    only = {"true": " Only a yes clears.", "false": " Only a no clears."}.get(rules[0].answer, "") * (len(rules) == 1)
+    summary = (
+        f"{own.coverage:.0%} of decisions need no person. At most {100 * bound:.3g} in 100 of those are wrong, with "
+        f"{100 * own.confidence:g}% confidence, while the traffic is like that of {' and '.join(basis)}.{only} {cause}"
+    )
+    return QuestionStatus(
+        state="certified",
+        coverage=own.coverage,
+        cleared=sum(rule.cleared for rule in rules),
+        open_checks=open_checks,
+        error_bound=bound,
+        evidence="traffic" if all(rule.audit for rule in rules) else "test set",
+        summary=summary.rstrip(),
+    )
+
+
+def _basis(rule: Rule, audits: Sequence[Audit]) -> str:
+    return _named(rule.audit, audits) if rule.audit else "the test set"
+
+
+def _named(number: int, audits: Sequence[Audit]) -> str:
+    return f"audit {number}" + "".join(f" ({audit.time:%Y-%m-%d})" for audit in audits if audit.number == number)
+
+
+def _laxer_questions(workspace: Workspace, held: Thresholds) -> list[str]:
+    try:
+        evaluate = given_params(workspace).evaluate
+    except UserError:  # `doctor` and `run` tell of a broken params.yaml
+        return []
+    return [
+        name
+        for name, own in held.questions.items()
+        if own.coverage and (evaluate.target(name)[0] < own.target_error or evaluate.target(name)[1] > own.confidence)
+    ]
+
+
+def _rejection(workspace: Workspace) -> Iterator[str]:
+    if (last := last_release(workspace)) and not last.accepted:
+        yield f"The gate rejected the last run's model. {last.reasons[0]}"
+
+
+def _next(challenger: Version | None, questions: dict[str, QuestionStatus], latest: Audit | None, file: str) -> str:
+    """The advice, and on the last line its command."""
+    if latest and (waiting := max(found.open_checks for found in questions.values())):
+        return f"Label the {counted(waiting, 'row')} left of audit {latest.number}.\ndeciderflow audit check SHEET"
+    draw = f"\ndeciderflow audit draw {file} --rows 200 --out audit.xlsx"
+    draw = " For FILE, name a file of recent messages, or the server's log." * (file == "FILE") + draw
+    if challenger:
+        return f"Audit {challenger.name}, so that it can take over.{draw}"
+    if unproven := [name for name, found in questions.items() if found.evidence != "traffic"]:
+        return f"Audit {listed(unproven, 3)} on real messages.{draw}"
+    return "Check now and then that the traffic has not changed.\ndeciderflow drift FILE"

@@ -1,0 +1,1 @@
+"""The versions, the champion and the challenger. Nothing else writes them."""

@@ -1,0 +1,57 @@
+"""When a version may take the champion's place. Traffic outranks a test set, which outranks nothing."""
+
+from collections.abc import Collection
+
+from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
+
+NOTHING, TEST_SET, TRAFFIC = range(3)
+
+
+def rank(rule: Rule) -> int:
+    return NOTHING if rule.threshold is None else TRAFFIC if rule.audit else TEST_SET
+
+
+def is_stricter(new: QuestionThresholds, old: QuestionThresholds) -> bool:
+    return new.target_error < old.target_error or new.confidence > old.confidence
+
+
+def outdated(champion: Thresholds, newer: Thresholds) -> list[str]:
+    """The questions that the champion automates at a target which no longer does."""
+    return [
+        name
+        for name, own in champion.questions.items()
+        if name in newer.questions and is_stricter(newer.questions[name], own) and any(map(rank, own.rules))
+    ]
+
+
+def weaker(champion: Thresholds, newer: Thresholds, asked: Collection[str]) -> list[str]:
+    """The questions on which the newer version has weaker evidence. `asked` are its fixed questions."""
+    lapsed, found = outdated(champion, newer), []
+    for (name, side), rule in champion.rules.items():
+        question = champion.questions[name].asked
+        own = newer.questions.get(newer.id_of(name, question) if question else name)
+        if name in lapsed or (own is None and name not in asked):  # the user has tightened it, or dropped it
+            continue
+        rules = own.rules if own else []
+        alike = [other for other in rules if other.answer == side] or rules
+        if max(map(rank, alike), default=NOTHING) < rank(rule):
+            found.append(name)
+    return list(dict.fromkeys(found))
+
+
+def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) -> Thresholds:
+    """The champion's thresholds at the newer targets. It takes the newer rules if they are for its own answers."""
+    questions = dict(champion.questions)
+    for name in outdated(champion, newer):
+        own, new = questions[name], newer.questions[name]
+        if same_weights and champion.min_familiarity == newer.min_familiarity:
+            questions[name] = new
+            continue
+        rules = [
+            rule.switched_off(rule.audit).model_copy(update={"max_error": min(rule.max_error, new.target_error)})
+            for rule in own.rules
+        ]
+        questions[name] = own.model_copy(
+            update={"target_error": new.target_error, "confidence": new.confidence, "rules": rules}
+        )
+    return champion.model_copy(update={"questions": questions})

@@ -1,0 +1,97 @@
+"""A converted model. A certificate belongs to the weights that earned it, so these take the test again."""
+
+import gc
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+
+from deciderflow.core.console import with_progress
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import write_text
+from deciderflow.core.formats.evidence import METRICS_FILE
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, file_sizes
+from deciderflow.core.params.release import EvaluateParams, QuestionTarget
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.prompts import CONFIG_FILE
+from deciderflow.evaluation.assessment import Scored, take_test
+from deciderflow.models.card import render_card
+from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
+from deciderflow.models.kinds import kind_of
+from deciderflow.models.scorer import Scorer
+from deciderflow.monitoring.verdicts import audited_again
+from deciderflow.registry import gate
+from deciderflow.registry.lookup import find_run
+from deciderflow.registry.outcome import RejectionError
+from deciderflow.serving.bundle import write_server
+from deciderflow.stats.comparison import Comparison, Pair
+from deciderflow.training.config.loading import check_params
+
+log = logging.getLogger(__name__)
+
+
+def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, quantize: bool) -> None:
+    kind, model = kind_of(source), ModelFolder(target)
+    manifest, before = Manifest.read(source.path / MANIFEST_FILE), Thresholds.read(source.path / THRESHOLDS_FILE)
+    name, limits = manifest.version.name, check_params(workspace).gate
+    with find_run(workspace, source.run) as run:
+        if run is None:
+            raise UserError(
+                f"A converted model must take {name}'s test again, and that is neither in out/ nor in DVC's cache. "
+                "Run `dvc pull --run-cache`, or export it as a folder."
+            )
+        target.mkdir()
+        kind.convert(source, target, quantize=quantize)
+        for file in (LINEAGE_FILE, CONFIG_FILE, QUESTIONS_FILE, SEEN_FILE):
+            if (source.path / file).exists():
+                shutil.copyfile(source.path / file, target / file)
+        scorer = kind.open_scorer(model, "auto")
+        tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=kind.STOCK_LOADS)
+        audited = audited_again(workspace, scorer, source.questions, before)
+        thresholds = tested.thresholds.with_rules(audited)
+        del scorer
+        gc.collect()
+        comparison, gap = _against(kind.open_scorer(source, "auto", workspace), name, tested.test)
+    metrics = tested.assessment.metrics(thresholds)
+    lines = [
+        f"This is {name}, converted to {kind.FORMAT.upper()} in {thresholds.precision} and tested again.",
+        *(f"Accuracy of {id}, from {name} to this model: {each.describe()}." for id, each in comparison.differences()),
+        f"No probability moved by more than {gap:.2g}.",
+    ]
+    log.info("%s", "\n".join([*lines, *thresholds.describe()]))
+    losses = (f"{id}: it is significantly less accurate than {name}." for id, _ in comparison.losses())
+    if reasons := [*gate.missed_limits(limits, metrics, None), *losses]:
+        remedy = "Export it without --quantize." if quantize else "Export it as a folder."
+        raise RejectionError(
+            "\n  ".join([f"The converted model fails the gate, so nothing is written. {remedy}", *reasons])
+        )
+    thresholds.write(target / THRESHOLDS_FILE)
+    metrics.write(target / METRICS_FILE)
+    checked = Manifest.of(target, manifest.version, manifest.state, manifest.columns)  # a user may edit the server
+    if (target / ONNX_FILE).exists():
+        write_server(target)
+    write_text(target / CARD_FILE, render_card(model, ".", manifest.state, thresholds=thresholds, notes=lines))
+    checked.model_copy(update={"sizes": file_sizes(target)}).write(target / MANIFEST_FILE)
+
+
+def _targets(thresholds: Thresholds) -> EvaluateParams:
+    """The version's own, whatever params.yaml says by now."""
+    targets = {
+        name: QuestionTarget(target_error=each.target_error, confidence=each.confidence)
+        for name, each in thresholds.questions.items()
+    }
+    return EvaluateParams(questions=targets)
+
+
+def _against(original: Scorer, name: str, test: Scored) -> tuple[Comparison, float]:
+    """With the original as A, and the largest change of a probability."""
+    requests = ((case.record.state, case.decision.question) for case in test.cases)
+    before = list(with_progress(original.probabilities(requests), len(test.cases), f"Scoring it with {name}"))
+    pairs = [
+        Pair(decision.id, record.group, decision.label, decision.question.names[found.argmax()], answer, True)
+        for (record, decision, _), found, answer in zip(test.cases, before, test.outcomes.answer, strict=True)
+    ]
+    gap = max(float(np.abs(first - second).max()) for first, second in zip(before, test.probabilities, strict=True))
+    return Comparison.of(pairs, []), gap

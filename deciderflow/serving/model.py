@@ -1,0 +1,230 @@
+"""A model in use. Opening one and answering with it imports none of Prefect, DVC and MLflow."""
+
+import math
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.formats.versions import INDEX_FILE, RELEASES, Index, last_release, without_refuted
+from deciderflow.core.params import last_section
+from deciderflow.core.params.data import as_text
+from deciderflow.core.questions import Layout, Question
+from deciderflow.core.text import MAX_DEPTH, listed, normalise, whole_characters
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.prompts import Conventions, format_answer, question_of, render_state
+from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
+from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
+from deciderflow.models.folder import ModelFolder
+from deciderflow.models.opening import open_scorer
+
+Questions = Mapping[str, Mapping[str, Any]]
+
+NO_IMAGES = "this model reads no images, so it would answer without them. Leave `assets` out."
+
+
+def load(path: str | os.PathLike[str], version: str | int | None = None, *, device: str = "auto") -> "Model":
+    """Open a workspace's champion or the `version` named, or a version's folder, or an export.
+
+    `device` is `auto`, `cpu`, `cuda` or `mps`.
+    """
+    workspace = Workspace(Path(path).expanduser().absolute())
+    if not ModelFolder(workspace.root).is_model and (
+        workspace.params_file.is_file() or (workspace.root / INDEX_FILE).is_file()
+    ):
+        return Model(
+            ModelFolder(Index.of(workspace).require(str(version or "champion")).folder(workspace)), device=device
+        )
+    if not ModelFolder(workspace.root).is_model:
+        raise UserError(f"{path} is no workspace and no model. Name a workspace, a version's folder or an export.")
+    if version is not None:
+        raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
+    around = Workspace(workspace.root.parent.parent)
+    return Model(
+        ModelFolder(workspace.root), device=device, workspace=around if around.model == workspace.root else None
+    )
+
+
+class FieldError(ValueError):
+    def __init__(self, place: tuple[str, ...], reason: str) -> None:
+        super().__init__(f"{'.'.join(map(str, place))}: {reason}")
+        self.place, self.reason = place, reason
+
+
+class Model:
+    """A model that is ready to answer. Get one from `load`. Threads may share it."""
+
+    def __init__(self, folder: ModelFolder, *, device: str = "auto", workspace: Workspace | None = None) -> None:
+        manifest = folder.manifest
+        self.version = manifest.version.name if manifest else None
+        """Such as `v3`, or None for a model that was never released."""
+        self.folder = folder
+        self.written = date.fromtimestamp(folder.path.stat().st_mtime)
+        self.state_columns = trained_columns(workspace, folder)[0]
+        conventions = lineage.conventions if (lineage := folder.lineage) else Conventions()
+        self.max_state_tokens = conventions.max_state_tokens
+        self.layout: Layout | None = conventions.layout if folder.kind == "decoder" else None
+        self._questions = folder.questions
+        self._meanings = {question.meaning for question in self._questions.values()}
+        self._thresholds = thresholds_of(workspace, folder)
+        self._scorer = open_scorer(folder, device, self._thresholds)
+        self._turn = threading.Lock()  # the network holds one batch at a time
+
+    @property
+    def questions(self) -> dict[str, dict[str, Any]]:
+        """The questions that it was trained on, by id, as `system_one` takes them."""
+        return {name: question.request() for name, question in self._questions.items()}
+
+    def predict(self, records: Any) -> list[dict[str, Answer]]:
+        """For each record, the answer to each question, by its id.
+
+        `records` is a list of texts, a list of dictionaries, or a data frame. A dictionary or a row has the columns
+        that the model was trained on, or `state`. It may bring `questions` of its own.
+        """
+        content = plain(list(records) if isinstance(records, Iterator) else records)
+        asked = []
+        for place, record in enumerate(content if isinstance(content, list) else [content]):
+            try:
+                asked.append(self.read_record(record))
+            except ValueError as error:
+                raise UserError(f"Record {place}: {error}") from None
+        return self.answer_batch(asked)
+
+    def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
+        """As decider-ai's call of this name, with `clears` in each answer. The state is read as `predict` reads it."""
+        try:
+            asked = self.read_record(plain({"state": state, "questions": questions}))
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        return self.render(asked, self.answer_batch([asked])[0], "clears")
+
+    @property
+    def name(self) -> str:
+        """As decider-ai's responses give it."""
+        return f"decider-{self._scorer.config.get('version', 'dev')}"
+
+    @property
+    def runtime(self) -> str:
+        """What computes it, and in which precision."""
+        return f"{self._scorer.runtime}, {self._scorer.precision}"
+
+    def render(self, asked: Asked, answers: Mapping[str, Answer], clears: str) -> dict[str, Any]:
+        """A response of /v1/systemone, with whether each answer clears under the key `clears`."""
+        state, questions = asked
+        with self._turn:
+            tokens = self._scorer.input_tokens(render_state(state), questions.values())
+        return {
+            "model": self.name,
+            "answers": {
+                name: format_answer(questions[name], list(each.probabilities.values())) | {clears: each.clears}
+                for name, each in answers.items()
+            },
+            "usage": {"input_tokens": tokens, "output_tokens": 0},
+        }
+
+    def answer_batch(self, records: Iterable[Asked]) -> list[dict[str, Answer]]:
+        """The answers to records that are read already."""
+        with self._turn:
+            return list(self.answer_all(records))
+
+    def answer_all(self, records: Iterable[Asked]) -> Iterator[dict[str, Answer]]:
+        """Streams the answers to records that are checked already."""
+        return answer_all(self._scorer, self._thresholds, records)
+
+    def read_record(self, record: Any) -> Asked:
+        """Its state and its questions. Raises ValueError for one that this model cannot answer."""
+        record = record if isinstance(record, dict) else {"state": record}
+        cells, columns = {str(name): value for name, value in record.items()}, self.state_columns
+        # A table may have a column of that name.
+        if "state" in cells and isinstance(assets := cells.get("assets"), dict) and assets:
+            raise FieldError(("assets",), NO_IMAGES)
+        questions = self.read_questions(cells.get("questions") or {})
+        # A data frame gives every row the columns of all, with None where it had none.
+        if is_empty_state(state := trained_state(cells, columns)):
+            state = self._read_state(cells.get("state"), questions)
+        if is_empty_state(state):
+            other = f", or the columns {columns}" if columns else ""
+            raise ValueError(f"it has no state, or an empty one. Send `state`{other}.")
+        return state, questions
+
+    def has_learnt(self, question: Question) -> bool:
+        return question.meaning in self._meanings
+
+    def _read_state(self, state: Any, questions: Mapping[str, Question]) -> JsonValue:
+        """An object with the trained columns is read as training read them, since the certificate is for that."""
+        if not (isinstance(state, dict) and self.state_columns):
+            return state if isinstance(state, dict | list) else as_text(state)
+        cells, names = {str(name): value for name, value in state.items()}, state_columns(self.state_columns)
+        present = set(map(normalise, cells))
+        missing = [name for name in names if normalise(name) not in present]
+        is_new = self._questions and not any(map(self.has_learnt, questions.values()))
+        if is_new and (missing or len(cells) > len(names)):  # a new question may be about any part
+            return state
+        if (found := trained_state(cells, self.state_columns)) is not None:
+            return found
+        if len(missing) < len(names):
+            raise ValueError(f"it lacks {listed(missing)}, which the model reads. Send null for an empty column.")
+        return state
+
+    def read_questions(self, given: Any) -> Mapping[str, Question]:
+        """None given means the trained ones. Raises ValueError for one that this model cannot answer."""
+        if not isinstance(given, Mapping) or not (given or self._questions):
+            raise FieldError(("questions",), "give an object with a question for each id.")
+        questions = {}
+        for name, each in given.items():
+            try:
+                questions[name] = question_of(each)
+                self._scorer.check(questions[name])
+            except (ValueError, UserError) as error:
+                raise FieldError(("questions", name), str(error)) from None
+        return in_learnt_order(questions, self._questions)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """What pandas and numpy hold, as a file of JSON would."""
+    if depth > MAX_DEPTH + 2:
+        raise UserError(f"A record is nested over the limit of {MAX_DEPTH} levels. Flatten it.")
+    if hasattr(value, "columns"):  # a data frame
+        value = value.to_dict("records")
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {plain(key) if isinstance(key, str) else key: plain(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each, depth + 1) for each in value]
+    if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, int | float | None):
+        return value
+    return whole_characters(value if isinstance(value, str) else str(value))
+
+
+def trained_columns(workspace: Workspace | None, folder: ModelFolder) -> tuple[State, list[str] | None]:
+    """`data.state` and `data.columns`. A version remembers them, since params.yaml may have moved on."""
+    if manifest := folder.manifest:
+        return manifest.state, manifest.columns
+    data = last_section(workspace, "data") if workspace else {}
+    return data.get("state"), data.get("columns")
+
+
+def thresholds_of(workspace: Workspace | None, folder: ModelFolder) -> Thresholds | None:
+    """Less the rules that its workspace's audits have withdrawn since."""
+    if (thresholds := folder.thresholds) and (manifest := folder.manifest):
+        around = Workspace(folder.path.resolve().parent.parent)
+        is_release = folder.path.resolve().parent.name == RELEASES and (around.root / INDEX_FILE).is_file()
+        return Index.of(around).in_force(manifest.version, thresholds) if is_release else thresholds
+    if thresholds or workspace is None:
+        return thresholds
+    # The candidate's are in out/eval, once a run has gone to its end and until the next has made another model.
+    last, both = last_release(workspace), (folder, ModelFolder(workspace.model))
+    judged = last and all(each.run and each.hash == last.model_hash for each in both)
+    if not judged or not (path := workspace.eval / THRESHOLDS_FILE).exists():
+        return None
+    withdrawals = Index.of(workspace).withdrawals
+    return without_refuted(Thresholds.read(path), [gone for gone in withdrawals if gone.of_champion])

@@ -1,0 +1,124 @@
+"""A file's rows, in their order, with a model's answers beside them."""
+
+import logging
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from itertools import chain, islice, tee
+from pathlib import Path
+from time import monotonic
+
+from pydantic import JsonValue
+
+from deciderflow.core.console import SECONDS_BETWEEN_LINES
+from deciderflow.core.environment import release_free_pages
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.thresholds import SERVED_DECIMALS, Thresholds
+from deciderflow.core.params.data import as_text
+from deciderflow.core.questions import Question
+from deciderflow.core.text import counted, normalise, quoted
+from deciderflow.core.workspace import Workspace
+from deciderflow.data.dialects import question_reader, record_state_reader
+from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows
+from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
+from deciderflow.feedback.destinations import check_answers_destination, remember_written
+from deciderflow.models.answers import Asked, in_learnt_order
+from deciderflow.registry.lookup import find_model
+from deciderflow.serving.model import Model, thresholds_of, trained_columns
+
+log = logging.getLogger(__name__)
+
+FIELDS = ("answer", "probability", "clears")
+NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
+
+
+def predict(workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None) -> None:
+    if out:
+        check_answers_destination(workspace, out, file)
+    console = sys.stdout  # it takes the rows and nothing else
+    with redirect_stdout(sys.stderr), find_model(workspace, str(model or "champion")) as folder:
+        questions = folder.questions
+        table, state = open_states(file, *trained_columns(workspace, folder))
+        carried = _carries_questions(table) or not questions
+        ask = _reader(table, state, questions, carried)
+        if carried and out and out.suffix.lower() not in JSON_LINES:
+            raise UserError(f"--out {out}: the records carry their own questions, so no columns fit. Write a .jsonl.")
+        added = [] if carried else [f"{name}_{field}" for name in questions for field in FIELDS]
+        thresholds = thresholds_of(workspace, folder)
+        if thresholds and thresholds.min_familiarity is not None and not carried:
+            added += [f"{name}_unfamiliar" for name in questions]  # last, so that the other columns keep their places
+        _refuse_taken(table, added)
+        rows = _answered(table, ask, Model(folder, workspace=workspace), thresholds)
+        if out:
+            write_rows(out, table.columns + added, rows)
+            remember_written(workspace, out)
+        else:
+            as_table = file.suffix.lower() in SPREADSHEETS and not carried
+            stream_rows(console, ".csv" if as_table else ".jsonl", table.columns + added, rows)
+
+
+def _carries_questions(table: Table) -> bool:
+    """Rather than an ordinary column of that name."""
+    first = list(islice(table.rows, 1))
+    table.rows = chain(first, table.rows)
+    return any(as_text(row.cells.get("questions")).lstrip().startswith("{") for row in first)
+
+
+def _reader(table: Table, state: State, questions: dict[str, Question], carried: bool) -> Callable[[Row], Asked]:
+    if carried and "questions" not in map(normalise, table.columns):
+        raise UserError(f"{table.name} has no `questions`, and this model has none of its own. Give each record some.")
+    state_of = record_state_reader(table, state) if carried else table.state_reader(state)
+    questions_of = question_reader(table) if carried else lambda _: {}
+
+    def read(row: Row) -> Asked:
+        found = state_of(row)
+        return found, {} if found is None else in_learnt_order(questions_of(row), questions)
+
+    return read
+
+
+def _refuse_taken(table: Table, names: list[str]) -> None:
+    for name in names:
+        if name in table.columns:
+            raise UserError(f"{table.name} has a column {quoted(name)}, where an answer would go. Rename or remove it.")
+
+
+def _answered(
+    table: Table, ask: Callable[[Row], Asked], model: Model, thresholds: Thresholds | None
+) -> Iterator[dict[str, JsonValue]]:
+    ahead, behind = tee(table.rows)
+    counts: Counter[str] = Counter()
+    told = monotonic()
+    for row, answers in zip(behind, model.answer_all(map(ask, ahead)), strict=True):
+        added: dict[str, JsonValue] = {}
+        for name, each in answers.items():
+            values: list[JsonValue] = [each.answer, round(each.probability, SERVED_DECIMALS), each.clears]
+            added |= {f"{name}_{field}": value for field, value in zip(FIELDS, values, strict=True)}
+            counts.update(answers=1, cleared=each.clears, unfamiliar=each.unfamiliar)
+        if thresholds and thresholds.min_familiarity is not None:
+            added |= {f"{name}_unfamiliar": each.unfamiliar for name, each in answers.items()}
+        _refuse_taken(table, list(added))
+        yield row.cells | added
+        counts["answered" if answers else "empty"] += 1
+        if monotonic() - told >= SECONDS_BETWEEN_LINES:
+            release_free_pages()
+            log.info("Answered %s so far.", counted(counts["answered"], "row"))
+            told = monotonic()
+    _sum_up(table, counts, thresholds)
+
+
+def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -> None:
+    cleared = f"Answers that clear their threshold: {counts['cleared']:,} of {counts['answers']:,}."
+    log.info("Answered %s. %s", counted(counts["answered"], "row"), cleared if thresholds else NO_THRESHOLDS)
+    if counts["unfamiliar"]:
+        log.info(
+            "The guard held back %s as unlike the training data.",
+            counted(counts["unfamiliar"], "answer"),
+        )
+    if counts["empty"]:
+        log.warning("Gave no answer for %s with no state or no question.", counted(counts["empty"], "row"))
+    for note in table.notes:
+        log.warning("%s", note)
+    for reason, count in Counter(reason for _, reason in table.skipped).items():
+        log.warning("Left out %s (%s).", counted(count, "line"), reason)

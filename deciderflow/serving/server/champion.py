@@ -1,0 +1,87 @@
+"""The model in service. A new champion is opened and tried aside, and only then takes its place."""
+
+import gc
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from pydantic import BaseModel
+
+from deciderflow.core.environment import release_free_pages
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.versions import INDEX_FILE, Index
+from deciderflow.core.workspace import Workspace
+from deciderflow.models.folder import ModelFolder
+from deciderflow.serving.model import Model
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS, RETRY_SECONDS = 0.5, 10
+TRIAL_QUESTION = {"type": "noul", "instructions": "Is this a trial?"}
+
+
+class Served:
+    def __init__(
+        self, model: Model, workspace: Workspace | None = None, status: Callable[[], BaseModel] | None = None
+    ) -> None:
+        """With a workspace, it follows that one's champion. `status` reads what holds there."""
+        self.status = status
+        self.model = _tried(model)
+        self._version = manifest.version if (manifest := model.folder.manifest) else None
+        self._workspace = workspace
+        self._complaint = ""
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        ended = threading.Event()
+
+        def follow(workspace: Workspace) -> None:
+            seen, retry_at = None, math.inf
+            while not ended.wait(POLL_SECONDS):
+                if (stamp := _stamp(workspace)) != seen or time.monotonic() > retry_at:
+                    seen, retry_at = stamp, math.inf if self._swap(workspace) else time.monotonic() + RETRY_SECONDS
+
+        if self._workspace:
+            threading.Thread(target=follow, args=[self._workspace], daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
+
+    def _swap(self, workspace: Workspace) -> bool:
+        """Whether the champion is now in service."""
+        try:
+            champion = Index.of(workspace).require("champion")
+            if champion != self._version:
+                self.model = _tried(Model(ModelFolder(champion.folder(workspace))))
+                self._version = champion
+                log.info("Now serving %s.", champion.name)
+                gc.collect()
+                release_free_pages()
+        except Exception as error:  # however it is damaged, the old one goes on
+            if self._complaint != (
+                complaint := f"The new champion cannot be served, so {self.model.version} stays. {error}"
+            ):
+                log.warning("%s", complaint)
+            self._complaint = complaint
+            return False
+        self._complaint = ""
+        return True
+
+
+def _stamp(workspace: Workspace) -> bytes:
+    try:
+        return (workspace.root / INDEX_FILE).read_bytes()
+    except OSError:
+        return b""
+
+
+def _tried(model: Model) -> Model:
+    """The first answer is also the slowest."""
+    (answers,) = model.predict([{"state": "A trial.", "questions": {} if model.questions else {"q": TRIAL_QUESTION}}])
+    if not all(math.isfinite(each.probability) for each in answers.values()):
+        raise UserError(f"{model.folder.path} is damaged: its probabilities are no numbers. Restore it.")
+    return model

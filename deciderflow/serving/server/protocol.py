@@ -1,0 +1,155 @@
+"""What the routes take, give and refuse, and a request as the records that a model answers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+
+from deciderflow.core.text import MAX_DEPTH
+from deciderflow.data.tables.objects import is_too_deep
+from deciderflow.models.answers import Asked
+from deciderflow.serving.model import NO_IMAGES, FieldError, Model
+
+CLIENT_LEFT = 499  # nginx's status, which only the metrics see
+ERROR_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    500: "api_error",
+    503: "overloaded_error",
+}
+
+
+class InvalidRequest(HTTPException):
+    def __init__(self, *faults: tuple[Sequence[str | int], str]) -> None:
+        """Each fault is the path of a field in the body, and what is wrong with it."""
+        super().__init__(422)
+        self.faults = [{"loc": ["body", *place], "msg": message, "type": "value_error"} for place, message in faults]
+
+
+class Overloaded(HTTPException):
+    def __init__(self, reason: str) -> None:
+        super().__init__(503, f"{reason} Try again shortly.", {"Retry-After": "1"})
+
+
+def json_response(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(content), status, headers, "application/json")
+
+
+def error_response(error: HTTPException) -> Response:
+    plain = {"error_type": ERROR_TYPES.get(error.status_code, "invalid_request_error"), "message": error.detail}
+    detail = error.faults if isinstance(error, InvalidRequest) else plain
+    return json_response({"detail": detail}, error.status_code, error.headers)
+
+
+MAX_RECORDS = MAX_QUESTIONS = 1024  # as the stock server's rows
+MAX_STATE_BYTES, MAX_QUESTION_BYTES = 1_000_000, 65_536
+
+Place = tuple[str | int, ...]
+
+
+class TextRequest(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    assets: dict[str, Any] | None = Field(None, description="Refused unless it is empty: the model reads no images.")
+
+
+class SystemOneRequest(TextRequest):
+    state: Any = Field(description="A text, an array, or an object such as one with the columns that the model learnt.")
+    questions: dict[str, dict[str, Any]] = Field(
+        min_length=1, description="By id, each with `type`, `instructions` and `criteria`."
+    )
+    model: str | None = Field(None, description="Ignored: the server has one model.")
+
+
+class SystemOneResponse(BaseModel):
+    model: str
+    x_version: str | None
+    answers: dict[str, dict[str, Any]] = Field(description="decider-ai's answers, each with `x_clears`.")
+    usage: dict[str, int]
+
+
+class PredictRequest(TextRequest):
+    records: list[Any] = Field(description="Texts, or objects with `state` or the columns that the model learnt.")
+
+
+class Prediction(BaseModel):
+    answer: str
+    probability: float
+    clears: bool = Field(description="Whether it may be acted on without a person.")
+    probabilities: dict[str, float]
+    unfamiliar: bool = Field(description="The state is unlike the training data, so the answer does not clear.")
+
+
+class PredictResponse(BaseModel):
+    version: str | None
+    predictions: list[dict[str, Prediction]] = Field(description="For each record, an answer by question id.")
+
+
+def read_system_one(model: Model, request: SystemOneRequest) -> Asked:
+    _check_assets(request)
+    if not isinstance(request.state, str | dict | list):
+        raise InvalidRequest((("state",), "Give a text, an object or an array."))
+    _check_state(request.state, ("state",))
+    _check_questions([request.questions])
+    for name, question in request.questions.items():
+        # decider-ai guesses here, and the protocol does not.
+        if not name or "type" not in question:
+            raise InvalidRequest((("questions", name), "A question needs an id and a `type`."))
+        if question["type"] == "score" and isinstance(question.get("criteria"), dict):
+            raise InvalidRequest((("questions", name, "criteria"), "List a score's levels, from the lowest."))
+    with _naming((), ("state",)):
+        return model.read_record({"state": request.state, "questions": request.questions})
+
+
+def read_predict(model: Model, request: PredictRequest) -> list[Asked]:
+    _check_assets(request)
+    if len(request.records) > MAX_RECORDS:
+        raise HTTPException(413, f"records: a request may have {MAX_RECORDS:,}. Send fewer at once.")
+    _check_questions([each.get("questions") for each in request.records if isinstance(each, dict)])
+    asked = []
+    for place, record in enumerate(request.records):
+        if not isinstance(record, str | dict | list):
+            raise InvalidRequest((("records", place), "Give a text or an object."))
+        _check_state(record, ("records", place))
+        with _naming(("records", place)):
+            asked.append(model.read_record(record))
+    return asked
+
+
+def _check_assets(request: TextRequest) -> None:
+    if request.assets:
+        raise InvalidRequest((("assets",), NO_IMAGES))
+
+
+def _check_state(state: Any, place: Place) -> None:
+    if is_too_deep([state]):
+        raise InvalidRequest((place, f"It is nested over the limit of {MAX_DEPTH - 1} levels."))
+    if len(to_json(state)) > MAX_STATE_BYTES:
+        raise HTTPException(413, f"{'.'.join(map(str, place))}: it is over the limit of {MAX_STATE_BYTES:,} bytes.")
+
+
+def _check_questions(sets: Sequence[Any]) -> None:
+    questions = [question for each in sets if isinstance(each, dict) for question in each.values()]
+    if len(questions) > MAX_QUESTIONS:
+        raise HTTPException(413, f"questions: a request may bring {MAX_QUESTIONS:,}. Send fewer at once.")
+    if any(len(to_json(each)) > MAX_QUESTION_BYTES for each in questions):
+        raise HTTPException(413, f"questions: one is over the limit of {MAX_QUESTION_BYTES:,} bytes.")
+    if is_too_deep([questions]):
+        raise InvalidRequest((("questions",), "One is nested too deeply."))
+
+
+@contextmanager
+def _naming(place: Place, otherwise: Place = ()) -> Iterator[None]:
+    """`otherwise` is the field of an error that names none."""
+    try:
+        yield
+    except FieldError as error:
+        raise InvalidRequest(((*place, *error.place), error.reason)) from None
+    except ValueError as error:
+        raise InvalidRequest(((*place, *otherwise), str(error))) from None

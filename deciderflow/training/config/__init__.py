@@ -1,0 +1,1 @@
+"""From the values that the user gave to one checked configuration."""

@@ -1,1 +1,0 @@
-"""Temperatures, and the folder that decider-ai loads."""

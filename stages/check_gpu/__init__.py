@@ -1,1 +1,0 @@
-"""The hardware, and a plan that fits it."""

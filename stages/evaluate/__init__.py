@@ -1,1 +1,0 @@
-"""Metrics, baselines, thresholds and the report."""

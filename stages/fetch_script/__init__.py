@@ -1,1 +1,0 @@
-"""The upstream training script, read as data."""

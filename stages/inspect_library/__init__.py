@@ -1,1 +1,0 @@
-"""What the installed decider-ai needs and offers."""

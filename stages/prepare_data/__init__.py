@@ -1,1 +1,0 @@
-"""The user's files as checked records in train, validation and test."""

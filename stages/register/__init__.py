@@ -1,1 +1,0 @@
-"""The release gate, the champion and the registry."""

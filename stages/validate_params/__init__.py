@@ -1,1 +1,0 @@
-"""One checked configuration, and the input file of each later stage."""

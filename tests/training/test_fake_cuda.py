@@ -1,0 +1,160 @@
+"""The CUDA path, on a device that only pretends."""
+
+import pytest
+import torch
+from transformers.models.qwen3_5 import modeling_qwen3_5
+
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.training import TrainingRun
+from deciderflow.models.decoder.network import attention
+from deciderflow.models.decoder.network.kernels import plain_kernel
+from deciderflow.models.decoder.scoring import DecoderScorer
+from deciderflow.models.folder import ModelFolder
+from support.fake_cuda import fake_cuda
+from support.models import save_tiny_model
+from support.training import TRAIN, gradients, largest_difference, make_training, run_training
+from support.workspaces import run_stages, sample_workspace
+
+CUDA = {"device": "cuda"}
+PLAIN_KERNEL = plain_kernel(modeling_qwen3_5.torch_chunk_gated_delta_rule)
+
+
+@pytest.fixture(autouse=True)
+def no_fast_kernels(monkeypatch):
+    monkeypatch.setattr(modeling_qwen3_5, "torch_chunk_gated_delta_rule", PLAIN_KERNEL)
+
+
+def test_a_tensor_left_on_the_cpu_fails(monkeypatch):
+    monkeypatch.setattr("deciderflow.training.learner.to_device", lambda values, _: torch.as_tensor(values))
+    with fake_cuda(), pytest.raises(RuntimeError, match="found cuda:0 and cpu"):
+        training = make_training(None, plan=CUDA)
+        training.learner.step(training.trainee.writer.examples(TRAIN[:2], "seed"), 1.0)
+
+
+@pytest.mark.parametrize(("family", "method"), [("qwen3_5_text", "lora"), ("gemma3_text", "full")])
+def test_it_trains_and_resumes_as_the_cpu_does(family, method, tmp_path):
+    settings = {"model": {"method": method}, "epochs": 1}
+    run_training(expected := make_training(tmp_path / "cpu", family, **settings))
+    with fake_cuda():
+        first = make_training(tmp_path / "cuda", family, plan=CUDA, **settings)
+        first.must_stop = lambda: first.progress.step == 2
+        run_training(first)
+        run_training(second := make_training(tmp_path / "cuda", family, plan=CUDA, **settings))
+        assert second.learner.network.fast_path and second.learner.network.device.type == "cuda"
+    losses = [[each.loss for each in training.progress.steps] for training in (second, expected)]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability", "precision"),
+    [("decoder", (8, 0), "bfloat16"), ("decoder", (7, 5), "float16"), ("encoder", (8, 0), "bfloat16")],
+)
+def test_the_whole_pipeline(kind, capability, precision, tmp_path, encoder_base, caplog):
+    caplog.set_level("INFO")
+    base = encoder_base if kind == "encoder" else save_tiny_model(tmp_path / "base", steady=True)
+    workspace = sample_workspace(
+        tmp_path,
+        base,
+        model={"method": "full" if kind == "encoder" else "lora"},
+        train={"max_records": 16, "batch_size": 8, "validation_limit": 8},
+        hardware=CUDA,
+        calibrate={"encoder": str(encoder_base)},
+        evaluate={"fragility_decisions": 4},
+        data={"test_share": 0.05, "validation_share": 0.05},
+    )
+    with fake_cuda(capability):
+        run_stages(workspace, last="evaluate")
+    assert TrainingRun.of(workspace.train).plan.precision == precision
+    assert "A trial step ran on Fake GPU" in caplog.text and "padded rows." not in caplog.text
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((7, 5), "float16"), ((8, 0), "bfloat16")])
+def test_a_card_scores_in_a_type_that_its_tensor_cores_have(capability, precision, tiny_base):
+    with fake_cuda(capability):
+        assert DecoderScorer(ModelFolder(tiny_base), "cuda").precision == precision
+
+
+def test_a_model_that_outgrows_the_card_is_scored_on_the_cpu(tiny_base):
+    with fake_cuda(memory=1000):
+        assert DecoderScorer(ModelFolder(tiny_base), "cuda").network.device.type == "cpu"
+
+
+def test_the_plain_kernel_is_the_function_under_every_wrapper():
+    assert PLAIN_KERNEL.__code__.co_filename == modeling_qwen3_5.__file__
+
+
+def with_kernel(monkeypatch, kernel):
+    kernel.__wrapped__ = PLAIN_KERNEL
+    monkeypatch.setattr(modeling_qwen3_5, "torch_chunk_gated_delta_rule", kernel)
+
+
+def step_gradients(count, family="qwen3_5_text", **plan):
+    training = make_training(None, family, plan=plan)
+    return training, gradients(training, training.trainee.writer.examples(TRAIN[:count], "seed"))[1]
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_the_fast_kernel_meets_few_numbers_of_segments(fast_path, monkeypatch):
+    expected, counts = step_gradients(6, fast_path=fast_path)[1], set()
+
+    def kernel(query, *rest, **options):
+        counts.add(len(query))
+        return PLAIN_KERNEL(query, *rest, **options)
+
+    with_kernel(monkeypatch, kernel)
+    with fake_cuda():
+        training, found = step_gradients(6, fast_path=fast_path, **CUDA)
+    assert training.learner.network.fast_path == fast_path
+    assert max(counts) > 4 and all(count.bit_count() == 1 for count in counts)
+    assert largest_difference(expected, found) < 1e-4
+
+
+def refuse(*_):
+    raise RuntimeError("Triton >= 3.4.0 on Hopper GPUs produces incorrect results")
+
+
+@pytest.mark.parametrize("in_backward", [refuse, lambda gradient: 2 * gradient], ids=["raises", "is wrong"])
+def test_a_fast_kernel_that_fails_gives_way_to_the_plain_one(in_backward, monkeypatch, caplog):
+    expected = step_gradients(3)[1]
+
+    def kernel(*arguments, **options):
+        output, state = PLAIN_KERNEL(*arguments, **options)
+        if output.requires_grad:
+            output.register_hook(in_backward)
+        return output, state
+
+    with_kernel(monkeypatch, kernel)
+    with fake_cuda():
+        assert largest_difference(expected, step_gradients(3, **CUDA)[1]) < 1e-4
+    assert "using the plain ones" in caplog.text
+
+
+def test_a_shared_prefix_path_that_raises_gives_way_to_padded_rows(monkeypatch, caplog):
+    expected, attend = step_gradients(3, "llama")[1], attention._attend
+
+    def broken(*arguments, **options):
+        if (output := attend(*arguments, **options)).requires_grad:
+            output.register_hook(refuse)
+        return output
+
+    monkeypatch.setattr(attention, "_attend", broken)
+    training, found = step_gradients(3, "llama")
+    assert not training.learner.network.fast_path and "fails here (Triton" in caplog.text
+    assert largest_difference(expected, found) < 1e-4
+
+
+def test_the_check_refuses_a_card_on_which_a_step_fails(tmp_path, tiny_base, monkeypatch):
+    workspace = sample_workspace(tmp_path, tiny_base, hardware=CUDA)
+    monkeypatch.setattr(torch.Tensor, "backward", refuse)
+    with fake_cuda(), pytest.raises(UserError, match=r"trial step failed on Fake GPU: Triton.*nvidia-smi"):
+        run_stages(workspace, last="check_gpu")
+    assert not (workspace.out / "hardware_checked").exists()
+
+
+def test_an_apple_gpu_gets_the_kernels_that_decider_serves_with(monkeypatch, tiny_base):
+    network, calls = DecoderScorer(ModelFolder(tiny_base), "cpu").network, []
+    monkeypatch.setattr("decider.mps_ops.patch_mps", lambda: calls.append("patched"))
+    network.try_kernels(torch.float32)
+    monkeypatch.setattr(type(network), "device", torch.device("mps"))
+    network.try_kernels(torch.float32)
+    assert calls == ["patched"]
