@@ -16,8 +16,7 @@ from deciderflow.models.decoder.planning.forecast import DecoderForecast
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import lookup_hashes
 from support import CHECKOUT
-from support.released import TEXTS
-from support.releases import assert_as_before, assert_stage_files_read_whole, store_with
+from support.releases import TEXTS, assert_as_before, assert_stage_files_read_whole, store_with
 from support.training import largest_difference
 
 RELEASED = "feaec8b"

@@ -8,8 +8,7 @@ from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.tracking.store import connect
 from deciderflow.data.record_files import open_split
 from deciderflow.models.encoder.planning import EncoderForecast
-from support.released_encoder import TEXTS
-from support.releases import assert_as_before, assert_stage_files_read_whole, store_with
+from support.releases import TEXTS, assert_as_before, assert_stage_files_read_whole, store_with
 from support.sheets import fill
 from support.workspaces import change_params, run_stages
 

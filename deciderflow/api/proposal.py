@@ -11,10 +11,9 @@ from typing import Any
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
 from deciderflow.core.params.defaults import LARGE_BASE, RAW, Situation, default_value
 from deciderflow.core.params.training import ModelParams
-from deciderflow.core.text import listed, normalise, quoted
+from deciderflow.core.text import as_text, listed, normalise, quoted
 from deciderflow.core.workspace import template
 from deciderflow.data.cells import NO_NUMBER, split_labels, written_list
 from deciderflow.data.columns import DECIMAL_COMMA, TRUTH, as_number

@@ -13,13 +13,20 @@ from itertools import islice
 
 from pydantic import JsonValue
 
-from deciderflow.core.params.data import as_text
-
 MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 64
 TOO_LONG = f"the record is over the limit of {MAX_CHARACTERS:,} characters. Shorten or remove it."
 TOO_DEEP = f"the record is nested over the limit of {MAX_DEPTH} levels. Flatten or remove it."
 BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"  # Hangul's fillers and the empty braille cell
+
+
+def as_text(value: JsonValue) -> str:
+    """A label or a name as text, whichever type its file gave it."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def normalise(text: str) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams, QuestionParams, as_text
-from deciderflow.core.text import normalise, quoted
+from deciderflow.core.params.data import DataParams, QuestionParams
+from deciderflow.core.text import as_text, normalise, quoted
 from deciderflow.data.tables.labelling_tools import responses
 from deciderflow.data.tables.table import Row, Table, is_empty, state_columns
 

@@ -12,9 +12,9 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.data import QuestionParams, as_text
+from deciderflow.core.params.data import QuestionParams
 from deciderflow.core.questions import Question
-from deciderflow.core.text import listed, nearest, normalise, quoted
+from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS
 
 LOCK_FILE = "options.lock.json"

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from deciderflow.core.formats.data import LISTED, Conflict, QuestionSummary
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question, QuestionType
+from deciderflow.core.text import as_text
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.records import Decision, Record
 

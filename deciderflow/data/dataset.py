@@ -14,8 +14,8 @@ from typing import IO
 import numpy as np
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams, as_text
-from deciderflow.core.text import counted, normalise, number_hash, state_key
+from deciderflow.core.params.data import DataParams
+from deciderflow.core.text import as_text, counted, normalise, number_hash, state_key
 from deciderflow.core.workspace import OTHER_QUESTIONS, OtherQuestions, Split
 from deciderflow.data.columns import OptionOrder
 from deciderflow.data.dialects import RecordLabels

@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question
-from deciderflow.core.text import listed, nearest, normalise, quoted
+from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
 from deciderflow.data.columns import TRUTH, as_number
 from deciderflow.data.counts import MOST_NAMES
 from deciderflow.data.entries import Entry

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import JsonValue
 
-from deciderflow.core.params.data import as_text
+from deciderflow.core.text import as_text
 
 MOST_CHARACTERS = 10_000  # of each cell
 SENTENCE_WORDS = 4  # a shorter clause is likely a greeting, a "Re:" or a line of a signature

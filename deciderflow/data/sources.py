@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams, as_text
-from deciderflow.core.text import normalise, quoted
+from deciderflow.core.params.data import DataParams
+from deciderflow.core.text import as_text, normalise, quoted
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.cells import cell_reader, label_columns
 from deciderflow.data.dialects import record_reader, record_state_reader

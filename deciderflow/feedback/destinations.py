@@ -10,9 +10,8 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.formats.audit import Audit
 from deciderflow.core.gitignore import restrict_git
-from deciderflow.core.params.data import as_text
 from deciderflow.core.params.sources import FILE_KEYS, data_files
-from deciderflow.core.text import normalise, state_key
+from deciderflow.core.text import as_text, normalise, state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.tables.row_files import check_file_name, unescaped_cell
 from deciderflow.data.tables.table import SPREADSHEETS, Row, Table, is_empty, open_table, state_columns

@@ -9,10 +9,10 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import replacing
-from deciderflow.core.params.data import DataParams, QuestionParams, as_text
+from deciderflow.core.params.data import DataParams, QuestionParams
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
-from deciderflow.core.text import nearest, normalise, quoted
+from deciderflow.core.text import as_text, nearest, normalise, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.cells import split_labels
 from deciderflow.data.columns import TRUTH, as_number, ordered_levels

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.core.formats.thresholds import Thresholds
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question
+from deciderflow.core.text import as_text
 from deciderflow.data.tables.table import is_empty_state
 from deciderflow.models.scorer import Scorer
 from deciderflow.stats.probabilities import Probabilities

@@ -15,9 +15,8 @@ from deciderflow.core.console import SECONDS_BETWEEN_LINES
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import SERVED_DECIMALS, Thresholds
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question
-from deciderflow.core.text import counted, normalise, quoted
+from deciderflow.core.text import as_text, counted, normalise, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.dialects import question_reader, record_state_reader
 from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows

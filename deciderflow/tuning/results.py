@@ -7,7 +7,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.console import duration
 from deciderflow.core.files import Frozen, StoredFile, replacing
-from deciderflow.core.params.data import as_text
+from deciderflow.core.text import as_text
 from deciderflow.stats.bootstrap import Estimate
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.trials import Status, Trial

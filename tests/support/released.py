@@ -13,19 +13,19 @@ from deciderflow.stages.train.loop import Training
 from support.weeks import first_week, second_week
 from support.workspaces import change_params, run_stages
 
-TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice"]
 STOPPED = {"seed": 1, "epochs": 3}
 
 
 def main(root, base, code):
     assert Path(store.__file__).is_relative_to(code)
+    texts = json.loads(root.with_name("texts.json").read_text())
     workspace = first_week(root, base)
     import_module("deciderflow.flows.scaffold").create_workspace(root)
     run_stages(workspace)
     second_week(workspace)
     run_stages(workspace)
     pyfunc = import_module("deciderflow.core.tracking.pyfunc")
-    expected = {name: pyfunc._load_pyfunc(root / "releases" / name).predict(TEXTS) for name in ("v1", "v2")}
+    expected = {name: pyfunc._load_pyfunc(root / "releases" / name).predict(texts) for name in ("v1", "v2")}
 
     change_params(workspace, train=STOPPED)
     unbroken = Workspace(shutil.copytree(root, root.with_name("unbroken")))

@@ -11,8 +11,6 @@ from support.sheets import fill
 from support.weeks import WORDS, encoder_week, messages, second_week, write_csv
 from support.workspaces import run_stages
 
-TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice", "8 parcel parcel parcel"]
-
 
 def audit(workspace, name, start, **filling):
     traffic = write_csv(
@@ -23,6 +21,7 @@ def audit(workspace, name, start, **filling):
 
 def main(root, base, code):
     assert Path(scaffold.__file__).is_relative_to(code)
+    texts = json.loads(root.with_name("texts.json").read_text())
     second_week(encoder_week(root, base))
     scaffold.create_workspace(root)
     run_stages(workspace := Workspace(root))
@@ -31,7 +30,7 @@ def main(root, base, code):
     audit(workspace, "traffic", 4000)
     addresses.Addresses(root=str(root), experiment="1").save(workspace)
     expected = {
-        name: [{"answers": {"team": found["team"]._asdict()}} for found in load(root, name).predict(TEXTS)]
+        name: [{"answers": {"team": found["team"]._asdict()}} for found in load(root, name).predict(texts)]
         for name in ("v1", "v2", "v3")
     }
     root.with_name("expected.json").write_text(json.dumps(expected))

@@ -13,6 +13,7 @@ from deciderflow.flows.services import Addresses
 from support import CHECKOUT
 from support.commands import command
 
+TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice", "8 parcel parcel parcel"]
 INPUTS = {
     "prepare_data": inputs.PrepareDataInput,
     "check_gpu": inputs.CheckGpuInput,
@@ -27,6 +28,7 @@ def store_with(commit, script, folder, base):
     command(CHECKOUT, f"git archive --prefix deciderflow/ --output {folder}/code.tar {commit}")
     shutil.unpack_archive(folder / "code.tar", folder / "code")
     shutil.copy(CHECKOUT / "tests/support" / script, folder)
+    (folder / "texts.json").write_text(json.dumps(TEXTS))
     # With that commit's own helpers, which know its layout.
     path = f"{folder}/code:{folder}/code/deciderflow/tests"
     command(folder, f"{sys.executable} {script} {folder}/workspace {base} {folder}/code", PYTHONPATH=path)

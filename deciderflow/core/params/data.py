@@ -1,23 +1,14 @@
 """The `data` section."""
 
-import json
 from datetime import date
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from deciderflow.core.files import Frozen
+from deciderflow.core.text import as_text
 
 Files = str | list[str]
-
-
-def as_text(value: JsonValue) -> str:
-    """A label or a name as text, whichever type its file gave it."""
-    if isinstance(value, str):
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 class QuestionParams(Frozen):

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import replacing, sweep_drafts
-from deciderflow.core.params.data import as_text
+from deciderflow.core.text import as_text
 from deciderflow.data.tables.workbooks import SHEET_ROWS
 
 Rows = Iterable[Mapping[str, JsonValue]]

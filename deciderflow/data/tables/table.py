@@ -21,8 +21,7 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
-from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, counted, is_invisible, listed, normalise, quoted
+from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, as_text, counted, is_invisible, listed, normalise, quoted
 from deciderflow.data.tables import objects, spreadsheets, workbooks
 from deciderflow.data.tables.labelling_tools import with_columns
 

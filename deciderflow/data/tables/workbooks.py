@@ -13,8 +13,7 @@ from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
-from deciderflow.core.text import counted
+from deciderflow.core.text import as_text, counted
 from deciderflow.data.tables.spreadsheets import HEAD, Line, find_header, has_header
 
 SHEET_ROWS = 1_048_576

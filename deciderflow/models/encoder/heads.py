@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
 from deciderflow.core.files import Frozen, StoredFile
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question
+from deciderflow.core.text import as_text
 from deciderflow.models.encoder.pool import Pool
 from deciderflow.models.encoder.words import Terms, Vocabulary
 from deciderflow.models.sentences.embedder import Embedder

@@ -8,9 +8,8 @@ from typing import Any
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import as_text
 from deciderflow.core.questions import Question
-from deciderflow.core.text import listed, quoted
+from deciderflow.core.text import as_text, listed, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.models.encoder.heads import Head, Heads, name_vectors
