@@ -21,8 +21,9 @@ from shapes import RECORDS, SHAPES, tiny_tokenizer
 
 from deciderflow.core.console import GIB
 from deciderflow.core.environment import keep_heap
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models.decoder.planning.costs import pass_tokens, peak_memory
 from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
 from deciderflow.models.decoder.planning.plans import fit

@@ -28,8 +28,9 @@ from shapes import SHAPES, save_random_model, tiny_tokenizer
 from works import WORKS, Work
 
 from deciderflow.core.environment import keep_heap
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload

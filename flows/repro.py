@@ -18,9 +18,6 @@ from deciderflow.core.processes import FAILURE_FILE, Failure, OutputForwarder
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.dvc_session import dvc_session
 
-# -P: a file of the user's in the workspace must not stand in for a module.
-DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]
-
 
 def read_stages(workspace: Workspace, until: str | None = None) -> dict[str, bool]:
     """The stages of dvc.yaml, in its order, and whether each always runs."""

@@ -1,17 +1,14 @@
 """What makes a folder a workspace, apart from its params.yaml and data."""
 
 import logging
-import re
-import shutil
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from deciderflow.core.dvc import git
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError
 from deciderflow.core.gitignore import ignore_in_git, restrict_git
 from deciderflow.core.workspace import template
-from deciderflow.flows.repro import DVC
 
 # Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
 IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
@@ -39,7 +36,7 @@ def start_dvc(folder: Path) -> None:
 
     logging.getLogger("dvc").setLevel(logging.WARNING)
     git_root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
-    if started := git_root is None and _git(folder, "init"):  # DVC's experiments need one
+    if started := git_root is None and git(folder, "init"):  # DVC's experiments need one
         git_root = folder
     try:
         try:
@@ -56,33 +53,10 @@ def start_dvc(folder: Path) -> None:
 
 def commit_first(folder: Path, names: Iterable[str]) -> None:
     """In a repository of the workspace's own that has no commit, from which no experiment could start."""
-    if (folder / ".git").is_dir() and not _git(folder, "rev-parse", "HEAD"):
+    if (folder / ".git").is_dir() and not git(folder, "rev-parse", "HEAD"):
         present = [name for name in names if (folder / name).exists()]
-        author = [] if _git(folder, "var", "GIT_AUTHOR_IDENT") else ["-c", "user.name=deciderflow", "-c", "user.email="]
-        _git(folder, "--literal-pathspecs", "add", "--", *present)
+        author = [] if git(folder, "var", "GIT_AUTHOR_IDENT") else ["-c", "user.name=deciderflow", "-c", "user.email="]
+        git(folder, "--literal-pathspecs", "add", "--", *present)
         # The sample's rows are nobody's text, and .gitignore cannot tell them from the user's.
-        _git(folder, "--literal-pathspecs", "add", "--force", "--", *(name for name in present if "/" in name))
-        _git(folder, *author, "commit", "--no-gpg-sign", "--message", "Make a deciderflow workspace")
-
-
-def _git(folder: Path, *arguments: str) -> bool:
-    """Whether it worked. A workspace can do without git."""
-    if not shutil.which("git"):
-        return False
-    return not subprocess.run(["git", *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).returncode
-
-
-def track_data(folder: Path, files: Iterable[Path]) -> None:
-    """`dvc add` the files, which are absolute or start at the current folder. DVC refuses those that git has."""
-    names = [str(Path(file).resolve().relative_to(folder.resolve())) for file in files]
-    names = [
-        name for name in names if not _git(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", name)
-    ]
-    if not names:
-        return
-    command = [*DVC, "add", "--", *names]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise UserError(f"DVC could not track {', '.join(names)}:\n{done.stderr.strip()}")
-    for path in (folder / name for name in names):
-        ignore_in_git(path.parent, ["/" + re.sub(r"[][!*#?\\]", r"\\\g<0>", path.name)])
+        git(folder, "--literal-pathspecs", "add", "--force", "--", *(name for name in present if "/" in name))
+        git(folder, *author, "commit", "--no-gpg-sign", "--message", "Make a deciderflow workspace")

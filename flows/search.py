@@ -34,7 +34,7 @@ from deciderflow.tuning.runner import IN_TORCH, run_isolated, start_worker, stop
 from deciderflow.tuning.trials import Candidate, Outcome, TrialRequest
 
 if TYPE_CHECKING:
-    from deciderflow.tuning.dry_run import Rehearsal
+    from deciderflow.tuning.dry_run import DryRun
     from deciderflow.tuning.study import Study
 
 log = logging.getLogger(__name__)
@@ -89,22 +89,22 @@ def _search(
 ) -> SearchResult:
     if not (check_params(workspace, overrides).search.scheduler or may_have_gpu()):
         start_worker(0, None)  # it imports the libraries while this process does
-    from deciderflow.tuning.dry_run import Rehearsal
+    from deciderflow.tuning.dry_run import DryRun
     from deciderflow.tuning.study import Study
 
     with TemporaryDirectory(f".{os.getpid()}.draft", ".search.", workspace.local) as scratch:
-        rehearsal = Rehearsal(workspace, Path(scratch), overrides)
-        study = Study(workspace, rehearsal, started, trials, minutes)
+        dry_run = DryRun(workspace, Path(scratch), overrides)
+        study = Study(workspace, dry_run, started, trials, minutes)
         if study.trials:
             log.info(
                 "Going on after %s, which took %s.",
                 counted(len(study.trials), "trial"),
                 duration(study.earlier.seconds),
             )
-        with tracked_run(workspace, study.earlier.mlflow_run) as parent, _task_runner(rehearsal) as (runner, gpus):
-            parent.set_tags({"mlflow.runName": "search", "search": rehearsal.params.search.model_dump()})
+        with tracked_run(workspace, study.earlier.mlflow_run) as parent, _task_runner(dry_run) as (runner, gpus):
+            parent.set_tags({"mlflow.runName": "search", "search": dry_run.params.search.model_dump()})
             try:
-                _run_trials(workspace, rehearsal, study, parent.run_id, runner, gpus)
+                _run_trials(workspace, dry_run, study, parent.run_id, runner, gpus)
             finally:
                 stop_workers()
                 study.save(parent.run_id)
@@ -118,10 +118,10 @@ def _search(
 
 
 @contextmanager
-def _task_runner(rehearsal: "Rehearsal") -> Iterator[tuple[TaskRunner[Any], list[int | None]]]:
+def _task_runner(dry_run: "DryRun") -> Iterator[tuple[TaskRunner[Any], list[int | None]]]:
     """With the GPU, if one is to be chosen, of each trial that can run at once."""
-    if (address := rehearsal.params.search.scheduler) is None:
-        count = len(rehearsal.machine.devices)
+    if (address := dry_run.params.search.scheduler) is None:
+        count = len(dry_run.machine.devices)
         with ThreadPoolTaskRunner[Any](count) as threads:
             yield threads, list(range(count)) if count > 1 else [None]
         return
@@ -145,7 +145,7 @@ def _task_runner(rehearsal: "Rehearsal") -> Iterator[tuple[TaskRunner[Any], list
 
 def _run_trials(
     workspace: Workspace,
-    rehearsal: "Rehearsal",
+    dry_run: "DryRun",
     study: "Study",
     parent: str,
     runner: TaskRunner[Any],
@@ -155,8 +155,8 @@ def _run_trials(
     while True:
         free = set(range(len(gpus))) - {slot for _, slot in running.values()}
         if free and (candidate := study.next([each for each, _ in running.values()])):
-            if rehearsal.is_trained(candidate):
-                _record(workspace, study, candidate, rehearsal.trained_outcome(), parent)
+            if dry_run.is_trained(candidate):
+                _record(workspace, study, candidate, dry_run.trained_outcome(), parent)
                 continue
             log.info(
                 "%s %s", "Trying" if candidate.fold is None else "Cross-validating", settings_text(candidate.overrides)

@@ -54,7 +54,7 @@ def run(workspace: Workspace) -> None:
     kind, model = KINDS[training.model.kind], ModelFolder(workspace.model)
     scorer = kind.open_scorer(model, device, workspace)
     floor = scorer.guard.floor(params.guard_share) if scorer.guard else None
-    test, held_out, assessment, thresholds = take_test(workspace, scorer, params, floor, unguarded_too=kind.STOCK_LOADS)
+    test, held_out, assessment, thresholds = take_test(workspace, scorer, params, floor, unguarded_too=model.is_decoder)
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
     others = cases_of(open_other_questions(workspace, "retention"))
     retained = right_answers(scorer, others, "the model")

@@ -56,7 +56,7 @@ def run(workspace: Workspace) -> None:
             stream.writelines(json.dumps(each._asdict(), ensure_ascii=False) + "\n" for each in dataset.aside)
         summary = _summary(dataset, counts, cuts)
         summary.write(folder / "summary.json")
-    if not workspace.rehearsal:
+    if not workspace.dry_run:
         order.save()
     for line in overview(summary):
         log.info("%s", line)

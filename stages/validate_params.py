@@ -18,9 +18,8 @@ from deciderflow.core.params.recipe import recipe_values
 from deciderflow.core.params.settings import DEFAULT, Settings, Sources
 from deciderflow.core.params.sources import Hashes, data_files
 from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Split, Workspace, user_path
-from deciderflow.data.prompts import Conventions
+from deciderflow.data.prompts import conventions_of
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.kinds import KINDS
 from deciderflow.training.config import rules
 from deciderflow.training.config.bases import keep_bases, kept_bases, pin_base, pin_encoder
 from deciderflow.training.config.defaults import Circumstances, survey, with_base, with_defaults
@@ -33,7 +32,7 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     library, recipe = Library.read(workspace.out / "library.json"), Recipe.read(workspace.out / "recipe.json")
     settings = checked_settings(workspace, overrides, library.facts)
     hashes = Hashes(workspace)
-    if not workspace.rehearsal:
+    if not workspace.dry_run:
         upgrade(workspace)
     edition, data, mode = defaults_edition(workspace), settings.params.data, settings.params.recipe.mode
     files = {split: _data_files(workspace, getattr(data, split), hashes) for split in SPLITS}
@@ -53,7 +52,7 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     layers |= {} if edition > 1 else {LOCK_FILE: {"hardware.cpu_bfloat16": False}}
     settings, situation = with_defaults(settings, lineage, base, found, layers)
     stage_inputs = _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
-    if not workspace.rehearsal:
+    if not workspace.dry_run:
         keep_bases(workspace, kept, settings, surveyed=bool(seen and seen.rows))
     for stage, content in stage_inputs.items():
         content.write(workspace.inputs(stage))
@@ -62,7 +61,7 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
     values = _by_dotted_key(settings.params)
     Sources(sources={key: settings.source(key) for key in values}, edition=edition).write(workspace.inputs("sources"))
     # A run shows what sets it apart, and `deciderflow doctor` shows every key.
-    shown = {key: value for key, value in values.items() if workspace.rehearsal or settings.source(key) != DEFAULT}
+    shown = {key: value for key, value in values.items() if workspace.dry_run or settings.source(key) != DEFAULT}
     log.info("%s", _table(shown, settings))
     findings = [
         *rules.about_kind(settings, base),
@@ -73,7 +72,7 @@ def run(workspace: Workspace, overrides: Overrides | None = None) -> None:
         *about_trainer(workspace, stage_inputs["train"].code, settings.params.model.kind),
     ]
     announce(log, findings)
-    stock = KINDS[settings.params.model.kind].STOCK_LOADS
+    stock = settings.params.model.is_decoder
     named = "model that deciderflow trained" if lineage else situation.base if stock else "sentence encoder"
     log.info("The parameters are %s. The base is a %s, at revision %s.", verdict(findings), named, base.revision[:12])
 
@@ -109,7 +108,7 @@ def _stage_inputs(
     model, train = params.model, params.train
     code = library.code
     try:
-        conventions = Conventions.of(base.decider_config, model.layout, model.max_state_tokens)
+        conventions = conventions_of(base.decider_config, model.layout, model.max_state_tokens)
     except ValueError as problem:
         raise UserError(f"model.base: {problem}") from None
     # A test set that is split from the training files changes only when the other splits do.
@@ -118,7 +117,7 @@ def _stage_inputs(
     others = {
         name: found for name in OTHER_QUESTIONS if (found := _data_files(workspace, getattr(params.data, name), hashes))
     }
-    decodes = KINDS[model.kind].ANSWERS_ANY
+    decodes = model.is_decoder
     replayed = text_hash(repr(others) + test_sources) if decodes and "replay" in others else None
     if decodes and train.teacher and not encoder:
         raise UserError(settings.about("train.teacher", "the teacher is `calibrate.encoder`. Name an encoder there."))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows
@@ -18,7 +19,6 @@ from deciderflow.models.answers import label_of
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.registry.lookup import find_model, find_run
-from deciderflow.stats.comparison import Comparison
 
 log = logging.getLogger(__name__)
 CHANGE_COLUMNS = ["source", "line", "question", "label", "a", "b", "state"]

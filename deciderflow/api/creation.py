@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 from deciderflow.api import proposal
 from deciderflow.api.proposal import propose_questions
+from deciderflow.core.dvc import track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.params.data import DataParams
@@ -26,7 +27,7 @@ from deciderflow.data.columns import OptionOrder, as_number
 from deciderflow.data.dataset import Dataset, unlabelled_records
 from deciderflow.data.summary import aside_notes
 from deciderflow.data.tables.table import open_table
-from deciderflow.flows.scaffold import commit_first, create_workspace, track_data
+from deciderflow.flows.scaffold import commit_first, create_workspace
 from deciderflow.models.kinds import KINDS
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The stages before training, rehearsed in a scratch folder and told as one report."""
+"""The stages before training, as a dry run in a scratch folder and told as one report."""
 
 import json
 import logging
@@ -111,12 +111,12 @@ def check_up(
     sections = []
     # Beside the workspace's own files, since /tmp is often held in memory.
     with tempfile.TemporaryDirectory(f".{os.getpid()}.draft", ".doctor.", workspace.local) as scratch:
-        rehearsal = Workspace(workspace.root, rehearsal=Path(scratch))
-        for section in _rehearse(rehearsal, {**overrides, **rental.overrides()}, rental, refresh):
+        dry_run = Workspace(workspace.root, dry_run=Path(scratch))
+        for section in _dry_run(dry_run, {**overrides, **rental.overrides()}, rental, refresh):
             sections.append(section)
             if on_section:
                 on_section(section)
-        paths = {name: rehearsal.out / file for name, file in OUTPUTS.items()}
+        paths = {name: dry_run.out / file for name, file in OUTPUTS.items()}
         outputs = {name: json.loads(path.read_bytes()) if path.exists() else None for name, path in paths.items()}
     return Checkup(
         verdict(finding for section in sections for finding in section.findings),
@@ -132,7 +132,7 @@ def _stage(name: str) -> Callable[..., None]:
     return run
 
 
-def _rehearse(workspace: Workspace, overrides: Overrides, rental: Rental, refresh: bool) -> Iterator[Section]:
+def _dry_run(workspace: Workspace, overrides: Overrides, rental: Rental, refresh: bool) -> Iterator[Section]:
     """Up to the first stage that fails."""
     # Before anything that could wait for the network.
     early = Section("validate_params")

@@ -7,11 +7,11 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from deciderflow.api.comparison import CHANGE_COLUMNS, Compared
+from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import fixed_questions
 from deciderflow.models.answers import label_of
-from deciderflow.stats.comparison import Comparison
 
 SHOWN_CLASSES, SHOWN_CHANGES, SHOWN_CHARACTERS = 30, 15, 70
 

@@ -62,7 +62,7 @@ def about_pipeline(workspace: Workspace) -> Iterator[Finding]:
 
 
 def about_trainer(workspace: Workspace, code: str, kind: str) -> Iterator[Finding]:
-    trained = Workspace(workspace.root).train  # also in a rehearsal
+    trained = Workspace(workspace.root).train  # also in a dry run
     with suppress(UserError):  # there is no model to go stale
         if (run := TrainingRun.of(trained)).code != code and run.model.kind == kind:
             yield warning(

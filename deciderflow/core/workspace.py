@@ -19,7 +19,7 @@ def user_path(root: Path, name: str) -> Path:
 @dataclass(frozen=True)
 class Workspace:
     root: Path
-    rehearsal: Path | None = None  # takes the outputs of a run that must leave no trace
+    dry_run: Path | None = None  # takes the outputs of a run that must leave no trace
 
     @property
     def params_file(self) -> Path:
@@ -32,7 +32,7 @@ class Workspace:
 
     @property
     def out(self) -> Path:
-        return self.rehearsal or self.root / "out"
+        return self.dry_run or self.root / "out"
 
     @property
     def resolved_params(self) -> Path:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from decider import prompt, systemone, temperature
 from pydantic import JsonValue, ValidationError
 
-from deciderflow.core.files import Frozen
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.questions import Layout, Question
 
 MAX_OPTIONS: int = systemone.MAX_CHOICE
@@ -19,25 +19,15 @@ MAX_LEVELS: int = systemone.MAX_LEVELS
 CONFIG_FILE = "decider_config.json"
 
 
-class Conventions(Frozen):
-    """How a model's prompts are written. A model answers well only under those that it was trained with."""
-
-    layout: Layout = "state_first"
-    max_state_tokens: int = 1536
-    chat: bool = False
-    isolated_levels: bool = False
-    neutralize_none: bool = False
-
-    @classmethod
-    def of(cls, config: Mapping[str, Any] | None, layout: Layout, max_state_tokens: int) -> "Conventions":
-        """From a decider_config.json, or from None for a raw base model."""
-        return cls(
-            layout=layout,
-            max_state_tokens=max_state_tokens,
-            chat=prompt.resolve_layout(config) == "chat",
-            isolated_levels=bool(config and config.get("isolated_levels")),
-            neutralize_none=config is not None and bool(config.get("neutralize_none", True)),
-        )
+def conventions_of(config: Mapping[str, Any] | None, layout: Layout, max_state_tokens: int) -> Conventions:
+    """From a decider_config.json, or from None for a raw base model."""
+    return Conventions(
+        layout=layout,
+        max_state_tokens=max_state_tokens,
+        chat=prompt.resolve_layout(config) == "chat",
+        isolated_levels=bool(config and config.get("isolated_levels")),
+        neutralize_none=config is not None and bool(config.get("neutralize_none", True)),
+    )
 
 
 class Prompt(NamedTuple):

@@ -13,12 +13,13 @@ from pydantic import JsonValue
 from tokenizers import Tokenizer
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.data import CutStates, DataSummary, QuestionSummary
 from deciderflow.core.text import counted, is_alike, listed, nearest, quoted
 from deciderflow.core.workspace import SPLITS
 from deciderflow.data.counts import RARE
 from deciderflow.data.entries import Aside
-from deciderflow.data.prompts import Conventions, limited_text
+from deciderflow.data.prompts import limited_text
 from deciderflow.data.records import NONE
 
 

@@ -1,5 +1,6 @@
 """Put the test set to two models, each with its own questions, on the rows that neither has seen."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from deciderflow.core.console import with_progress
+from deciderflow.core.formats.estimates import ClassChange, Comparison, Difference, QuestionComparison
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split
@@ -14,7 +16,21 @@ from deciderflow.data.records import Decision, Record, fixed_questions
 from deciderflow.models.folder import Hashes, ModelFolder
 from deciderflow.models.kinds import kind_of
 from deciderflow.models.seen_rows import seen_test_rows
-from deciderflow.stats.comparison import Comparison, Pair
+from deciderflow.stats.bootstrap import paired_difference
+
+MOST_QUESTIONS = 100
+MOST_CLASSES = 255
+
+
+class Pair(NamedTuple):
+    """One decision, and how each model answered it."""
+
+    question: str
+    group: str
+    label: str
+    a: str
+    b: str
+    shared: bool  # both models have the label among their options
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,7 @@ def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str
         Pair(each.id, record.group, each.label, first, second, all(each.label in own.names for own in asked))
         for (_, record, each, asked), first, second in zip(cases, *answers, strict=True)
     ]
-    return PairedAnswers(cases, pairs, Comparison.of(pairs, notes))
+    return PairedAnswers(cases, pairs, compare_pairs(pairs, notes))
 
 
 def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[Case], list[str]]:
@@ -57,7 +73,7 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
             f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two learnt or had a copy of."
         )
     learnt = [each.folder.questions for each in (a, b)]
-    answers_any = [kind_of(each.folder).ANSWERS_ANY for each in (a, b)]
+    answers_any = [each.folder.is_decoder for each in (a, b)]
     decisions = ((index, each) for index, record in enumerate(records) for each in record.decisions)
     cases, unlike = [], set()
     for place, (index, decision) in enumerate(decisions):
@@ -99,3 +115,37 @@ def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Seque
     )
     shown = with_progress(scored, len(cases), f"Scoring the test set with {candidate.name}")
     return [case.asked[side].names[int(each.argmax())] for case, each in zip(cases, shown, strict=True)]
+
+
+def compare_pairs(pairs: Sequence[Pair], notes: list[str]) -> Comparison:
+    asked = defaultdict(list)
+    for each in pairs:
+        asked[each.question].append(each)
+    most = sorted(asked, key=lambda name: -len(asked[name]))[:MOST_QUESTIONS]
+    questions = {name: _compare_question(asked[name]) for name in most}
+    return Comparison(questions=questions, pooled=_difference(pairs) if len(asked) > 1 else None, notes=notes)
+
+
+def _compare_question(pairs: Sequence[Pair]) -> QuestionComparison:
+    labelled = Counter(each.label for each in pairs)
+    a, b = (
+        Counter(each.a for each in pairs if each.a == each.label),
+        Counter(each.b for each in pairs if each.b == each.label),
+    )
+    shared = [each for each in pairs if each.shared]
+    common = {each.label for each in shared}
+    classes = [
+        ClassChange(name=name, labelled=count, a=a[name] / count, b=b[name] / count, shared=name in common)
+        for name, count in labelled.most_common(MOST_CLASSES)
+    ]
+    return QuestionComparison(
+        all=_difference(pairs),
+        shared=_difference(shared) if 0 < len(shared) < len(pairs) else None,
+        classes=sorted(classes, key=lambda each: (each.b - each.a, each.name)),
+    )
+
+
+def _difference(pairs: Sequence[Pair]) -> Difference:
+    a, b = [each.a == each.label for each in pairs], [each.b == each.label for each in pairs]
+    gain = paired_difference(b, a, [each.group for each in pairs])
+    return Difference(decisions=len(pairs), a=sum(a) / len(a), b=sum(b) / len(b), gain=gain)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from deciderflow.core.dvc import track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import sweep_drafts, write_text
 from deciderflow.core.gitignore import restrict_git
@@ -23,7 +24,6 @@ from deciderflow.data.tables.table import open_table, state_columns
 from deciderflow.feedback.labelled import current_dataset
 from deciderflow.feedback.row_ids import original_states
 from deciderflow.feedback.sheets import FilledRow, Sheet
-from deciderflow.flows.scaffold import track_data
 from deciderflow.training.config.loading import check_params
 
 log = logging.getLogger(__name__)

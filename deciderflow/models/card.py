@@ -38,7 +38,7 @@ def render_card(
         evidence=evidence,
         thresholds=thresholds,
         titles=evidence.baseline_titles if evidence else {},
-        stock=kind_of(folder).STOCK_LOADS,
+        stock=folder.is_decoder,
         facts=kind_of(folder).describe_training(folder.own_lineage),
     )
 

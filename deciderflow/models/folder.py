@@ -49,6 +49,11 @@ class ModelFolder:
         return "encoder" if (embeds or "MaskedLM" in classes) and "CausalLM" not in classes else "decoder"
 
     @property
+    def is_decoder(self) -> bool:
+        """A model that deciderflow did not train is read as stock decider-ai reads it."""
+        return not (lineage := self.lineage) or lineage.model.kind == "decoder"
+
+    @property
     def lineage(self) -> Lineage | None:
         return self._stored(Lineage, LINEAGE_FILE)
 

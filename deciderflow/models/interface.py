@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from deciderflow.core.findings import Finding
-from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.base_model import Base, Conventions
 from deciderflow.core.formats.inputs import CheckGpuInput, TrainInput
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import Lineage, Plan
@@ -15,7 +15,6 @@ from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import Advice, Default, Situation
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.prompts import Conventions
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import Record, fixed_questions
 from deciderflow.models.folder import ModelFolder
@@ -80,8 +79,6 @@ class Kind(Protocol):
 
     DEFAULTS: list[Default]
     FORMAT: str  # that `export` converts it to
-    ANSWERS_ANY: bool  # also a question that it was not trained on
-    STOCK_LOADS: bool  # decider-ai's own calls serve it, and they know nothing of the guard
 
     def starting_points(self) -> list[dict[str, Any]]:
         """Settings that usually do well, by dotted key, for a search to begin with."""

@@ -9,5 +9,4 @@ KINDS: dict[str, Kind] = {"decoder": decoder, "encoder": encoder}
 
 
 def kind_of(folder: ModelFolder) -> Kind:
-    """A model that deciderflow did not train is read as stock decider-ai reads it."""
-    return KINDS[folder.lineage.model.kind if folder.lineage else "decoder"]
+    return KINDS["decoder" if folder.is_decoder else "encoder"]

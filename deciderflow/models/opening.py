@@ -12,7 +12,7 @@ def open_scorer(folder: ModelFolder, device: str, thresholds: Thresholds | None 
     """`thresholds` are those that its answers will be held to, if they are not the folder's own."""
     thresholds = thresholds or folder.thresholds
     try:
-        if (lineage := folder.lineage) and lineage.model.kind == "encoder":
+        if not folder.is_decoder:
             from deciderflow.models.encoder.scoring import EncoderScorer
 
             scorer: Scorer = EncoderScorer.open(folder, device, None)

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from deciderflow.core.dvc import track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, sweep_drafts, write_text
 from deciderflow.core.formats.audit import AUDIT_FILE, ROWS_FILE, AnsweredRow, Audit
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.scaffold import track_data
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from deciderflow.core.files import building, write_text
+from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.formats.evidence import (
     EVIDENCE_FILE,
     METRICS_FILE,
@@ -27,7 +28,6 @@ from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.registry import gate
 from deciderflow.registry.gate import about_withdrawn, with_verdict
-from deciderflow.stats.comparison import Comparison
 
 
 def meet_champion(workspace: Workspace, champion: Version, device: str) -> Comparison:

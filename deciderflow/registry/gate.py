@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from deciderflow.core.formats.estimates import Comparison, Difference
 from deciderflow.core.formats.evidence import BASELINE_TITLES, VERDICT_PLACE, Evidence, Metrics
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.versions import Index, Version
@@ -13,7 +14,6 @@ from deciderflow.core.params.release import GateParams
 from deciderflow.core.text import listed
 from deciderflow.core.workspace import Workspace
 from deciderflow.registry.succession import rank
-from deciderflow.stats.comparison import Comparison, Difference
 
 SUSPECT_FALL = 0.2
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."

@@ -10,6 +10,7 @@ import numpy as np
 from deciderflow.core.console import with_progress
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
+from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.formats.evidence import METRICS_FILE
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, file_sizes
@@ -17,6 +18,7 @@ from deciderflow.core.params.release import EvaluateParams, QuestionTarget
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import CONFIG_FILE
 from deciderflow.evaluation.assessment import Scored, take_test
+from deciderflow.evaluation.comparison import Pair, compare_pairs
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.kinds import kind_of
@@ -26,7 +28,6 @@ from deciderflow.registry import gate
 from deciderflow.registry.lookup import find_run
 from deciderflow.registry.outcome import RejectionError
 from deciderflow.serving.bundle import write_server
-from deciderflow.stats.comparison import Comparison, Pair
 from deciderflow.training.config.loading import check_params
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
             if (source.path / file).exists():
                 shutil.copyfile(source.path / file, target / file)
         scorer = kind.open_scorer(model, "auto")
-        tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=kind.STOCK_LOADS)
+        tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=source.is_decoder)
         audited = audited_again(workspace, scorer, source.questions, before)
         thresholds = tested.thresholds.with_rules(audited)
         del scorer
@@ -94,4 +95,4 @@ def _against(original: Scorer, name: str, test: Scored) -> tuple[Comparison, flo
         for (record, decision, _), found, answer in zip(test.cases, before, test.outcomes.answer, strict=True)
     ]
     gap = max(float(np.abs(first - second).max()) for first, second in zip(before, test.probabilities, strict=True))
-    return Comparison.of(pairs, []), gap
+    return compare_pairs(pairs, []), gap

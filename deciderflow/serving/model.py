@@ -11,13 +11,14 @@ from typing import Any
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import INDEX_FILE, RELEASES, Index, last_release, without_refuted
 from deciderflow.core.params import last_section
 from deciderflow.core.questions import Layout, Question
 from deciderflow.core.text import MAX_DEPTH, as_text, listed, normalise, whole_characters
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.prompts import Conventions, format_answer, question_of, render_state
+from deciderflow.data.prompts import format_answer, question_of, render_state
 from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
 from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
 from deciderflow.models.folder import ModelFolder

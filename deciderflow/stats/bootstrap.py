@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from deciderflow.core.files import Frozen
+from deciderflow.core.formats.estimates import Estimate
 
 RESAMPLES = 1000
 CELLS_AT_ONCE = 500_000
@@ -14,18 +14,6 @@ CELLS_AT_ONCE = 500_000
 Name = TypeVar("Name")
 Values = NDArray[np.float64]
 Weights = NDArray[np.int64]  # for each resample, how often it draws each decision
-
-
-class Estimate(Frozen):
-    value: float
-    low: float
-    high: float
-
-    def percent(self) -> str:
-        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
-
-    def points(self) -> str:
-        return f"{100 * self.value:+.1f} ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
 
 
 def share(flags: ArrayLike, groups: ArrayLike) -> Estimate:

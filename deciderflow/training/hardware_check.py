@@ -68,7 +68,7 @@ def other_kinds(setup: TrainingSetup, machine: Machine) -> Iterator[str]:
         min(len(render_state(each.state)) / CHARACTERS_PER_TOKEN + 2, setup.model.max_state_tokens) for each in sample
     )
     for name, kind in KINDS.items():
-        if name != setup.model.kind and (kind.ANSWERS_ANY or fixed_questions(setup.workspace).complete):
+        if name != setup.model.kind and (name == "decoder" or fixed_questions(setup.workspace).complete):
             seconds = kind.rough_seconds(rows, tokens, machine)
             yield f"With `model.kind: {name}` and its defaults: very roughly {duration(seconds)}"
 

@@ -1,4 +1,4 @@
-"""The stages before training, rehearsed for each candidate. The data is prepared once, and loses its test set."""
+"""The stages before training, as a dry run for each candidate. The data is prepared once, and loses its test set."""
 
 import logging
 import shutil
@@ -46,10 +46,10 @@ FOR_TRIALS = {
 DATA_FILES = ("train.arrow", "validation.arrow", "unlabelled.arrow", "questions.json")
 
 
-class Rehearsal:
+class DryRun:
     def __init__(self, workspace: Workspace, scratch: Path, overrides: Overrides) -> None:
         """`overrides` hold for every trial."""
-        self._workspace, self._stages = workspace, Workspace(workspace.root, rehearsal=scratch)
+        self._workspace, self._stages = workspace, Workspace(workspace.root, dry_run=scratch)
         self._overrides = {**overrides, **FOR_TRIALS}
         with _quietly():
             inspect_library.run(self._stages)
@@ -97,7 +97,7 @@ class Rehearsal:
                 {"data.validation_share": self.params.data.validation_share} if params.data != self.params.data else {}
             )
             inputs, kind = TrainInput.read(self._stages.inputs("train")), KINDS[params.model.kind]
-            if self.params.search.stock_only and not kind.STOCK_LOADS:
+            if self.params.search.stock_only and not params.model.is_decoder:
                 raise UserError("Stock decider-ai cannot serve it.")
             setup = TrainingSetup.of(self._stages, inputs, params.hardware)
             forecast, findings = kind.forecast_run(setup, self.machine, shutil.disk_usage(self._workspace.root).free)
@@ -110,7 +110,7 @@ class Rehearsal:
             proposal=proposal or {},
             key=key,
             sort=f"{params.model.kind} {params.model.method}",
-            cost=(kind.ANSWERS_ANY, forecast.weights),
+            cost=(params.model.is_decoder, forecast.weights),
             forecast=forecast.seconds,
         )
 

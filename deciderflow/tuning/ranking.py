@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binom
 
+from deciderflow.core.formats.estimates import Estimate
 from deciderflow.core.params.search import SearchParams
 from deciderflow.data.records import Record, group_numbers
-from deciderflow.stats.bootstrap import Estimate, Values, share
+from deciderflow.stats.bootstrap import Values, share
 from deciderflow.tuning.folds import FOLDS
 from deciderflow.tuning.trials import Outcome, Trial
 

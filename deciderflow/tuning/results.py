@@ -7,8 +7,8 @@ from pydantic import JsonValue
 
 from deciderflow.core.console import duration
 from deciderflow.core.files import Frozen, StoredFile, replacing
+from deciderflow.core.formats.estimates import Estimate
 from deciderflow.core.text import as_text
-from deciderflow.stats.bootstrap import Estimate
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.trials import Status, Trial
 

@@ -18,7 +18,7 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.params.search import SECTIONS, Range, SearchParams
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.kinds import KINDS
-from deciderflow.tuning.dry_run import Rehearsal
+from deciderflow.tuning.dry_run import DryRun
 from deciderflow.tuning.folds import FOLDS
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import SearchResult, search_result
@@ -29,11 +29,7 @@ Proposal = tuple[dict[str, Any], dict[str, Any]]  # values by dotted key, and Op
 
 
 def kinds_to_try(search: SearchParams, *, fixed_questions: bool) -> list[str]:
-    return [
-        name
-        for name, kind in KINDS.items()
-        if (kind.STOCK_LOADS or not search.stock_only) and (kind.ANSWERS_ANY or fixed_questions)
-    ]
+    return [name for name in KINDS if name == "decoder" or (fixed_questions and not search.stock_only)]
 
 
 def starting_points(search: SearchParams, kinds: Sequence[str]) -> Iterator[dict[str, Any]]:
@@ -101,17 +97,17 @@ class Sitting(StoredFile):
 
 class Study:
     def __init__(
-        self, workspace: Workspace, rehearsal: Rehearsal, started: float, trials: int | None, minutes: float | None
+        self, workspace: Workspace, dry_run: DryRun, started: float, trials: int | None, minutes: float | None
     ) -> None:
         """`started` is when this sitting began, by `time.time`. The budgets count earlier sittings too."""
-        self._workspace, self._rehearsal, self._started = workspace, rehearsal, started
-        self._folder = workspace.local / "search" / rehearsal.study
+        self._workspace, self._dry_run, self._started = workspace, dry_run, started
+        self._folder = workspace.local / "search" / dry_run.study
         self._most_trials, self._budget = trials or math.inf, 60 * (minutes or math.inf)
-        self._search = rehearsal.params.search
-        self._kinds = kinds_to_try(self._search, fixed_questions=rehearsal.fixed)
+        self._search = dry_run.params.search
+        self._kinds = kinds_to_try(self._search, fixed_questions=dry_run.fixed)
         self.earlier = Sitting.read(path) if (path := self._folder / "sitting.json").exists() else Sitting()
         self.trials = sorted(map(Trial.read, self._folder.glob("trial-*.json")), key=lambda each: each.number)
-        self.judge, self.skipped = Judge(rehearsal.records, rehearsal.folds, self._search), list[Trial]()
+        self.judge, self.skipped = Judge(dry_run.records, dry_run.folds, self._search), list[Trial]()
         self._starts: list[Candidate] | None = None
 
     @property
@@ -142,7 +138,7 @@ class Study:
             each for each in self.trials if each.candidate.sort == candidate.sort and each.outcome.status == "finished"
         )
         return TrialRequest(
-            self._rehearsal.files(candidate),
+            self._dry_run.files(candidate),
             self.seconds_left if any(each.outcome.right for each in self.trials) else math.inf,
             [each.outcome.curve for each in alike if each.outcome.curve and candidate.fold is None],
             None if self._search.scheduler else str(self._workspace.local / "vectors.db"),
@@ -199,7 +195,7 @@ class Study:
             found: dict[str, Candidate] = {}
             for values in starting_points(self._search, self._kinds):
                 try:
-                    candidate = self._rehearsal.candidate(values)
+                    candidate = self._dry_run.candidate(values)
                     found.setdefault(candidate.key, candidate)
                 except UserError as refusal:
                     self.skipped.append(_skipped(Candidate(overrides=values), str(refusal)))
@@ -215,11 +211,11 @@ class Study:
             if self.seconds_left <= TRIAL_OVERHEAD:
                 return
             with suppress(UserError):
-                yield self._rehearsal.candidate(values, proposal)
+                yield self._dry_run.candidate(values, proposal)
 
     def _expected_seconds(self, candidate: Candidate) -> float:
         """The plan's forecast, at the pace that this machine has shown."""
-        if not candidate.overrides and self._rehearsal.is_trained(candidate):
+        if not candidate.overrides and self._dry_run.is_trained(candidate):
             return 0
         finished = [each for each in self.trials if each.outcome.status == "finished" and each.candidate.forecast]
         alike = [each for each in finished if each.candidate.sort == candidate.sort] or finished

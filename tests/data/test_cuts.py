@@ -3,7 +3,8 @@ import json
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.core.formats.base_model import Conventions
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.data.summary import CutCounter
 from support.data import asking, prepare, write_csv
 from support.models import tiny_tokenizer

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.calibration import Calibration
 from deciderflow.core.params.release import EvaluateParams
 from deciderflow.core.params.training import ModelParams, TrainParams
-from deciderflow.data.prompts import Conventions
 from deciderflow.data.records import Decision, Record
 from deciderflow.evaluation.findings import warnings
 from deciderflow.evaluation.outcomes import Outcomes, cases_of

@@ -1,8 +1,9 @@
 import pytest
 from dvc.repo import Repo
 
+from deciderflow.core.dvc import track_data
 from deciderflow.core.errors import UserError
-from deciderflow.flows.scaffold import create_workspace, track_data
+from deciderflow.flows.scaffold import create_workspace
 from support.commands import command
 
 

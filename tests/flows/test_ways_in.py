@@ -13,9 +13,10 @@ import httpx
 import psutil
 import pytest
 
+from deciderflow.core.dvc import track_data
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.scaffold import create_workspace, track_data
+from deciderflow.flows.scaffold import create_workspace
 from deciderflow.flows.services import free_port
 from deciderflow.registry.outcome import training_run_id
 from support.commands import all_end, command, eventually, started, toy_process, toy_workspace

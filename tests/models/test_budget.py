@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import Conventions
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.sentences.embedder import Embedder

@@ -13,7 +13,7 @@ from deciderflow.feedback.traffic import answered_rows
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
 from deciderflow.training.config.bases import PINS_FILE, Pins
-from deciderflow.tuning.dry_run import Rehearsal
+from deciderflow.tuning.dry_run import DryRun
 from support.weeks import encoder_week, messages, write_csv
 from support.workspaces import change_params, run_stages
 
@@ -49,5 +49,5 @@ def test_a_message_that_the_base_cannot_read_never_clears(workspace, guard_share
 def test_a_search_tries_the_multilingual_base_in_place_of_an_english_one(workspace, tmp_path):
     stand_in = Base(name=str(tmp_path / "base"), is_folder=True, revision="1", decider_config=None, kind="encoder")
     Pins(bases={MULTILINGUAL_BASE: stand_in}).write(workspace.root / PINS_FILE)
-    candidate = Rehearsal(workspace, tmp_path / "scratch", {}).candidate({"model.base": SMALL_BASE})
+    candidate = DryRun(workspace, tmp_path / "scratch", {}).candidate({"model.base": SMALL_BASE})
     assert candidate.overrides["model.base"] == MULTILINGUAL_BASE

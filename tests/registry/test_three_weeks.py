@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from deciderflow.api.comparison import compare
+from deciderflow.core.dvc import DVC
 from deciderflow.core.formats.versions import Index, last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.repro import DVC, stage_environment
+from deciderflow.flows.repro import stage_environment
 from deciderflow.flows.scaffold import create_workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.registry.outcome import RejectionError, check_release

@@ -27,6 +27,7 @@ INPUTS = {
 def store_with(commit, script, folder, base):
     command(CHECKOUT, f"git archive --prefix deciderflow/ --output {folder}/code.tar {commit}")
     shutil.unpack_archive(folder / "code.tar", folder / "code")
+    (folder / "code/deciderflow/__init__.py").touch()  # or the installed package would win
     shutil.copy(CHECKOUT / "tests/support" / script, folder)
     (folder / "texts.json").write_text(json.dumps(TEXTS))
     # With that commit's own helpers, which know its layout.

@@ -7,10 +7,11 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params.training import ModelParams, TrainParams
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.data.records import Decision, Record
 from deciderflow.models.decoder.loading import load_language_model
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype

@@ -3,9 +3,10 @@ from collections import Counter
 import pytest
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import TrainParams
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import Conventions, PromptBuilder, abstentions
+from deciderflow.data.prompts import PromptBuilder, abstentions
 from deciderflow.data.records import Decision, Record
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.training.order import StepOrder

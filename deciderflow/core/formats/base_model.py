@@ -1,4 +1,4 @@
-"""A base model, pinned to one revision."""
+"""A base model, pinned to one revision, and how its prompts are written."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import DISK_REMEDIES, TransientError, UserError
 from deciderflow.core.files import Frozen
+from deciderflow.core.questions import Layout
 from deciderflow.core.workspace import user_path
 
 # No pickled weights and no code: loading a model runs nothing from its repository.
@@ -54,3 +55,13 @@ class Base(Frozen):
                     "entry from bases.lock.json."
                 ) from None
             raise TransientError(f"model.base: could not download {self.name} ({error}). Check the network.") from None
+
+
+class Conventions(Frozen):
+    """How a model's prompts are written. A model answers well only under those that it was trained with."""
+
+    layout: Layout = "state_first"
+    max_state_tokens: int = 1536
+    chat: bool = False
+    isolated_levels: bool = False
+    neutralize_none: bool = False

@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.questions import QuestionType
-from deciderflow.stats.probabilities import Logits
 
 CALIBRATION_FILE = "calibration.json"
 LOGITS_FILE = "validation_logits.arrow"
@@ -32,13 +32,13 @@ class Calibration(StoredFile):
     by_type: dict[QuestionType, Temperature]
 
 
-def write_logits(path: Path, logits: Sequence[Logits]) -> None:
+def write_logits(path: Path, logits: Sequence[NDArray[np.float64]]) -> None:
     """One entry for each decision of the validation set, and then of the training set where those are held out too."""
     table = pa.table({"logits": pa.array([list(each) for each in logits], pa.list_(pa.list_(pa.float64())))})
     with pa.ipc.new_file(str(path), table.schema) as writer:
         writer.write_table(table)
 
 
-def read_logits(path: Path) -> list[Logits]:
+def read_logits(path: Path) -> list[NDArray[np.float64]]:
     column = pa.ipc.open_file(pa.memory_map(str(path))).read_all()["logits"]
     return [np.array(each.as_py()) for each in column]

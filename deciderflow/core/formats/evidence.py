@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import JsonValue
 
 from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.formats.estimates import Estimate
 from deciderflow.core.questions import QuestionType
-from deciderflow.stats.bootstrap import Estimate
 
 METRICS_FILE = "metrics.json"
 EVIDENCE_FILE = "evidence.json"

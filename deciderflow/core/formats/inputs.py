@@ -6,12 +6,11 @@ What validate_params writes for each later stage under out/inputs. A stage is st
 from pydantic import JsonValue
 
 from deciderflow.core.files import Frozen, StoredFile
-from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.base_model import Base, Conventions
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.params.release import CalibrateParams, EvaluateParams
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
 from deciderflow.core.workspace import OtherQuestions, Split
-from deciderflow.data.prompts import Conventions
 
 
 class Fact(Frozen):

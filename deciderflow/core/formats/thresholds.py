@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted
-from deciderflow.stats.probabilities import Probabilities
 
 THRESHOLDS_FILE = "thresholds.json"
 SERVED_DECIMALS = 4
@@ -85,7 +85,7 @@ class Rule(Frozen):
     def switched_off(self, audit: int | None) -> "Rule":
         return self.at(None, audit=audit, coverage=0.0, cleared=0, errors=0, missed=None, discounts={})
 
-    def clears(self, options: Sequence[str], probabilities: Sequence[float] | Probabilities) -> bool:
+    def clears(self, options: Sequence[str], probabilities: Sequence[float] | NDArray[np.float64]) -> bool:
         if self.threshold is None:
             return False
         served = round(float(probabilities[1] if self.field == "noul" else np.max(probabilities)), SERVED_DECIMALS)
@@ -171,7 +171,9 @@ class Thresholds(StoredFile):
         audited = any(rule.audit for rule in rules.values())
         return self.model_copy(update={"questions": questions, "promise": AUDITED_PROMISE if audited else self.promise})
 
-    def clears(self, question_id: str, question: Question, probabilities: Sequence[float] | Probabilities) -> bool:
+    def clears(
+        self, question_id: str, question: Question, probabilities: Sequence[float] | NDArray[np.float64]
+    ) -> bool:
         """`probabilities` follow `question.names`. A question that was not certified as it is asked never clears."""
         found = self.questions.get(question_id)
         if found is None or (found.asked is not None and found.asked.key != question.key):

@@ -6,9 +6,8 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from deciderflow.core.files import Frozen, StoredFile
-from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.base_model import Base, Conventions
 from deciderflow.core.questions import Layout
-from deciderflow.data.prompts import Conventions
 
 Precision = Literal["float32", "bfloat16", "float16"]
 

@@ -133,6 +133,11 @@ class ModelParams(Frozen):
     lora_dropout: float = Field(0, ge=0, lt=1, description="Dropout on the adapters' input.")
 
     @property
+    def is_decoder(self) -> bool:
+        """A decoder answers any question, stock decider-ai loads it, and its guard needs an encoder of its own."""
+        return self.kind == "decoder"
+
+    @property
     def descends(self) -> bool:
         """Whether it trains in steps."""
         return self.method != "frozen"

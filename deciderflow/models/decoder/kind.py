@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 DEFAULTS = settings.DEFAULTS
 FORMAT = "gguf"
-ANSWERS_ANY = STOCK_LOADS = True
 advise = settings.advise
 starting_points = settings.starting_points
 propose = settings.propose

@@ -12,9 +12,10 @@ import torch
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import Conventions, Prompt, PromptBuilder, Row, served_temperature, unique_tokens
+from deciderflow.data.prompts import Prompt, PromptBuilder, Row, conventions_of, served_temperature, unique_tokens
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.attention import Prefix
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
@@ -40,7 +41,7 @@ class DecoderScorer(Scorer):
         thresholds: Thresholds | None = None,
     ) -> None:
         """By default with the prompts that the model knows, and in the precision of the thresholds in its folder."""
-        stock = Conventions.of(folder.config, "state_first", Conventions().max_state_tokens)
+        stock = conventions_of(folder.config, "state_first", Conventions().max_state_tokens)
         conventions = conventions or (folder.lineage.conventions if folder.lineage else stock)
         self.config, self.builder = folder.config or {}, PromptBuilder(load_tokenizer(folder.path), conventions)
         self._schemas: dict[Prompt, Tokens] = {}

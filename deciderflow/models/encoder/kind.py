@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 DEFAULTS = settings.DEFAULTS
 FORMAT = "onnx"
-ANSWERS_ANY = STOCK_LOADS = False
 advise = settings.advise
 starting_points = settings.starting_points
 propose = settings.propose

@@ -124,7 +124,7 @@ EARLIER_DEFAULTS = (SMALL_BASE, LARGE_BASE)
 
 def encoder_key(kind: str) -> str:
     """The key that names a model's sentence encoder."""
-    return "calibrate.encoder" if KINDS[kind].ANSWERS_ANY else "model.base"
+    return "calibrate.encoder" if kind == "decoder" else "model.base"
 
 
 def encoder_name(settings: Settings) -> str | None:

@@ -109,7 +109,7 @@ def _used(params: Params, rows: int | None) -> int | None:
 
 def _layers(params: Params, situation: Situation, kept: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     kind, layers = params.model.kind, dict[str, dict[str, Any]]()
-    for default in (*KINDS[kind].DEFAULTS, *(GUARD_DEFAULTS if KINDS[kind].ANSWERS_ANY else ())):
+    for default in (*KINDS[kind].DEFAULTS, *(GUARD_DEFAULTS if kind == "decoder" else ())):
         if default.applies(situation):
             source = f"default for {default.conditions or kind}"
             layers[source] = default.values | layers.get(source, {})

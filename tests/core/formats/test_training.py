@@ -3,8 +3,8 @@ import json
 import pytest
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.training import Lineage
-from deciderflow.data.prompts import Conventions
 
 
 @pytest.fixture

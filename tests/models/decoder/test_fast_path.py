@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft.tuners import lora
 
-from deciderflow.data.prompts import Conventions, PromptBuilder, Row
+from deciderflow.core.formats.base_model import Conventions
+from deciderflow.data.prompts import PromptBuilder, Row
 from deciderflow.models.decoder.network import attention, blocks, recurrence, shortcuts
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork, choose_path
 from deciderflow.models.decoder.network.tree import TREE_FAMILIES, build_tree

@@ -5,8 +5,9 @@ import transformers
 
 from deciderflow.core.console import GIB
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models import machine as machines
 from deciderflow.models.decoder.planning.costs import peak_memory
 from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload

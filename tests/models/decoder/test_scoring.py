@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from deciderflow.data.prompts import Conventions
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.models.decoder import scoring
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder

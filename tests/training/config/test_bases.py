@@ -49,9 +49,9 @@ def as_a_clone(workspace):
     (workspace.root / "dvc.lock").touch()
 
 
-def rehearsal(workspace):
+def dry_run(workspace):
     scratch = shutil.copytree(workspace.out, workspace.root / "scratch", dirs_exist_ok=True)
-    return Workspace(workspace.root, rehearsal=scratch)
+    return Workspace(workspace.root, dry_run=scratch)
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +81,7 @@ def test_more_rows_change_no_base_here_or_in_a_clone_until_the_user_does(workspa
     assert chosen(workspace) == SMALL_BASE
     write_csv(workspace.root / "data/added.csv", [(ENGLISH, 1)] * 20)
     added = {"data.added": "data/added.csv"}
-    assert chosen(workspace, added) == chosen(rehearsal(workspace), added) == SMALL_BASE
+    assert chosen(workspace, added) == chosen(dry_run(workspace), added) == SMALL_BASE
     describe(workspace, "encoder", *[ENGLISH] * 510)
     as_a_clone(workspace)
     assert chosen(workspace) == SMALL_BASE
@@ -98,9 +98,9 @@ def test_a_new_language_changes_no_base_and_draws_the_remedy(workspace, caplog, 
     assert f"{key} (kept in bases.lock.json)" in caplog.text and f"Set `{key}: {MULTILINGUAL_BASE}`" in caplog.text
 
 
-def test_neither_an_override_nor_a_rehearsal_decides_what_is_kept(workspace):
+def test_neither_an_override_nor_a_dry_run_decides_what_is_kept(workspace):
     describe(workspace, "encoder", GERMAN)
-    assert chosen(rehearsal(workspace)) == MULTILINGUAL_BASE
+    assert chosen(dry_run(workspace)) == MULTILINGUAL_BASE
     describe(workspace, "encoder", *[ENGLISH] * 500)
     assert chosen(workspace, {"train.max_records": 50}) == SMALL_BASE
     for _ in range(2):  # before a base is kept, and after
@@ -133,7 +133,7 @@ def test_a_workspace_of_an_earlier_release_keeps_the_base_that_it_ran_with(works
         as_a_clone(workspace)
     pin(workspace, *pins, MULTILINGUAL_BASE)
     describe(workspace, kind, *[GERMAN] * 510)
-    assert chosen(rehearsal(workspace)) == expected and Pins.of(workspace).kept is None
+    assert chosen(dry_run(workspace)) == expected and Pins.of(workspace).kept is None
     assert chosen(workspace) == expected and Pins.of(workspace).kept == {kind: expected}
 
 

@@ -66,7 +66,7 @@ def test_an_edited_pipeline_stays_and_its_differences_are_told(workspace, caplog
 def test_doctor_upgrades_nothing(workspace, caplog):
     caplog.set_level(logging.INFO)
     (workspace.root / "dvc.yaml").write_text(RELEASED_PIPELINE)
-    validate_params.run(Workspace(workspace.root, rehearsal=shutil.copytree(workspace.out, workspace.root / "scratch")))
+    validate_params.run(Workspace(workspace.root, dry_run=shutil.copytree(workspace.out, workspace.root / "scratch")))
     assert "The next run upgrades it" in caplog.text
     assert (workspace.root / "dvc.yaml").read_text() == RELEASED_PIPELINE
     assert not (workspace.root / "defaults.lock.json").exists()

@@ -10,9 +10,10 @@ from pathlib import Path
 from statistics import fmean
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
 from deciderflow.core.questions import Layout
-from deciderflow.data.prompts import MAX_OPTIONS, Conventions, PromptBuilder, render_state
+from deciderflow.data.prompts import MAX_OPTIONS, PromptBuilder, render_state
 from deciderflow.data.records import Record
 from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.decoder.network.blocks import LONG_SEGMENT

@@ -10,9 +10,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params.training import PROBE_RECORDS, PROBE_ROWS, ModelParams, TrainParams
-from deciderflow.data.prompts import Conventions, PromptBuilder
+from deciderflow.data.prompts import PromptBuilder
 from deciderflow.data.records import Record
 from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork

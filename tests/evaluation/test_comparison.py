@@ -1,7 +1,7 @@
 import numpy as np
 from sklearn.metrics import accuracy_score, recall_score
 
-from deciderflow.stats.comparison import Comparison, Pair
+from deciderflow.evaluation.comparison import Pair, compare_pairs
 
 
 def pairs_of(question, a_right, b_right):
@@ -14,7 +14,7 @@ def pairs_of(question, a_right, b_right):
 def test_accuracy_and_recall_are_those_of_scikit_learn():
     labels, a, b = np.random.default_rng(0).choice(list("xyz"), (3, 200)).tolist()
     pairs = [Pair("q", str(row), *each, each[0] != "z") for row, each in enumerate(zip(labels, a, b, strict=True))]
-    found = Comparison.of(pairs, []).questions["q"]
+    found = compare_pairs(pairs, []).questions["q"]
     assert (found.all.a, found.all.b) == (accuracy_score(labels, a), accuracy_score(labels, b))
     assert found.shared.decisions == 200 - labels.count("z")
     classes = sorted(found.classes, key=lambda each: each.name)
@@ -23,7 +23,7 @@ def test_accuracy_and_recall_are_those_of_scikit_learn():
 
 def test_a_gain_on_one_question_hides_no_loss_on_another():
     most, half = [True] * 90 + [False] * 10, [True] * 50 + [False] * 50
-    comparison = Comparison.of(pairs_of("up", half, most) + pairs_of("down", most, half), [])
+    comparison = compare_pairs(pairs_of("up", half, most) + pairs_of("down", most, half), [])
     assert [name for name, _ in comparison.losses()] == ["down"]
 
 
@@ -32,5 +32,5 @@ def test_equal_models_seldom_lose_however_many_questions_there_are():
     lost = 0
     for _ in range(20):
         pairs = [pair for name in range(30) for pair in pairs_of(str(name), *(generator.random((2, 100)) < 0.8))]
-        lost += any(Comparison.of(pairs, []).losses())
+        lost += any(compare_pairs(pairs, []).losses())
     assert lost <= 3
