@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 REPORT = ROOT / "gpu-report.txt"
 PARTS = [
     ["-m", "torch.utils.collect_env"],
-    ["-c", "from deciderflow.core.planning.machine import detect_machine; print(detect_machine('cuda'))"],
+    ["-c", "from deciderflow.models.machine import detect_machine; print(detect_machine('cuda'))"],
     ["-m", "pytest", "-m", "gpu", "-rA", "--show-capture=log"],
     ["benchmarks/memory.py", "--device", "cuda", "--method", "lora", "qlora", "full"],
     ["benchmarks/speed.py", *sys.argv[1:], "--device", "cuda", "--shape", "qwen3.5-0.8b"],

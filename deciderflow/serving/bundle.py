@@ -30,7 +30,7 @@ print(json.dumps({{name: getattr(each, "__file__", None) for name, each in sys.m
 SCRIPT = """\
 from pathlib import Path
 
-from deciderflow.api.server.launch import serve_export
+from deciderflow.serving.server.launch import serve_export
 
 serve_export(Path(__file__).parent)
 """

@@ -32,7 +32,7 @@ def registry(workspace):
 
 def heavy_imports(workspace):
     code = (
-        "import sys, pathlib; from deciderflow.stages.register.stage import run, Workspace;"
+        "import sys, pathlib; from deciderflow.stages.register import run, Workspace;"
         "run(Workspace(pathlib.Path.cwd())); print(*{'torch', 'mlflow', 'dvc', 'scipy', 'pyarrow'} & set(sys.modules))"
     )
     return subprocess.check_output([sys.executable, "-c", code], cwd=workspace.root, text=True).split()

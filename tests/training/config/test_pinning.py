@@ -16,9 +16,9 @@ FILES = {"config.json": b"{}", "decider_config.json": b'{"version": "v1"}', "mod
 PROGRAM = """
 import pathlib, sys
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.model import ModelParams
+from deciderflow.core.params.training import ModelParams
 from deciderflow.core.workspace import Workspace
-from deciderflow.stages.validate_params.pinning import pin_base
+from deciderflow.training.config.bases import pin_base
 workspace = Workspace(pathlib.Path.cwd())
 for asked in sys.argv[1:]:
     name, _, revision = asked.partition("@")
