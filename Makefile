@@ -1,29 +1,40 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+TOOLS := .venv/tools
+INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
+# On every core, and without the libraries' own tests. A few of their files are for a later Python, and fail.
+COMPILE ?= -$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib deciderflow flows stages
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: install run test lint gpu
 
 install: $(READY)
 
+# uv is much quicker than pip. torch is left to pip, whose settings may name a CPU build.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("deciderflow needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install $(PIP_OPTIONS) --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --no-compile --no-deps --constraint constraints.txt torch uv
+	$(INSTALL) .
+	$(COMPILE)
+	touch $@
+
+$(TOOLS): $(READY)
+	$(INSTALL) '.[dev]'
 	touch $@
 
 run: $(READY)
 	$(BIN)/deciderflow run
 
-test: $(READY)
+test: $(TOOLS)
 	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
-lint: $(READY)
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu: $(READY)
+gpu: $(TOOLS)
 	$(BIN)/python benchmarks/gpu.py $(DATA)
