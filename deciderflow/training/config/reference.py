@@ -57,7 +57,7 @@ def reference_page() -> str:
         "For each key, the first line that applies gives its default. A released checkpoint is a base that has a "
         "`decider_config.json`, and any other is raw. The rows are those in `data.train`, or `train.max_records`. "
         "The default base, and a decoder's `calibrate.encoder`, are chosen at the first run and then "
-        "[kept](kinds.md#the-base).",
+        "[kept](guides/training.md#the-base).",
         _table(["Kind", "Where", "Values"], list(_following_defaults())),
         "A folder that deciderflow trained passes on its own `layout`, `max_state_tokens`, `label_rows`, "
         "`pooling_depth` and `shuffle_options`. It counts as a raw base if its label rows came from a probe.",

@@ -55,7 +55,7 @@ def test_the_manuals_function_on_deciders_answers_agrees(question, rules, tmp_pa
     monkeypatch.chdir(tmp_path)
     found, scope = thresholds(question, *rules), {}
     found.write(tmp_path / "out/eval/thresholds.json")
-    exec(re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/report.md").read_text(), re.DOTALL)[1], scope)
+    exec(re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/guides/serving.md").read_text(), re.DOTALL)[1], scope)
     for second, clears in [(0.10004, True), (0.10006, False), (0.5, False), (0.89996, True)]:
         answer = format_answer(render_question(question.request()), [1 - second, second])
         assert scope["automate"]("q", answer) == found.clears("q", question, [1 - second, second]) == clears
