@@ -1,8 +1,10 @@
 """An encoder's workspace from the released commit's own code, with added labels and an audit, under today's."""
 
+import logging
 import shutil
 
 import pytest
+from safetensors.torch import load_file
 
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.tracking.store import connect
@@ -10,6 +12,7 @@ from deciderflow.data.record_files import open_split
 from deciderflow.models.encoder.planning import EncoderForecast
 from support.releases import TEXTS, assert_as_before, assert_stage_files_read_whole, store_with
 from support.sheets import fill
+from support.training import largest_difference
 from support.workspaces import change_params, run_stages
 
 RELEASED = "38fe7fd"
@@ -47,6 +50,18 @@ def test_its_audited_champion_goes_on_until_a_retrained_model_earns_its_place(ol
         5,
         {"champion": 5},
     )
+
+
+def test_its_stopped_training_resumes(stored, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    old = Workspace(shutil.copytree(stored / "stopped", tmp_path / "moved"))
+    params = old.params_file.read_text()
+    run_stages(old, last="train")
+    assert "Resuming after step 2 " in caplog.text and old.params_file.read_text() == params
+    resumed, unbroken = (
+        load_file(root / "out/train/last/weights.safetensors") for root in (old.root, stored / "unbroken")
+    )
+    assert largest_difference(resumed, unbroken) < 1e-6
 
 
 def test_its_withdrawal_holds_and_an_edit_of_its_thresholds_shows(stored, tmp_path):

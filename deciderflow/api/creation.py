@@ -14,11 +14,10 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from deciderflow.api import proposal
-from deciderflow.api.proposal import propose_questions
 from deciderflow.core.dvc import track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import patterns
 from deciderflow.core.questions import Question
 from deciderflow.core.text import listed
@@ -90,9 +89,8 @@ def _describe(
     if state:
         section["state"] = state[0] if len(state) == 1 else state
     if labels:
-        section["questions"] = propose_questions(
-            open_table(data, [*state, *labels], columns=columns), labels, types, criteria
-        )
+        table = open_table(data, [*state, *labels], columns=columns)
+        section["questions"] = proposal.propose_questions(table, labels, types, criteria)
     return section
 
 

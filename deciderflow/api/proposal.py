@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from deciderflow.core.environment import may_have_gpu
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.defaults import LARGE_BASE, RAW, Situation, default_value
-from deciderflow.core.params.training import ModelParams
 from deciderflow.core.text import as_text, listed, normalise, quoted
 from deciderflow.core.workspace import template
 from deciderflow.data.cells import NO_NUMBER, split_labels, written_list
@@ -25,20 +25,24 @@ from deciderflow.data.tables.labelling_tools import responses
 from deciderflow.data.tables.table import Table, is_empty
 from deciderflow.models.kinds import KINDS
 
-RAW_BASE = ModelParams().base
 WORTHWHILE_GAIN = 4  # what schema_first must save to make up for the stock calls that cannot read it
 SMALL_CARD = 11 * 2**30
+TYPES = ("choice", "noul", "score", "multilabel")
+SCALES = [
+    ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
+    ["very negative", "negative", "neutral", "positive", "very positive"],
+]
+# Numbers are as often the names of classes as they are levels, so only the column's name makes them a score.
+RANKED = re.compile(r"(?<![a-z])(rating|score|star|level|grade|priority|severity|urgency|satisfaction|csat)s?(?![a-z])")
 
 
 def gpu_memory() -> int:
     """In bytes, and 0 without a CUDA device."""
+    if not may_have_gpu():  # torch takes seconds to import
+        return 0
     import torch
 
     return int(torch.cuda.get_device_properties(0).total_memory) if torch.cuda.is_available() else 0
-
-
-def base_for(memory: int) -> str:
-    return RAW_BASE if not memory else "Mapika/decider-0.8b" if memory < SMALL_CARD else "Mapika/decider-2b"
 
 
 def sample_params(kind: str | None) -> str:
@@ -68,13 +72,14 @@ def model_lines(kind: str | None, dataset: Dataset, rows: int) -> Iterator[str]:
         yield from _encoder_lines(asked=bool(kind))
         if memory and foreign_share(record.state for record, _, _ in dataset) < FOREIGN_SHARE:
             yield f"  base: {LARGE_BASE}  # the larger base, which costs this GPU nothing"
-    elif (base := base_for(memory)) != RAW_BASE:
+    elif memory:
+        base = "Mapika/decider-0.8b" if memory < SMALL_CARD else "Mapika/decider-2b"
         yield from ["model:", f"  base: {base}  # a released decision model that suits this GPU"]
     elif fixed.complete:
         batch_size = default_value(
             KINDS["decoder"].DEFAULTS, Situation(RAW, "lora", "state_first", rows), "train.batch_size"
         )
-        gain = schema_first_gain((record for record, _, _ in dataset), fixed.questions, batch_size)
+        gain = _schema_first_gain((record for record, _, _ in dataset), fixed.questions, batch_size)
         if gain >= WORTHWHILE_GAIN:
             yield "model:"
             yield f"  # With the options first, a batch computes them once: about {gain:.0f} times less work here."
@@ -82,10 +87,10 @@ def model_lines(kind: str | None, dataset: Dataset, rows: int) -> Iterator[str]:
             yield "  layout: schema_first"
 
 
-def schema_first_gain(records: Iterable[Record], questions: Mapping[str, Any], batch_size: float) -> float:
+def _schema_first_gain(records: Iterable[Record], questions: Mapping[str, Any], batch_size: float) -> float:
     """How many times less work it is with the schema first. Characters stand in for tokens, to spare a download."""
     heading, option = 30, 14  # in characters: the tokens around a state or question, and around each option
-    schemas = {id: heading + len(each.key) + option * len(each.names) for id, each in questions.items()}
+    schemas = {id: heading + len(question.key) + option * len(question.names) for id, question in questions.items()}
     state_first = schema_first = 0.0
     for record in islice(records, 2000):
         state = heading + len(render_state(record.state))
@@ -93,15 +98,6 @@ def schema_first_gain(records: Iterable[Record], questions: Mapping[str, Any], b
         state_first += state + schema
         schema_first += state * len(record.decisions) + schema / batch_size
     return state_first / schema_first
-
-
-TYPES = ("choice", "noul", "score", "multilabel")
-SCALES = [
-    ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
-    ["very negative", "negative", "neutral", "positive", "very positive"],
-]
-# Numbers are as often the names of classes as they are levels, so only the column's name makes them a score.
-RANKED = re.compile(r"(?<![a-z])(rating|score|star|level|grade|priority|severity|urgency|satisfaction|csat)s?(?![a-z])")
 
 
 @dataclass
@@ -134,20 +130,21 @@ def propose_questions(
     columns = {label: (table.column(label, several=True), _Cells()) for label in labels}
     for row in table.rows:
         for column, cells in columns.values():
-            for each in responses(row.cells.get(column)):
-                cells.add(each)
-    questions = {label: _question(label, cells, types.get(label)) for label, (column, cells) in columns.items()}
-    for label, (column, _) in columns.items():
-        if table.columns.count(column) > 1:
-            questions[label] = _question(label, _Cells(lists=True), "multilabel")
-    return {label: each | ({"criteria": list(criteria)} if criteria else {}) for label, each in questions.items()}
+            for cell in responses(row.cells.get(column)):
+                cells.add(cell)
+    questions = {}
+    for label, (column, cells) in columns.items():
+        repeated = table.columns.count(column) > 1
+        asked = _question(label, _Cells(), "multilabel") if repeated else _question(label, cells, types.get(label))
+        questions[label] = asked | ({"criteria": list(criteria)} if criteria else {})
+    return questions
 
 
 def _question(column: str, cells: _Cells, type: str | None) -> dict[str, Any]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", column)
     subject, classes = normalise(spaced.removeprefix("responses.").removesuffix(".responses")), cells.classes
-    separator = next((each for each in ";|,#" if _joins_labels(classes, each)), None)
-    scale = next((each for each in SCALES if len(classes) > 2 and classes.keys() <= set(each)), None)
+    separator = next((mark for mark in ";|,#" if _joins_labels(classes, mark)), None)
+    scale = next((levels for levels in SCALES if len(classes) > 2 and classes.keys() <= set(levels)), None)
     match type or _type(column, subject, cells, separator, ordered=scale is not None):
         case "multilabel":
             question: dict[str, Any] = {"type": "multilabel", "instructions": f"Is {{label}} among the {subject}?"}
@@ -164,14 +161,14 @@ def _question(column: str, cells: _Cells, type: str | None) -> dict[str, Any]:
 
 def _type(column: str, subject: str, cells: _Cells, separator: str | None, *, ordered: bool) -> str:
     classes = cells.classes.keys()
-    numbers = {as_number(each) for each in classes - NO_NUMBER}
+    numbers = {as_number(label) for label in classes - NO_NUMBER}
     if cells.lists:
         return "multilabel"
     if classes <= TRUTH.keys():
         return "noul"
     if ordered or (RANKED.search(subject) and 1 < len(numbers) <= MAX_LEVELS and None not in numbers):
         return "score"
-    if separator == "," and all(DECIMAL_COMMA.match(each) for each in classes):
+    if separator == "," and all(DECIMAL_COMMA.match(label) for label in classes):
         raise UserError(
             f"{quoted(column)} has labels such as {listed(classes, 2)}, which could be numbers or lists. "
             f"Say which: --type {shlex.quote(column)}=score, or =choice, or =multilabel."
@@ -182,6 +179,6 @@ def _type(column: str, subject: str, cells: _Cells, separator: str | None, *, or
 def _joins_labels(cells: Collection[str], separator: str) -> bool:
     """The parts of joined labels recur in other company. Those of a name such as `Tax, VAT` do not."""
     split = [split_labels(cell, separator) for cell in cells]
-    parts = Counter(part for each in split for part in set(each))
-    joined = {part for each in split if len(each) > 1 for part in each}
+    parts = Counter(part for labels in split for part in set(labels))
+    joined = {part for labels in split if len(labels) > 1 for part in labels}
     return len(joined) > 1 and sum(parts[part] > 1 for part in joined) >= 0.75 * len(joined)

@@ -46,8 +46,8 @@ def init(
         columns.split(",") if columns else None,
         kind=kind,
         unlabelled=unlabelled,
-        types=dict(each.rpartition("=")[::2] for each in types or ()),
-        criteria=[each.strip() for each in criteria.split(",")] if criteria else None,
+        types=dict(pair.rpartition("=")[::2] for pair in types or ()),
+        criteria=[option.strip() for option in criteria.split(",")] if criteria else None,
     )
     print(
         f"Made a workspace in {folder}, with this params.yaml:\n\n{workspace.params_file.read_text(encoding='utf-8')}"
@@ -80,10 +80,10 @@ def doctor(
         print(json.dumps(report | found.outputs, indent=2))
     else:
         for level in ("recommendation", "warning", "error"):
-            if messages := [f"  - {each['message']}" for each in found.findings if each["level"] == level]:
+            if messages := [f"  - {finding['message']}" for finding in found.findings if finding["level"] == level]:
                 print(f"{level.capitalize()}s", *messages, "", sep="\n")
         if found.verdict != "cannot run":
-            print("Next: deciderflow run" + "".join(f" --set {shlex.quote(each)}" for each in assignments or ()))
+            print("Next: deciderflow run" + "".join(f" --set {shlex.quote(pair)}" for pair in assignments or ()))
         print(f"Verdict: {found.verdict}")
     if found.verdict == "cannot run":
         raise SystemExit(UserError.exit_code)
@@ -110,6 +110,6 @@ def _print_briefly(section: "Section") -> None:
 
 def params(markdown: Annotated[bool, Option("--markdown", help="As docs/parameters.md.")] = False) -> None:
     """List every parameter with its meaning, range and default."""
-    from deciderflow.training.config.reference import plain_lines, reference_page
+    from deciderflow.cli.reference import plain_lines, reference_page
 
     print(reference_page() if markdown else "\n".join(plain_lines()))

@@ -17,8 +17,7 @@ SheetFile = Annotated[Path, Option(metavar="FILE", help="An .xlsx, with drop-dow
 
 
 def overrides_of(assignments: list[str] | None) -> dict[str, Any]:
-    from deciderflow.core.params.given import overrides_from_environment
-    from deciderflow.training.config.loading import parse_assignments
+    from deciderflow.core.params.given import overrides_from_environment, parse_assignments
 
     return {**overrides_from_environment(), **parse_assignments(assignments or [])}
 

@@ -35,12 +35,13 @@ def serve(
     no_auth: Annotated[bool, Option("--no-auth", help="Listen beyond loopback with no key.")] = False,
 ) -> None:
     """Answer over HTTP. With DECIDERFLOW_API_KEY set, requests need that bearer key."""
-    from deciderflow.core.workspace import Workspace
-    from deciderflow.serving.versions import serve_model
+    if model and Path(model).expanduser().is_dir() and not Path("params.yaml").exists():  # an export, from anywhere
+        from deciderflow.core.workspace import Workspace
+        from deciderflow.serving.versions import serve_model
 
-    # An export is served from anywhere.
-    workspace = Workspace(Path.cwd()) if model and Path(model).expanduser().is_dir() else current_workspace()
-    serve_model(workspace, model or "champion", host, port, log, no_auth=no_auth)
+        serve_model(Workspace(Path.cwd()), model, host, port, log, no_auth=no_auth)
+    else:
+        current_workspace().serve(model, host, port, log, no_auth=no_auth)
 
 
 def export(

@@ -7,6 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
+log = logging.getLogger(__name__)
+
+GIB = 2**30
+SECONDS_BETWEEN_LINES = 20
+Item = TypeVar("Item")
+
 
 class BareMessages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -22,34 +28,25 @@ def print_bare_messages(level: int = logging.INFO) -> None:
     logger.propagate = False
 
 
-Item = TypeVar("Item")
-SECONDS_BETWEEN_LINES = 20
-logger = logging.getLogger(__name__)
-
-
 def with_progress(
     decisions: Iterable[Item], total: int, doing: str, clock: Callable[[], float] = time.monotonic
 ) -> Iterator[Item]:
-    logger.info("%s: %s decisions", doing, f"{total:,}")
-    told = clock()
-    for done, each in enumerate(decisions):
-        if done and clock() - told >= SECONDS_BETWEEN_LINES:
-            logger.info("%s: %s of %s", doing, f"{done:,}", f"{total:,}")
-            told = clock()
-        yield each
+    log.info("%s: %s decisions", doing, f"{total:,}")
+    yield from _telling(decisions, lambda done: f"{doing}: {done:,} of {total:,}", clock)
 
 
 def counting(rows: Iterable[Item], done: str) -> Iterator[Item]:
     """Where the total is unknown."""
-    told = time.monotonic()
-    for count, each in enumerate(rows):
-        if time.monotonic() - told >= SECONDS_BETWEEN_LINES:
-            logger.info("%s %s rows so far.", done, f"{count:,}")
-            told = time.monotonic()
-        yield each
+    return _telling(rows, lambda count: f"{done} {count:,} rows so far.", time.monotonic)
 
 
-GIB = 2**30
+def _telling(items: Iterable[Item], line: Callable[[int], str], clock: Callable[[], float]) -> Iterator[Item]:
+    told = clock()
+    for count, item in enumerate(items):
+        if count and clock() - told >= SECONDS_BETWEEN_LINES:
+            log.info("%s", line(count))
+            told = clock()
+        yield item
 
 
 def gib(size: float) -> str:

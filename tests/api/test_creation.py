@@ -7,9 +7,9 @@ from deciderflow.api import creation, proposal
 from deciderflow.api.creation import init_workspace
 from deciderflow.cli.setup import init
 from deciderflow.core.errors import UserError
+from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.workspace import Workspace
-from deciderflow.training.config.loading import check_params
 from support import CHECKOUT, SAMPLE
 from support.data import numbered, prepare, write_csv
 

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from deciderflow.cli import main
 from deciderflow.cli import main as cli
 from deciderflow.core.environment import SWITCHES
 from support.commands import command, environment
@@ -40,6 +39,13 @@ def test_an_unknown_stage_lists_the_known(tmp_path):
     assert "prepare_data" in command(tmp_path, "deciderflow stage trian", status=2)
 
 
+def test_the_server_refuses_to_log_into_a_training_file(tmp_path):
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text('{"text": "a", "team": "b"}\n')
+    (tmp_path / "params.yaml").write_text("data: {train: rows.jsonl}")
+    assert "rows.jsonl" in command(tmp_path, "deciderflow serve --port 0 --log rows.jsonl", status=2)
+
+
 def test_a_busy_port_names_its_option(tmp_path):
     (tmp_path / "params.yaml").touch()
     with socket.create_server(("127.0.0.1", 0)) as busy:
@@ -57,6 +63,6 @@ def test_a_full_disk_is_no_bug(monkeypatch, capsys, number, raised):
     monkeypatch.setattr(cli, "app", fail)
     monkeypatch.setattr(cli, "print_bare_messages", lambda: None)  # it would take the log from later tests
     with pytest.raises(raised):
-        main.main()
+        cli.main()
     told = "out/model: No space left on device. Make room, and run the command again.\n"
     assert capsys.readouterr().err == (told if raised is SystemExit else "")

@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -5,8 +6,9 @@ import pytest
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.inputs import Library
-from deciderflow.core.upstream.library import Source, models_table, training_section
+from deciderflow.core.upstream.library import USED, Source, models_table, training_section
 from deciderflow.core.workspace import Workspace
+from deciderflow.data import prompts
 from deciderflow.stages import inspect_library
 
 SITE = Source.installed().site
@@ -66,6 +68,15 @@ def test_a_release_that_breaks_what_is_relied_on_is_refused(release, tmp_path, f
     (release / file).write_text((release / file).read_text().replace(before, after))
     with pytest.raises(UserError, match=named):
         inspected(tmp_path)
+
+
+def test_all_that_is_taken_from_the_library_is_checked():
+    code = Path(prompts.__file__).read_text()
+    modules = "|".join(re.findall(r"from decider(?:\.data)? import (.*?)(?:  #|$)", code, re.M)).replace(", ", "|")
+    used = re.findall(rf"(?<![\w.])({modules})\.(\w+)", code) + re.findall(
+        r"from decider\.(?!data )(\w+) import (\w+)", code
+    )
+    assert set(used) == {(module.removeprefix("data."), name) for module, names in USED.items() for name in names}
 
 
 def test_the_readme_is_read_by_its_shape():

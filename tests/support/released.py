@@ -7,13 +7,13 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from ruamel.yaml import YAML
+
 from deciderflow.core.tracking import store
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages.train.loop import Training
 from support.weeks import first_week, second_week
-from support.workspaces import change_params, run_stages
-
-STOPPED = {"seed": 1, "epochs": 3}
+from support.workspaces import run_stages
 
 
 def main(root, base, code):
@@ -27,7 +27,9 @@ def main(root, base, code):
     pyfunc = import_module("deciderflow.core.tracking.pyfunc")
     expected = {name: pyfunc._load_pyfunc(root / "releases" / name).predict(texts) for name in ("v1", "v2")}
 
-    change_params(workspace, train=STOPPED)
+    # The batch's size and the epochs are left to that release's defaults.
+    params = {**YAML().load(workspace.params_file), "train": {"lr": 1e-3, "seed": 1}}
+    YAML().dump(params, workspace.params_file)
     unbroken = Workspace(shutil.copytree(root, root.with_name("unbroken")))
     run_stages(unbroken, last="train")
     Training.must_stop = property(lambda self: lambda: self.progress.step >= 10, lambda *_: None)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from deciderflow.core.formats import inputs
+from deciderflow.core.formats.inputs import Sources
 from deciderflow.core.params import Params
-from deciderflow.core.params.settings import Sources
 from deciderflow.flows.services import Addresses
 from support import CHECKOUT
 from support.commands import command
@@ -37,9 +37,9 @@ def store_with(commit, script, folder, base):
 
 
 def assert_as_before(found, stored, version):
-    expected = json.loads((stored / "expected.json").read_text())[version]
-    assert min(each["answers"]["team"]["probability"] for each in expected) < 0.9
-    for now, then in zip(found, (each["answers"]["team"] for each in expected), strict=True):
+    expected = [row["answers"]["team"] for row in json.loads((stored / "expected.json").read_text())[version]]
+    assert min(then["probability"] for then in expected) < 0.9
+    for now, then in zip(found, expected, strict=True):
         assert (now["answer"], now["clears"]) == (then["answer"], then["clears"])
         assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-6)
 

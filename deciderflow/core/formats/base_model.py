@@ -10,8 +10,8 @@ from deciderflow.core.questions import Layout
 from deciderflow.core.workspace import user_path
 
 # No pickled weights and no code: loading a model runs nothing from its repository.
-TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model", "*_Pooling/config.json"]
-WEIGHT_FILES = ["model*.safetensors", "vision/*"]
+TEXT_FILES = ["*.json", "*.jinja", "*.txt", "tokenizer.model", "*_Pooling/config.json", "*_Dense/config.json"]
+WEIGHT_FILES = ["model*.safetensors", "vision/*", "*_Dense/model.safetensors"]
 
 
 class Base(Frozen):

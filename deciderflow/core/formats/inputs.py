@@ -1,15 +1,17 @@
-"""What the first three stages write for the later ones. A stage is stale when its file in out/inputs changes.
-
-What validate_params writes for each later stage under out/inputs. A stage is stale when its file changes.
-"""
+"""What the first three stages write for the later ones. A stage is stale when its file in out/inputs changes."""
 
 from pydantic import JsonValue
 
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.formats.base_model import Base, Conventions
-from deciderflow.core.params.data import DataParams
-from deciderflow.core.params.release import CalibrateParams, EvaluateParams
-from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.core.params.sections import (
+    CalibrateParams,
+    DataParams,
+    EvaluateParams,
+    HardwareParams,
+    ModelParams,
+    TrainParams,
+)
 from deciderflow.core.workspace import OtherQuestions, Split
 
 
@@ -36,7 +38,7 @@ class Library(StoredFile):
     facts: dict[str, Fact | None]  # None: not found in this release
     models: list[dict[str, str]]  # the README's table
     training: str | None  # the README's section
-    code: dict[str, str]  # a fingerprint of each stage by itself, and as `KIND/STAGE` with that kind's code
+    code: dict[str, str]  # each stage's fingerprint
 
 
 class Script(Frozen):
@@ -48,6 +50,13 @@ class Script(Frozen):
 
 class Recipe(StoredFile):
     script: Script | None  # None: it could not be read
+
+
+class Sources(StoredFile):
+    """out/inputs/sources.json: where each value in out/params.json came from. No stage depends on it."""
+
+    sources: dict[str, str]
+    edition: int | None = None  # of the defaults. None: the values of deciderflow 0.1 are yet to be migrated
 
 
 class DataFile(Frozen):

@@ -1,4 +1,8 @@
-"""params.yaml. A parameter's meaning, range and default stand once, on its field."""
+"""params.yaml, whose keys stand in `sections`.
+
+`given` reads the file and the overrides, `settings` lays them over the defaults, and `checks` refuses what cannot run.
+`training.config` then adds the defaults that follow the base and the data.
+"""
 
 import json
 from typing import Any
@@ -6,10 +10,19 @@ from typing import Any
 from pydantic import Field
 
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.data import DataParams
-from deciderflow.core.params.release import CalibrateParams, EvaluateParams, GateParams, TrackingParams
 from deciderflow.core.params.search import SearchParams
-from deciderflow.core.params.training import CheckpointParams, HardwareParams, ModelParams, RecipeParams, TrainParams
+from deciderflow.core.params.sections import (
+    CalibrateParams,
+    CheckpointParams,
+    DataParams,
+    EvaluateParams,
+    GateParams,
+    HardwareParams,
+    ModelParams,
+    RecipeParams,
+    TrackingParams,
+    TrainParams,
+)
 from deciderflow.core.workspace import Workspace
 
 
@@ -28,6 +41,11 @@ class Params(StoredFile):
     gate: GateParams = Field(default_factory=GateParams)
     search: SearchParams = Field(default_factory=SearchParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
+
+    def by_key(self) -> dict[str, Any]:
+        """Every value as JSON would hold it, under its `section.key`."""
+        sections = self.model_dump(mode="json", exclude={"format"})
+        return {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
 
 
 def last_section(workspace: Workspace, name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Defaults that follow the base, the method and the amount of data, and advice on values that go against them."""
+"""Defaults that follow the base, the data or the upstream recipe, and advice on values that go against them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,13 +11,44 @@ SMALL_BASE, LARGE_BASE = "sentence-transformers/all-MiniLM-L6-v2", "sentence-tra
 SMALL_E5, LARGE_E5 = "intfloat/e5-small-v2", "intfloat/e5-base-v2"
 ENGLISH_BASES = [SMALL_BASE, LARGE_BASE, SMALL_E5, LARGE_E5]
 MULTILINGUAL_BASE = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENCODER_KEYS = {"decoder": "calibrate.encoder", "encoder": "model.base"}  # where each kind names its sentence encoder
+
+# The upstream trainer's options, and the keys that do the same here.
+COUNTERPARTS = {
+    "lr": "train.lr",
+    "epochs": "train.epochs",
+    "warmup": "train.warmup_steps",
+    "wd": "train.weight_decay",
+    "max_tokens": "train.batch_tokens",
+    "accum": "train.accumulation",
+    "max_ctx": "model.max_state_tokens",
+    "brier_w": "train.brier_weight",
+    "label_smooth": "train.label_smoothing",
+    "eval_every": "train.validate_every",
+    "eval_limit": "train.validation_limit",
+    "train_cap": "train.max_records",
+    "seed": "train.seed",
+    "resample_every_epoch": "train.resample_every_epoch",
+    "none_prob": "train.none_prob",
+    "schema_first_prob": "train.schema_first_prob",
+    "max_options": "train.max_options",
+}
+# What the upstream trainer always does.
+IMPLIED = {
+    "model.method": "full",
+    "model.label_rows": "keep",
+    "train.schedule": "cosine",
+    "train.shuffle_options": True,
+}
 
 
 class Situation(NamedTuple):
-    base: str  # RAW or RELEASED
-    method: str
-    layout: str
-    rows: int | None  # to train on; None: no default follows the data
+    """What the defaults follow. What is not known meets no condition."""
+
+    base: str = ""  # RAW or RELEASED
+    method: str = ""
+    layout: str = ""
+    rows: int | None = None  # to train on
     foreign: bool = False  # the states are not in English
 
 
@@ -60,4 +91,4 @@ def idle(key: str, reason: str) -> Advice:
 
 
 def default_value(defaults: Sequence[Default], situation: Situation, key: str) -> Any:
-    return next(each.values[key] for each in defaults if each.applies(situation) and key in each.values)
+    return next(default.values[key] for default in defaults if default.applies(situation) and key in default.values)

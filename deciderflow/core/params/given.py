@@ -64,6 +64,28 @@ def overrides_from_environment() -> Overrides:
     return overrides
 
 
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """`--set KEY=VALUE`. A value reads as it would in params.yaml, but text needs no quotes."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise UserError(f"--set {assignment}: write KEY=VALUE, such as train.lr=3e-4 or train.patience=null.")
+        overrides[key] = _value(text, assignment)
+    return overrides
+
+
+def _value(text: str, assignment: str) -> Any:
+    structured = text.startswith(("[", "{", '"', "'"))
+    try:
+        value = YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError):
+        if structured:
+            raise UserError(f"--set {assignment}: the value is not YAML. Close its brackets and quotes.") from None
+        return text
+    return value if structured or (isinstance(value, int | float | None) and "#" not in text) else text
+
+
 def read_given(workspace: Workspace, overrides: Overrides | None = None) -> Given:
     """`overrides` default to those in the environment."""
     text = _read_text(workspace)
@@ -89,7 +111,7 @@ def _by_key(overrides: Overrides) -> Iterator[tuple[Key, Any]]:
     """A whole section changes only the keys that it names."""
     for name, value in overrides.items():
         if "." not in name and isinstance(value, dict):
-            yield from _by_key({f"{name}.{key}": each for key, each in value.items()})
+            yield from _by_key({f"{name}.{key}": inner for key, inner in value.items()})
         else:
             yield tuple(name.split(".")), value
 
@@ -163,7 +185,7 @@ def is_chosen(workspace: Workspace, key: str) -> bool:
 
 
 def edit_params(workspace: Workspace, values: Overrides) -> None:
-    """By `section.key`."""
+    """Write values into params.yaml by `section.key`. The user's comments and order stay."""
     text, yaml, written = workspace.params_file.read_text(encoding="utf-8-sig"), YAML(), io.StringIO()
     _, indent, offset = load_yaml_guess_indent(text)
     yaml.preserve_quotes, yaml.width = True, 10**6

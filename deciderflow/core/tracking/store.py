@@ -10,15 +10,19 @@ from urllib.parse import unquote
 
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.params import last_section
+from deciderflow.core.params.sections import TrackingParams
 from deciderflow.core.tracking.mlflow_internals import follow_move, open_store
 from deciderflow.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 log = logging.getLogger(__name__)
 
 ARTIFACTS = "mlartifacts"
+STANDS_FOR = "stands_for_run"
 SETTINGS = {
     # MLflow's own defaults wait for minutes on a server that is down.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
@@ -92,6 +96,11 @@ def _remedy(workspace: Workspace, error: Exception) -> str:
     )
 
 
+def experiment_name(workspace: Workspace) -> str:
+    """As at the last run."""
+    return str(last_section(workspace, "tracking").get("experiment", TrackingParams().experiment))
+
+
 def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> str:
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
@@ -100,6 +109,26 @@ def experiment_id(client: "MlflowClient", workspace: Workspace, name: str) -> st
         log.warning("The MLflow experiment %r was deleted, and is restored to take this run.", name)
         client.restore_experiment(experiment.experiment_id)
     return str(experiment.experiment_id)
+
+
+def create_run(client: "MlflowClient", workspace: Workspace, tags: dict[str, str]) -> "Run":
+    return client.create_run(experiment_id(client, workspace, experiment_name(workspace)), tags=tags)
+
+
+def find_run(client: "MlflowClient", workspace: Workspace, run_id: str) -> "Run":
+    """The run, or one that stands for it where the store lacks it, as in a fresh clone, or it was deleted."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        run = client.get_run(run_id)
+        if run.info.lifecycle_stage == "active":
+            return run
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    found = client.search_runs(experiments, f"tags.{STANDS_FOR} = '{run_id}'", max_results=1)
+    return found[0] if found else create_run(client, workspace, {STANDS_FOR: run_id})
 
 
 def brief(error: Exception) -> str:

@@ -4,16 +4,32 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import metadata
 from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.inputs import Fact, Option
+from deciderflow.core.fingerprints import fingerprints
+from deciderflow.core.formats.inputs import Fact, Library, Option
 
 TRAINER, MODEL = "decider/train.py", "decider/model.py"
 REMEDY = "Run `pip install decider-ai==1.10.0`, the release that deciderflow is tested with."
+# What data/prompts.py takes from each module, and the keywords that it calls those with.
+USED = {
+    "prompt": ["build", "chat_template", "is_abstain_option", "letter_ids", "resolve_layout"],
+    "systemone": [
+        "MAX_CHOICE", "MAX_LEVELS", "format_answer", "plan_rows", "render_question", "render_state", "unique_tokens"
+    ],
+    "temperature": ["for_items", "from_config"],
+    "infer": ["neutralize_options"],
+    "mps_ops": ["patch_mps"],
+    "engine_gguf": ["GGUFEngine"],
+    "data.augment": ["ABSTAIN_WORDINGS", "NONE_GOLD_RATE"],
+    "data.core": ["Example", "Q"],
+}  # fmt: skip
+KEYWORDS = {"prompt.build": {"chat", "layout", "max_ctx_tokens", "max_options"}}
 
 
 class Source:
@@ -35,13 +51,13 @@ class Source:
         except (OSError, SyntaxError):
             return ast.Module([], [])
 
-    def calls(self, file: str, matches: Callable[[str], bool]) -> list[ast.Call]:
+    def _calls(self, file: str, matches: Callable[[str], bool]) -> list[ast.Call]:
         calls = (node for node in ast.walk(self.tree(file)) if isinstance(node, ast.Call))
         found = (call for call in calls if isinstance(call.func, ast.Attribute) and matches(ast.unparse(call.func)))
         return sorted(found, key=lambda call: call.lineno)
 
     def options(self) -> list[Option]:
-        calls = self.calls(TRAINER, lambda name: name.endswith(".add_argument"))
+        calls = self._calls(TRAINER, lambda name: name.endswith(".add_argument"))
         return [_option(call) for call in calls if call.args]
 
     def facts(self) -> dict[str, Fact | None]:
@@ -61,34 +77,63 @@ class Source:
             "max_levels": self._constant("decider/systemone.py", "MAX_LEVELS"),
         }
 
+    def missing_names(self) -> Iterator[str]:
+        for module, names in USED.items():
+            definitions = _definitions(self.tree(f"decider/{module.replace('.', '/')}.py"))
+            for name in names:
+                if name not in definitions:
+                    yield f"decider.{module}.{name}"
+                elif isinstance(function := definitions[name], ast.FunctionDef) and not function.args.kwarg:
+                    taken = {argument.arg for argument in function.args.args + function.args.kwonlyargs}
+                    lacked = KEYWORDS.get(f"{module}.{name}", set()) - taken
+                    yield from (f"decider.{module}.{name}({keyword}=)" for keyword in sorted(lacked))
+
+    def describe(self) -> Library:
+        distribution = metadata.distribution("decider-ai")
+        readme = distribution.read_text("METADATA") or ""
+        return Library(
+            version=distribution.version,
+            torch=metadata.version("torch"),
+            options=self.options(),
+            facts=self.facts(),
+            models=models_table(readme),
+            training=training_section(readme),
+            code=fingerprints(),
+        )
+
     def _first_call(self, file: str, matches: Callable[[str], bool]) -> Fact | None:
-        calls = self.calls(file, matches)
+        calls = self._calls(file, matches)
         return Fact(value=ast.unparse(calls[0]), file=file, line=calls[0].lineno) if calls else None
 
     def _constructor(self) -> Fact | None:
-        for owner in self.tree(MODEL).body:
-            if isinstance(owner, ast.ClassDef) and owner.name == "DecisionModel":
-                for method in owner.body:
-                    if isinstance(method, ast.FunctionDef) and method.name == "__init__":
-                        arguments = ast.unparse(method.args).removeprefix("self, ")
-                        return Fact(value=f"{owner.name}({arguments})", file=MODEL, line=method.lineno)
-        return None
+        owner = _definitions(self.tree(MODEL)).get("DecisionModel")
+        method = _definitions(owner).get("__init__") if isinstance(owner, ast.ClassDef) else None
+        if not isinstance(method, ast.FunctionDef):
+            return None
+        arguments = ast.unparse(method.args).removeprefix("self, ")
+        return Fact(value=f"DecisionModel({arguments})", file=MODEL, line=method.lineno)
 
     def _constant(self, file: str, name: str) -> Fact | None:
-        found = [value for target, value in _assignments(self.tree(file)) if target == name]
-        return Fact(value=_value(found[-1]), file=file, line=found[-1].lineno) if found else None
+        found = _definitions(self.tree(file)).get(name)
+        return Fact(value=_value(found), file=file, line=found.lineno) if isinstance(found, ast.expr) else None
 
 
-def _assignments(tree: ast.Module) -> Iterator[tuple[str, ast.expr]]:
-    for node in tree.body:
-        if isinstance(node, ast.AnnAssign) and node.value:
-            yield ast.unparse(node.target), node.value
-        elif isinstance(node, ast.Assign):
-            target, value = node.targets[0], node.value
-            if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-                yield from zip(map(ast.unparse, target.elts), value.elts, strict=False)
-            else:
-                yield ast.unparse(target), value
+def _definitions(scope: ast.Module | ast.ClassDef | ast.If | ast.Try) -> dict[str, ast.AST]:
+    """What each name stands for: a function, a class, an import, or the value assigned."""
+    found: dict[str, ast.AST] = {}
+    for statement in scope.body:
+        match statement:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                found[name] = statement
+            case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+                found |= {alias.asname or alias.name: alias for alias in aliases}
+            case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
+                found |= dict(zip(map(ast.unparse, names), values, strict=False))
+            case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target):
+                found[ast.unparse(target)] = statement.value or statement
+            case ast.If() | ast.Try():
+                found |= _definitions(statement)
+    return found
 
 
 def _value(node: ast.expr) -> Any:
@@ -144,52 +189,3 @@ def training_section(readme: str) -> str | None:
 def _cells(line: str) -> list[str]:
     plain = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", line).replace("**", "")
     return [cell.strip() for cell in plain.strip().strip("|").split("|")]
-
-
-IMPORTER = Path(__file__).parents[2] / "data" / "prompts.py"
-
-
-def missing_names(source: Source) -> list[str]:
-    missing = set()
-    for module, name, keywords in _uses(ast.parse(IMPORTER.read_bytes()), source):
-        definitions = _definitions(source.tree(_file(module)))
-        if name not in definitions:
-            missing.add(f"{module}.{name}")
-        elif isinstance(function := definitions[name], ast.FunctionDef) and not function.args.kwarg:
-            taken = {argument.arg for argument in function.args.args + function.args.kwonlyargs}
-            missing.update(f"{module}.{name}({keyword}=)" for keyword in keywords - taken)
-    return sorted(missing)
-
-
-def _file(module: str) -> str:
-    return module.replace(".", "/") + ".py"
-
-
-def _uses(importer: ast.Module, source: Source) -> Iterator[tuple[str, str, set[str]]]:
-    """The module, the name, and the keyword arguments that it is called with."""
-    modules = {}
-    for node in ast.walk(importer):
-        if isinstance(node, ast.ImportFrom) and node.module and node.module.partition(".")[0] == "decider":
-            for alias in node.names:
-                if (source.site / _file(node.module)).is_file():
-                    yield node.module, alias.name, set()
-                else:
-                    modules[alias.asname or alias.name] = f"{node.module}.{alias.name}"
-    for node in ast.walk(importer):
-        used, keywords = (node.func, node.keywords) if isinstance(node, ast.Call) else (node, [])
-        if isinstance(used, ast.Attribute) and isinstance(used.value, ast.Name) and used.value.id in modules:
-            yield modules[used.value.id], used.attr, {keyword.arg for keyword in keywords if keyword.arg}
-
-
-def _definitions(tree: ast.Module) -> dict[str, ast.AST]:
-    found: dict[str, ast.AST] = {}
-    for statement in tree.body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            found[statement.name] = statement
-            continue
-        for node in ast.walk(statement):
-            if isinstance(node, ast.alias):
-                found[node.asname or node.name] = node
-            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                found[node.id] = node
-    return found

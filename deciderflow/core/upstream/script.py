@@ -1,80 +1,32 @@
-"""The upstream training script: downloaded, and read as data. None of it is run.
+"""The upstream training script: downloaded once, kept in the workspace, and read as data.
 
-Read a training script as data. It knows assignments, tests of equality and `if`; it runs nothing.
+The reader knows assignments, tests of equality and `if`. It runs nothing.
 """
 
+import difflib
+import hashlib
+import logging
+import os
 import re
 import shlex
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from itertools import takewhile
+from pathlib import Path
 from threading import Thread
 
-import httpx
+from deciderflow.core.errors import TransientError, UserError, first_line
+from deciderflow.core.files import text_hash, write_text
+from deciderflow.core.formats.inputs import Script
+from deciderflow.core.params.sections import RecipeParams
+
+log = logging.getLogger(__name__)
 
 LARGEST = 256 * 2**10
 ATTEMPTS = 3
 SECONDS = 6.0  # for all the attempts together
-
-
-class Unreadable(Exception):
-    """The script cannot be had. The message says why."""
-
-
-class Unavailable(Unreadable):
-    """It may be had later."""
-
-
-def download(url: str) -> bytes:
-    # In a thread that can be left behind: httpx's timeouts cover neither a name lookup nor a server that drips.
-    outcome: Future[bytes] = Future()
-
-    def work() -> None:
-        try:
-            outcome.set_result(_with_retries(url))
-        except Exception as problem:
-            outcome.set_exception(problem)
-
-    Thread(target=work, daemon=True).start()
-    try:
-        return outcome.result(SECONDS)
-    except TimeoutError:
-        raise Unavailable(f"no whole answer in {SECONDS:g} s") from None
-    except (httpx.HTTPError, httpx.InvalidURL) as problem:
-        reason = f"HTTP {problem.response.status_code}" if isinstance(problem, httpx.HTTPStatusError) else str(problem)
-        raise (Unavailable if _may_pass(problem) else Unreadable)(reason or type(problem).__name__) from None
-
-
-def _may_pass(problem: Exception) -> bool:
-    if isinstance(problem, httpx.HTTPStatusError):
-        return problem.response.is_server_error or problem.response.status_code == httpx.codes.TOO_MANY_REQUESTS
-    return isinstance(problem, httpx.TransportError)
-
-
-def _with_retries(url: str) -> bytes:
-    with httpx.Client(follow_redirects=True, timeout=SECONDS / 2) as client:
-        for attempt in range(1, ATTEMPTS):
-            try:
-                return _get(client, url)
-            except httpx.HTTPError as problem:
-                if not _may_pass(problem):
-                    raise
-                time.sleep(0.1 * attempt)
-        return _get(client, url)
-
-
-def _get(client: httpx.Client, url: str) -> bytes:
-    content = b""
-    with client.stream("GET", url) as response:
-        response.raise_for_status()
-        for chunk in response.iter_bytes():
-            content += chunk
-            if len(content) > LARGEST:
-                raise Unreadable(f"it is larger than {LARGEST // 2**10} KiB")
-    return content
-
-
+REFRESH = "`deciderflow doctor --refresh-recipe`"
 Flags = dict[str, str | bool]
 TRAINER = "decider.train"
 LONGEST_VALUE = 1024
@@ -83,6 +35,101 @@ COMMENT_OR_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'[^']*'|\\.)|(?<![^\s;])#.
 VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::?[-=]([^{}]*))?\}")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 MODE_NAME = re.compile(r"""MODE="?\$\{1:-(\w+)\}|\$\{?MODE\}?"? +(?:==?|!=) +["']?(\w+)""")
+
+
+def obtain_script(root: Path, params: RecipeParams, refresh: bool) -> Script | None:
+    # One copy for each address, so that trying another never loses the first.
+    name = f"recipes/train-{text_hash(params.url)[:8]}.sh"
+    kept = root / name
+    if refresh or not kept.exists():
+        if os.environ.get("DECIDERFLOW_NO_FETCH", "0") in ("", "0"):
+            _fetch(params, kept, name)
+        elif params.mode or refresh:
+            raise UserError("The recipe must be downloaded, but DECIDERFLOW_NO_FETCH is set. Unset it.")
+        else:
+            log.info("The recipe was not downloaded, since DECIDERFLOW_NO_FETCH is set.")
+    if not kept.exists():
+        return None
+    try:
+        script = _read(kept.read_bytes(), name, params)
+    except ValueError as problem:
+        raise UserError(f"{name} is no training script ({problem}). Restore it from git, or run {REFRESH}.") from None
+    rates = ", ".join(f"{mode} (lr {flags.get('lr', 'not found')})" for mode, flags in script.modes.items())
+    log.info("Recipe %s, sha256 %s: %s", name, script.sha256[:12], rates)
+    return script
+
+
+def _fetch(params: RecipeParams, kept: Path, name: str) -> None:
+    try:
+        content = _download(params.url)
+        _read(content, params.url, params)
+    except (TransientError, ValueError) as problem:
+        failure = f"recipe.url: could not read {params.url} ({problem})."
+        if params.mode and not kept.exists():
+            remedy = f"`recipe.mode` needs it: check the address, save the script as {name}, or set the mode to null."
+            may_pass = isinstance(problem, TransientError)
+            raise (TransientError if may_pass else UserError)(f"{failure} {remedy}") from None
+        log.warning("%s %s", failure, f"{name} stays in use." if kept.exists() else "Training does not need it.")
+        return
+    text = content.decode()
+    if kept.exists():
+        before = kept.read_text(encoding="utf-8", errors="replace").splitlines()
+        changes = "\n".join(difflib.unified_diff(before, text.splitlines(), name, params.url, lineterm=""))
+        log.info("%s", changes or "The recipe has not changed.")
+    write_text(kept, text)
+
+
+def _read(content: bytes, name: str, params: RecipeParams) -> Script:
+    text = content.decode("utf-8-sig").replace("\r\n", "\n")
+    if text.lstrip().startswith("<"):
+        raise ValueError("it is a web page: give the address of the raw file")
+    flags = modes(text)
+    sha256 = hashlib.sha256(content).hexdigest()
+    if params.sha256 and params.sha256.lower() != sha256:
+        raise UserError(f"recipe.sha256: {name} has the hash {sha256}. Read it and set that hash, or run {REFRESH}.")
+    return Script(path=name, sha256=sha256, header=header(text), modes=flags)
+
+
+def _download(url: str) -> bytes:
+    """Raises TransientError for a failure that may pass, and ValueError for another."""
+    # In a thread that can be left behind: httpx's timeouts cover neither a name lookup nor a server that drips.
+    outcome: Future[bytes] = Future()
+
+    def work() -> None:
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                outcome.set_result(_get(url))
+                return
+            except Exception as problem:
+                if attempt == ATTEMPTS or not isinstance(problem, TransientError):
+                    outcome.set_exception(problem)
+                    return
+                time.sleep(0.1 * attempt)
+
+    Thread(target=work, daemon=True).start()
+    try:
+        return outcome.result(SECONDS)
+    except TimeoutError:
+        raise TransientError(f"no whole answer in {SECONDS:g} s") from None
+
+
+def _get(url: str) -> bytes:
+    import httpx  # slow to import, and most runs have the script already
+
+    content = b""
+    try:
+        with httpx.stream("GET", url, follow_redirects=True, timeout=SECONDS / 2) as response:
+            if not response.is_success:
+                may_pass = response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS
+                raise (TransientError if may_pass else ValueError)(f"HTTP {response.status_code}")
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > LARGEST:
+                    raise ValueError(f"it is larger than {LARGEST // 2**10} KiB")
+    except (httpx.HTTPError, httpx.InvalidURL) as problem:
+        may_pass = isinstance(problem, httpx.TransportError)
+        raise (TransientError if may_pass else ValueError)(first_line(problem)) from None
+    return content
 
 
 def header(script: str) -> str:

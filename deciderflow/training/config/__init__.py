@@ -1,1 +1,159 @@
-"""From the values that the user gave to one checked configuration."""
+"""From params.yaml to one checked configuration: survey the data, pin the base, and fill in what follows from them."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from deciderflow.core import migrations
+from deciderflow.core.errors import UserError
+from deciderflow.core.files import text_hash
+from deciderflow.core.findings import Finding
+from deciderflow.core.formats import inputs
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.inputs import DataFile, Library, Recipe, Sources, StageInput
+from deciderflow.core.params import Params
+from deciderflow.core.params.checks import checked_settings
+from deciderflow.core.params.defaults import MANY_ROWS, Situation
+from deciderflow.core.params.given import Overrides
+from deciderflow.core.params.settings import DEFAULT, Settings
+from deciderflow.core.params.sources import FILE_KEYS, Hashes, data_files
+from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Workspace, user_path
+from deciderflow.data.prompts import conventions_of
+from deciderflow.models.folder import ModelFolder
+from deciderflow.training.config import bases, defaults
+
+NamedFiles = Mapping[str, list[DataFile]]  # by their key in `data`
+
+
+@dataclass(frozen=True)
+class Configuration:
+    settings: Settings
+    situation: Situation
+    inputs: dict[str, StageInput]  # by stage
+    sources: Sources
+    findings: list[Finding]
+    base_description: str
+
+    def table(self, *, every_key: bool) -> Iterator[str]:
+        """The lines that show each value and its source. Unless `every_key`, only those that set this run apart."""
+        sources, values = self.sources.sources, self.settings.params.by_key()
+        shown = [key for key in values if every_key or sources[key] != DEFAULT]
+        width = max(map(len, shown))
+        rows = [(key, json.dumps(values[key], ensure_ascii=False), sources[key]) for key in shown]
+        for key, value, source in [("key", "value", "source"), *rows]:
+            yield f"{key:<{width}}  {value if len(value) <= 40 else value[:37] + '...':<40}  {source}"
+
+
+def configure(workspace: Workspace, library: Library, recipe: Recipe, overrides: Overrides | None) -> Configuration:
+    """Unless it is a dry run, this also records the base that the workspace keeps, and migrates an old workspace."""
+    checked, hashes = checked_settings(workspace, overrides), Hashes(workspace)
+    files = _named_files(workspace, checked.params, hashes)
+    data = _survey(workspace, checked.params, files)
+    kept = bases.kept_bases(workspace, data.rows)
+    base = bases.pin_base(workspace, defaults.with_base(checked, data, kept).params.model, hashes)
+    lineage = ModelFolder(base.folder(workspace.root)).lineage if base.is_folder else None
+
+    mode = checked.params.recipe.mode
+    layers = {f"recipe {mode}": defaults.recipe_values(mode, recipe, library)} if mode else {}
+    settings, situation = defaults.with_defaults(checked, base, lineage, data, kept, layers)
+    old_values = {}
+    if migrations.has_old_defaults(workspace):
+        without_rows, _ = defaults.with_defaults(checked, base, lineage, data._replace(rows=None), kept, layers)
+        old_values = layers["as in deciderflow 0.1"] = migrations.old_values(without_rows, settings)
+        settings, situation = defaults.with_defaults(checked, base, lineage, data, kept, layers)
+
+    params, stage_inputs = settings.params, _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
+    hashes.save()
+    if not workspace.dry_run:
+        bases.keep_bases(workspace, kept, settings, surveyed=bool(data.rows))
+    edition = migrations.EDITION if migrations.migrate(workspace, settings, old_values) else None
+    findings = [
+        *defaults.advice(settings, situation, base),
+        *defaults.about_upstream(library, recipe),
+        *migrations.about_pipeline(workspace),
+        *migrations.about_trainer(workspace, library.code["train"], params.model.kind),
+    ]
+    sources = Sources(sources={key: settings.source(key) for key in params.by_key()}, edition=edition)
+    sort = situation.base if params.model.is_decoder else "sentence encoder"
+    description = f"a {'model that deciderflow trained' if lineage else sort}, at revision {base.revision[:12]}"
+    return Configuration(settings, situation, stage_inputs, sources, findings, description)
+
+
+def _named_files(workspace: Workspace, params: Params, hashes: Hashes) -> NamedFiles:
+    files = {}
+    for key in FILE_KEYS:
+        names = data_files(workspace.root, getattr(params.data, key))
+        files[key] = [DataFile(path=name, sha256=hashes.of_file(workspace.root / name)) for name in names]
+    # A glob may have taken in the added rows.
+    return files | {"train": [file for file in files["train"] if file not in files["added"]]}
+
+
+def _survey(workspace: Workspace, params: Params, files: NamedFiles) -> Situation:
+    if not (labelled := defaults.survey(workspace, params.data, [*files["train"], *files["added"]])):
+        return Situation()
+    rows = labelled.rows
+    if rows and params.train.teacher:
+        pool = defaults.survey(workspace, params.data, files["unlabelled"], "pool_rows")
+        # The defaults for very many rows take it that people labelled them.
+        rows = max(rows, min(rows + (pool.rows if pool else 0), MANY_ROWS - 1))
+    return Situation(rows=rows, foreign=labelled.foreign)
+
+
+def _stage_inputs(
+    workspace: Workspace,
+    settings: Settings,
+    files: NamedFiles,
+    base: Base,
+    library: Library,
+    recipe: Recipe,
+    hashes: Hashes,
+) -> dict[str, StageInput]:
+    params, encoder = settings.params, bases.pin_encoder(workspace, settings, hashes)
+    model, train, code = params.model, params.train, library.code
+    try:
+        conventions = conventions_of(base.decider_config, model.layout, model.max_state_tokens)
+    except ValueError as problem:
+        raise UserError(f"model.base: {problem}") from None
+    # A test set that is split from the training files changes only when the other splits do.
+    test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
+    resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None
+    others = {name: files[name] for name in OTHER_QUESTIONS if files[name]}
+    decodes = model.is_decoder
+    replayed = text_hash(repr(others) + test_sources) if decodes and "replay" in others else None
+    if decodes and train.teacher and not encoder:
+        raise UserError(settings.about("train.teacher", "the teacher is `calibrate.encoder`. Name an encoder there."))
+    return {
+        "prepare_data": inputs.PrepareDataInput(
+            code=code["prepare_data"],
+            data=params.data,
+            files={split: files[split] for split in SPLITS},
+            added=files["added"],
+            unlabelled=files["unlabelled"],
+            other_questions=others,
+            base=base,
+            conventions=conventions,
+        ),
+        "check_gpu": inputs.CheckGpuInput(
+            code=code["check_gpu"],
+            base=base,
+            conventions=conventions,
+            model=model,
+            train=train,
+            hardware=params.hardware,
+            replay_sha256=replayed,
+        ),
+        "train": inputs.TrainInput(
+            code=code["train"],
+            base=base,
+            conventions=conventions,
+            model=model,
+            train=train,
+            recipe_sha256=recipe.script.sha256 if params.recipe.mode and recipe.script else None,
+            resume_sha256=hashes.of_folder(resumed) if resumed else None,
+            test_sha256=text_hash(test_sources) if train.score_test else None,
+            teacher=encoder if decodes and train.teacher else None,
+            replay_sha256=replayed,
+        ),
+        "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate, encoder=encoder),
+        "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate, encoder=encoder),
+    }

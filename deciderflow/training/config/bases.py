@@ -1,6 +1,5 @@
 """Pin the base model: a folder by its contents, and a Hub name by its commit at the first run."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -8,19 +7,20 @@ from typing import Self
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.formats.base_model import TEXT_FILES, WEIGHT_FILES, Base
-from deciderflow.core.params import last_section
-from deciderflow.core.params.defaults import LARGE_BASE, SMALL_BASE, Situation, default_value
-from deciderflow.core.params.given import COMMAND_LINE, FILE, read_given
-from deciderflow.core.params.release import WITHOUT_GUARD
+from deciderflow.core.migrations import earlier_bases
+from deciderflow.core.params import Params
+from deciderflow.core.params.defaults import ENCODER_KEYS
+from deciderflow.core.params.given import COMMAND_LINE
+from deciderflow.core.params.sections import WITHOUT_GUARD, ModelParams
 from deciderflow.core.params.settings import Settings
 from deciderflow.core.params.sources import Hashes, is_folder
-from deciderflow.core.params.training import ModelParams
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.kinds import KINDS
 
 PINS_FILE = "bases.lock.json"
 HUB_SECONDS = 10
+# The default encoder follows these, so one that is chosen under an override of them is not the workspace's own.
+CHOSEN_BY = ("data.train", "data.added", "data.state", "data.columns", "train.max_records")
 
 
 class Pins(StoredFile):
@@ -38,25 +38,18 @@ class Pins(StoredFile):
 
 def pin_base(workspace: Workspace, model: ModelParams, hashes: Hashes) -> Base:
     if is_folder(workspace.root, model.base):
-        folder = user_path(workspace.root, model.base)
-        _require_weights(model.base, [path.name for path in folder.iterdir()])
-        revision = hashes.of_folder(folder, TEXT_FILES + WEIGHT_FILES)
-        return Base(
-            name=model.base,
-            is_folder=True,
-            revision=revision,
-            decider_config=ModelFolder(folder).config,
-            kind=ModelFolder(folder).kind,
-        )
+        files = ModelFolder(user_path(workspace.root, model.base))
+        _require_weights(model.base, [path.name for path in files.path.iterdir()])
+        revision = hashes.of_folder(files.path, TEXT_FILES + WEIGHT_FILES)
+        return Base(name=model.base, is_folder=True, revision=revision, decider_config=files.config, kind=files.kind)
     pins = Pins.of(workspace)
-    bases = pins.bases
     key = f"{model.base}@{model.revision}" if model.revision else model.base
-    if key not in bases:
+    if key not in pins.bases:
         base = Base(name=model.base, is_folder=False, revision=_commit(model), decider_config=None)
         files = ModelFolder(base.folder(workspace.root, weights=False))
-        bases[key] = base.model_copy(update={"decider_config": files.config, "kind": files.kind})
-        Pins(bases=bases, kept=pins.kept).write(workspace.root / PINS_FILE)
-    return bases[key]
+        pins.bases[key] = base.model_copy(update={"decider_config": files.config, "kind": files.kind})
+        Pins(bases=pins.bases, kept=pins.kept).write(workspace.root / PINS_FILE)
+    return pins.bases[key]
 
 
 def pin_encoder(workspace: Workspace, settings: Settings, hashes: Hashes) -> Base | None:
@@ -70,6 +63,27 @@ def pin_encoder(workspace: Workspace, settings: Settings, hashes: Hashes) -> Bas
     except UserError as problem:
         message = f"{str(problem).removeprefix('model.base: ')} {WITHOUT_GUARD}"
         raise type(problem)(settings.about("calibrate.encoder", message)) from None
+
+
+def encoder_name(params: Params) -> str | None:
+    """The model's sentence encoder."""
+    return params.calibrate.encoder if params.model.is_decoder else params.model.base
+
+
+def kept_bases(workspace: Workspace, rows: int | None) -> dict[str, str]:
+    """By kind."""
+    pins = Pins.of(workspace)
+    return earlier_bases(workspace, pins.bases, rows) if pins.kept is None else pins.kept
+
+
+def keep_bases(workspace: Workspace, kept: dict[str, str], settings: Settings, *, surveyed: bool) -> None:
+    """Adds the choice of this run to `kept`, if it was made from the workspace's own data."""
+    kind, name, pins = settings.params.model.kind, encoder_name(settings.params), Pins.of(workspace)
+    one_off = any(settings.source(key) == COMMAND_LINE for key in CHOSEN_BY)
+    if name and surveyed and not one_off and not settings.is_chosen(ENCODER_KEYS[kind]):
+        kept = {kind: name} | kept
+    if pins.bases and kept != pins.kept:
+        Pins(bases=pins.bases, kept=kept).write(workspace.root / PINS_FILE)
 
 
 def _commit(model: ModelParams) -> str:
@@ -114,55 +128,3 @@ def _cached_commit(model: ModelParams) -> str | None:
 def _require_weights(name: str, files: list[str]) -> None:
     if not any(file.startswith("model") and file.endswith(".safetensors") for file in files):
         raise UserError(f"model.base: {name} has no model*.safetensors. Choose a build that is not GGUF or a pickle.")
-
-
-KEPT = f"kept in {PINS_FILE}"
-# The choice follows these, so one that is made under an override of them is not the workspace's own.
-CHOSEN_BY = ("data.train", "data.added", "data.state", "data.columns", "train.max_records")
-EARLIER_DEFAULTS = (SMALL_BASE, LARGE_BASE)
-
-
-def encoder_key(kind: str) -> str:
-    """The key that names a model's sentence encoder."""
-    return "calibrate.encoder" if kind == "decoder" else "model.base"
-
-
-def encoder_name(settings: Settings) -> str | None:
-    section, name = encoder_key(settings.params.model.kind).split(".")
-    found: str | None = getattr(getattr(settings.params, section), name)
-    return found
-
-
-def kept_bases(workspace: Workspace, rows: int | None) -> dict[str, str]:
-    """By kind."""
-    pins = Pins.of(workspace)
-    return _from_earlier_runs(Workspace(workspace.root), pins, rows) if pins.kept is None else pins.kept
-
-
-def keep_bases(workspace: Workspace, kept: dict[str, str], settings: Settings, *, surveyed: bool) -> None:
-    """Adds the choice of this run to `kept`, if it was made from the workspace's own data."""
-    kind, name, pins = settings.params.model.kind, encoder_name(settings), Pins.of(workspace)
-    one_off = any(settings.source(key) == COMMAND_LINE for key in CHOSEN_BY)
-    if name and surveyed and not one_off and not settings.is_chosen(encoder_key(kind)):
-        kept = {kind: name} | kept
-    if pins.bases and kept != pins.kept:
-        Pins(bases=pins.bases, kept=kept).write(workspace.root / PINS_FILE)
-
-
-def _from_earlier_runs(workspace: Workspace, pins: Pins, rows: int | None) -> dict[str, str]:
-    """Runs that kept no record still left their parameters, or in a clone at least their pins."""
-    if model := last_section(workspace, "model"):
-        kind, path = model.get("kind", "decoder"), workspace.inputs("sources")
-        sources = json.loads(path.read_bytes())["sources"] if path.exists() else {}
-        key = encoder_key(kind)
-        if COMMAND_LINE not in (sources.get("model.kind"), sources.get(key)):
-            section, field = key.split(".")
-            name = last_section(workspace, section).get(field)
-            return {kind: name} if name in EARLIER_DEFAULTS and sources.get(key) != FILE else {}
-    elif not (workspace.root / "dvc.lock").exists():
-        return {}
-    kind = "encoder" if read_given(workspace, {}).values.get("model", {}).get("kind") == "encoder" else "decoder"
-    # A search pins them both. The plain run's then followed the rows.
-    by_rows = default_value(KINDS["encoder"].DEFAULTS, Situation("", "", "", rows), "model.base")
-    names = (by_rows, *EARLIER_DEFAULTS) if kind == "encoder" else (SMALL_BASE,)
-    return next(({kind: name} for name in names if name in pins.bases), {})

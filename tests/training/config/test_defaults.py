@@ -1,17 +1,9 @@
-import logging
-import shutil
-
 import pytest
 
+from deciderflow.core.formats.inputs import Sources
 from deciderflow.core.params import Params
-from deciderflow.core.params.settings import Sources
-from deciderflow.core.workspace import Workspace
 from deciderflow.stages import validate_params
-from support import CHECKOUT
-from support.commands import command
 from support.data import write_csv
-
-RELEASED_PIPELINE = command(CHECKOUT, "git show feaec8b:dvc.yaml")
 
 
 def resolved(workspace, rows, overrides=None):
@@ -42,31 +34,3 @@ def test_a_default_names_its_source_and_follows_new_data(workspace):
     assert resolved(workspace, 10) != resolved(workspace, 5000)
     source = Sources.read(workspace.inputs("sources")).sources["train.lr"]
     assert source == "default for raw base, lora, 5,000 rows or more"
-
-
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_released_workspace_keeps_its_values_until_the_lock_is_deleted(workspace, newline):
-    (workspace.root / "dvc.yaml").write_text(RELEASED_PIPELINE, newline=newline)
-    assert resolved(workspace, 8000) == (3e-4, 2, 16, 0.1)
-    assert (workspace.root / "dvc.yaml").read_text() == (CHECKOUT / "dvc.yaml").read_text()
-    shutil.rmtree(workspace.out / "inputs")  # as in a clone
-    assert resolved(workspace, 8000) == (3e-4, 2, 16, 0.1)
-    (workspace.root / "defaults.lock.json").unlink()
-    assert resolved(workspace, 8000) == (1.2e-3, 3, 32, 0.05)
-
-
-def test_an_edited_pipeline_stays_and_its_differences_are_told(workspace, caplog):
-    edited = RELEASED_PIPELINE.replace("stages:\n", "stages:\n  mine: {cmd: echo}\n")
-    (workspace.root / "dvc.yaml").write_text(edited)
-    validate_params.run(workspace)
-    assert (workspace.root / "dvc.yaml").read_text() == edited
-    assert "-  mine: {cmd: echo}" in caplog.text and "+# deciderflow's pipeline" in caplog.text
-
-
-def test_doctor_upgrades_nothing(workspace, caplog):
-    caplog.set_level(logging.INFO)
-    (workspace.root / "dvc.yaml").write_text(RELEASED_PIPELINE)
-    validate_params.run(Workspace(workspace.root, dry_run=shutil.copytree(workspace.out, workspace.root / "scratch")))
-    assert "The next run upgrades it" in caplog.text
-    assert (workspace.root / "dvc.yaml").read_text() == RELEASED_PIPELINE
-    assert not (workspace.root / "defaults.lock.json").exists()

@@ -1,7 +1,8 @@
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.training.config.loading import check_params, parse_assignments
+from deciderflow.core.params.checks import check_params
+from deciderflow.core.params.given import parse_assignments
 
 DATA = "data: {train: data/tickets.csv, state: text}\n"
 

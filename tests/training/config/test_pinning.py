@@ -16,7 +16,7 @@ FILES = {"config.json": b"{}", "decider_config.json": b'{"version": "v1"}', "mod
 PROGRAM = """
 import pathlib, sys
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.training import ModelParams
+from deciderflow.core.params.sections import ModelParams
 from deciderflow.core.workspace import Workspace
 from deciderflow.training.config.bases import pin_base
 workspace = Workspace(pathlib.Path.cwd())

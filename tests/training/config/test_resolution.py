@@ -7,10 +7,9 @@ import sys
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.inputs import PrepareDataInput, Recipe, Script, TrainInput
+from deciderflow.core.formats.inputs import PrepareDataInput, Recipe, Script, Sources, TrainInput
 from deciderflow.core.params import Params, sources
 from deciderflow.core.params.defaults import RAW, RELEASED
-from deciderflow.core.params.settings import Sources
 from deciderflow.core.upstream.script import modes
 from deciderflow.core.workspace import Workspace
 from deciderflow.stages import validate_params

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic.fields import FieldInfo
 
-from deciderflow.core.params.keys import fields
-from deciderflow.core.params.recipe import COUNTERPARTS, IMPLIED
+from deciderflow.core.params.defaults import COUNTERPARTS, IMPLIED
+from deciderflow.core.params.settings import fields
 from deciderflow.models.kinds import KINDS
 
 TYPE_NAMES = {
@@ -51,7 +51,6 @@ def reference_page() -> str:
         rows = [[f"`{entry.key}`", *entry[1:]] for entry in members]
         parts += [f"## {section}", _table(["Key", "Values", "Default", "Meaning"], rows)]
     recipe = [[f"`--{flag}`", f"`{key}`"] for flag, key in COUNTERPARTS.items()]
-    implied = ", ".join(f"`{key}: {_shown(value).strip('`')}`" for key, value in IMPLIED.items())
     parts += [
         "## Defaults that follow the model and the data",
         "For each key, the first line that applies gives its default. A released checkpoint is a base that has a "
@@ -61,12 +60,11 @@ def reference_page() -> str:
         _table(["Kind", "Where", "Values"], list(_following_defaults())),
         "A folder that deciderflow trained passes on its own `layout`, `max_state_tokens`, `label_rows`, "
         "`pooling_depth` and `shuffle_options`. It counts as a raw base if its label rows came from a probe.",
-        "A workspace from deciderflow 0.1 gets a `defaults.lock.json`, which leaves out a decoder's lines that count "
-        "rows, so its values stay as they were. Delete that file to use them all.",
         "## The upstream recipe",
         "`recipe.mode` takes the flags that the script gives decider-ai's trainer, and that trainer's defaults for the "
-        f"rest. It also implies {implied}. It leaves `model.base` alone. Your `train.batch_size` replaces the "
-        "recipe's `batch_tokens` and `accumulation`, and your `train.warmup_share` its `warmup_steps`.",
+        f"rest. It also implies {_assignments(IMPLIED)}. It leaves `model.base` alone. Your `train.batch_size` "
+        "replaces the recipe's `batch_tokens` and `accumulation`, and your `train.warmup_share` its "
+        "`warmup_steps`.",
         _table(["Upstream flag", "Key"], recipe),
     ]
     return "\n\n".join(parts)
@@ -91,8 +89,7 @@ def plain_lines() -> Iterator[str]:
 def _following_defaults() -> Iterator[list[str]]:
     for name, kind in KINDS.items():
         for default in kind.DEFAULTS:
-            values = ", ".join(f"`{key}: {_shown(value).strip('`')}`" for key, value in default.values.items())
-            yield [name, default.conditions or "always", values]
+            yield [name, default.conditions or "always", _assignments(default.values)]
 
 
 def _default(key: str, field: FieldInfo) -> str:
@@ -105,13 +102,17 @@ def _shown(value: Any) -> str:
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
 
 
+def _assignments(values: dict[str, Any]) -> str:
+    return ", ".join(f"`{key}: {_shown(value).strip('`')}`" for key, value in values.items())
+
+
 def _values(field: FieldInfo) -> str:
     kinds = list(dict.fromkeys(_kinds(field.annotation)))
     bounds = [
-        f"{sign} {getattr(each, name)}"
-        for each in field.metadata
+        f"{sign} {getattr(bound, name)}"
+        for bound in field.metadata
         for name, sign in BOUNDS.items()
-        if hasattr(each, name)
+        if hasattr(bound, name)
     ]
     if bounds:
         kinds[0] += " " + " and ".join(bounds)

@@ -1,5 +1,5 @@
+from deciderflow.cli.reference import entries, plain_lines, reference_page
 from deciderflow.core.params import Params
-from deciderflow.training.config.reference import entries, plain_lines, reference_page
 from support import CHECKOUT
 
 
