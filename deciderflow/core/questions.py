@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import JsonValue
 
 from deciderflow.core.files import Frozen
+from deciderflow.core.text import as_text
 
 QuestionType = Literal["choice", "noul", "score"]
 Layout = Literal["state_first", "schema_first"]
@@ -39,8 +40,14 @@ class Question(Frozen):
         listed = self.type == "choice" and isinstance(self.criteria, list)
         criteria = dict.fromkeys(self.names) if listed else self.criteria
         if self.type == "noul" and isinstance(criteria, dict):
-            criteria = {name: each for name, each in criteria.items() if each not in (None, "")} or None
+            criteria = {name: text for name, text in criteria.items() if text not in (None, "")} or None
         return json.dumps([self.type, self.instructions, criteria], sort_keys=True)
+
+    def label_of(self, name: str) -> str:
+        """An option as the user wrote it: a score's level by its words, since its number counts from 0."""
+        if self.type == "score" and isinstance(self.criteria, list) and name in self.names:
+            return as_text(self.criteria[int(name)])
+        return name
 
     def request(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)

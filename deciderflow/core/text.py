@@ -1,6 +1,6 @@
-"""When two pieces of text or two states count as the same, when one shows nothing, and the limits on a record.
+"""Text as deciderflow compares, hashes and quotes it, and the limits on a record.
 
-When two states count as the same. Splits and released versions hang on this, so it must never change.
+Splits and released versions hang on `normalise` and on the hashes, so those must never change.
 """
 
 import difflib
@@ -48,7 +48,7 @@ def whole_characters(text: str) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    spelt = {_plain(each): each for each in known}
+    spelt = {_plain(spelling): spelling for spelling in known}
     return spelt[difflib.get_close_matches(_plain(name), spelt, n=1, cutoff=0)[0]]
 
 
@@ -104,5 +104,5 @@ def group_hash(group: str) -> int:
 
 def state_key(state: JsonValue) -> int:
     """Also blind to padded cells, and to cells that one export types and another leaves as text."""
-    cells = {name: as_text(each).strip() for name, each in state.items()} if isinstance(state, dict) else None
+    cells = {name: as_text(cell).strip() for name, cell in state.items()} if isinstance(state, dict) else None
     return state_hash(state if cells is None else dict[str, JsonValue](cells))

@@ -1,23 +1,45 @@
 """What a column of labels means: its questions, their options in a lasting order, and each option's spellings."""
 
-import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.data import QuestionParams
+from deciderflow.core.params.data import DataParams, QuestionParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
-from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS
+from deciderflow.data.labels import DECIMAL_COMMA, TRUTH, Votes, as_number, find_option, ordered_levels
+from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, check_question
+from deciderflow.data.records import NONE, Decision, FixedQuestions
+from deciderflow.data.splits import Placed
+
+__all__ = ["DECIMAL_COMMA", "TRUTH", "as_number", "ordered_levels"]  # their former home
 
 LOCK_FILE = "options.lock.json"
+WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
+ERROR_VALUE = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)|nan|\[object object\]")
+LONGEST_LABEL = 80
+
+
+class NewLabel(NamedTuple):
+    """One that no earlier run has seen."""
+
+    question: str
+    label: str
+    nearest: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.question}: {quoted(self.label)} is a new label, and becomes a new last option. "
+            f"If it is a typo, the nearest old one is {quoted(self.nearest)}."
+        )
 
 
 class OptionLock(StoredFile):
@@ -29,6 +51,7 @@ class OptionOrder:
         self._path = root / LOCK_FILE
         self._before = OptionLock.read(self._path).options if self._path.exists() else {}
         self._options = dict(self._before)
+        self.new_labels: list[NewLabel] = []
 
     def earlier(self, question: str) -> list[str]:
         return self._before.get(question, [])
@@ -46,10 +69,8 @@ class OptionOrder:
         while options and normalise(options[-1]) not in present:  # no later letter depends on it
             options.pop()
         for name in new if old else []:
-            notes.append(
-                f"{question}: {quoted(name)} is a new label, and becomes a new last option. "
-                f"If it is a typo, the nearest old one is {quoted(nearest(name, old))}."
-            )
+            self.new_labels.append(NewLabel(question, name, nearest(name, old)))
+            notes.append(str(self.new_labels[-1]))
         if held := [name for name in options if normalise(name) not in present]:
             notes.append(
                 f"{question}: {listed(held)} vanished from the training data. Each stays an option, so that later "
@@ -62,25 +83,6 @@ class OptionOrder:
     def save(self) -> None:
         if self._options != self._before:
             OptionLock(options=self._options).write(self._path)
-
-
-TRUTH = {
-    **dict.fromkeys(["yes", "true", "y", "1", "1.0"], "true"),
-    **dict.fromkeys(["no", "false", "n", "0", "0.0"], "false"),
-}
-
-DECIMAL_COMMA = re.compile(r"^\s*(-?\d+),(\d\d?)\s*$")
-WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
-ERROR_VALUE = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)|nan|\[object object\]")
-LONGEST_LABEL = 80
-
-
-def as_number(text: str) -> float | None:
-    try:
-        number = float(DECIMAL_COMMA.sub(r"\1.\2", text.replace("\N{MINUS SIGN}", "-")))
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
 
 
 @dataclass
@@ -98,7 +100,7 @@ class Column:
     def classes(self) -> list[str]:
         """Those outside the test set, each in its commonest spelling."""
         names: dict[str, str] = {}
-        for spelling in sorted(self.learnt, key=lambda each: (-self.learnt[each], each)):
+        for spelling in sorted(self.learnt, key=lambda text: (-self.learnt[text], text)):
             names.setdefault(normalise(self.plain(spelling)), self.plain(spelling).strip())
         return list(names.values())
 
@@ -120,7 +122,118 @@ class Column:
         )
 
 
-def read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[dict[str, JsonValue], dict[str, str]]:
+class TableLabels:
+    """The questions of params.yaml, settled by the labels in their columns."""
+
+    def __init__(self, placed: Iterable[Placed], data: DataParams, order: OptionOrder) -> None:
+        self.notes: list[str] = []
+        self.spellings: dict[str, dict[str, list[str]]] = {}
+        self._questions: dict[str, Question] = {}
+        self._names: dict[str, dict[str, str]] = {}  # by column and spelling
+        self._labels: dict[str, list[str]] = {}  # of each multilabel
+        for column in _survey(placed, data, order):
+            self._settle(column, order)
+        self.fixed = FixedQuestions(questions=self._questions, complete=True)
+
+    def decisions(self, labels: Mapping[str, list[str]]) -> Iterator[Decision]:
+        for id, spellings in labels.items():
+            names = [self._names[id].get(spelling, NONE) for spelling in spellings]
+            people = spellings.people if isinstance(spellings, Votes) else 1
+            if id not in self._labels:
+                yield _decision(id, self._questions[id], names, people)
+            for label in self._labels.get(id, ()):
+                yes = min(names.count(label), people)
+                votes = ["true"] * yes + ["false"] * (people - yes)
+                yield _decision(f"{id}/{label}", self._questions[f"{id}/{label}"], votes, people)
+
+    def _settle(self, column: Column, order: OptionOrder) -> None:
+        id, params = column.id, column.params
+        if not column.learnt:
+            raise UserError(f"{column.key}: no training row has a label. Label some, or take the question out.")
+        criteria = params.criteria
+        if params.type == "noul":
+            names = _read_noul(column)
+        elif params.type == "score":
+            criteria, names = _read_score(column)
+        else:
+            options, names = _read_choice(column, order, self.notes)
+            criteria = options if isinstance(criteria, dict) else list[JsonValue](options)
+        self._names[id] = names
+        self._note_spellings(column, names)
+        self.notes += _oddities(column, names) if params.type != "noul" and not params.criteria else []
+        if params.type == "multilabel":
+            self._add_labels(column, options)
+            return
+        if len(set(names.values())) < 2 or (params.type == "choice" and not params.criteria and len(options) < 2):
+            raise UserError(
+                f"{column.key}: every training row has the label {listed(column.classes())}. "
+                "A model needs at least two classes: add rows of another, or take the question out."
+            )
+        self._add(column, id, Question(type=params.type, instructions=params.instructions, criteria=criteria))
+
+    def _add_labels(self, column: Column, options: dict[str, JsonValue]) -> None:
+        self._labels[column.id] = list(options)
+        for label, description in options.items():
+            self._add(column, f"{column.id}/{label}", _label_question(column, label, description))
+        if unasked := sorted(set(self._names[column.id].values()) - set(options)):
+            self.notes.append(f"{column.id}: only test rows have {listed(unasked)}, so no question asks about that.")
+
+    def _add(self, column: Column, id: str, question: Question) -> None:
+        try:
+            check_question(question)
+        except ValueError as error:
+            raise UserError(f"{column.key}: decider-ai refuses it ({error}). Mend it in params.yaml.") from None
+        if self._questions.setdefault(id, question) is not question:
+            raise UserError(f"{column.key}: two questions would have the id {quoted(id)}. Rename one.")
+
+    def _note_spellings(self, column: Column, names: dict[str, str]) -> None:
+        ways: dict[str, list[str]] = {}
+        for spelling in sorted(names):
+            ways.setdefault(names[spelling], []).append(spelling)
+        self.spellings[column.id] = {name: spellings for name, spellings in ways.items() if len(spellings) > 1}
+        for spellings in list(self.spellings[column.id].values())[:5]:
+            self.notes.append(f"{column.id}: {listed(spellings)} are one class.")
+        if column.params.type == "choice" and column.params.declared:
+            options = column.params.declared
+            for spelling in [text for text, name in names.items() if name not in options][:5]:
+                self.notes.append(str(column.outside(spelling, options, " Until then it is an unknown case.")))
+
+
+def _decision(id: str, question: Question, votes: list[str], people: int) -> Decision:
+    """Where people disagree, the commonest answer is the label, and their shares are a soft one."""
+    if people == 1 or len(counts := Counter(votes)) == 1:
+        return Decision(id, question, votes[0])
+    label, known = counts.most_common(1)[0][0], sum(counts[name] for name in question.names)
+    return Decision(
+        id, question, label, [counts[name] / known for name in question.names] if label in question.names else None
+    )
+
+
+def _survey(placed: Iterable[Placed], data: DataParams, order: OptionOrder) -> Iterable[Column]:
+    columns = {id: Column(id, params) for id, params in data.questions.items()}
+    # NONE is an ordinary label where the user, or an earlier run, has made it an option.
+    ordinary = {
+        id
+        for id, params in data.questions.items()
+        if params.positive or NONE in map(normalise, [*params.declared, *order.earlier(id)])
+    }
+    is_none = cache(lambda spelling: normalise(spelling) == NONE)
+    for entry, split, _, _ in placed:
+        for id, spellings in entry.labels.items():
+            column = columns[id]
+            for spelling in spellings:
+                if is_none(spelling) and id not in ordinary:
+                    continue
+                if spelling not in column.ours:
+                    column.first.setdefault(spelling, entry.place)
+                    if entry.origin != "test":
+                        column.ours[spelling] = entry.place
+                if split != "test":
+                    column.learnt[spelling] += 1
+    return columns.values()
+
+
+def _read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[dict[str, JsonValue], dict[str, str]]:
     """The options with their descriptions, and the name for each spelling. A multilabel's labels are found so too."""
     options = column.params.declared
     if not options:
@@ -141,7 +254,7 @@ def read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[d
     return options, names
 
 
-def oddities(column: Column, names: Mapping[str, str]) -> list[str]:
+def _oddities(column: Column, names: Mapping[str, str]) -> list[str]:
     """Classes that are probably none."""
     notes, headers = [], {normalise(column.id), normalise(column.params.column or "")}
     for spelling, place in column.first.items():
@@ -162,8 +275,8 @@ def oddities(column: Column, names: Mapping[str, str]) -> list[str]:
     return notes[:5]
 
 
-def read_noul(column: Column) -> dict[str, str]:
-    positive, classes = column.params.positive, {normalise(each): each for each in column.first}
+def _read_noul(column: Column) -> dict[str, str]:
+    positive, classes = column.params.positive, {normalise(text): text for text in column.first}
     truth = TRUTH
     if positive is not None:
         if normalise(positive) not in classes:
@@ -172,11 +285,13 @@ def read_noul(column: Column) -> dict[str, str]:
             )
         others = [name for name in [*map(normalise, column.classes()), *classes] if name != normalise(positive)]
         truth = {normalise(positive): "true", **dict.fromkeys(others[:1], "false")}
+    names = {}
     for spelling, place in column.first.items():
-        if normalise(spelling) in truth:
+        if name := find_option(spelling, truth):
+            names[spelling] = name
             continue
         if len(classes) == 2 and TRUTH.keys().isdisjoint(classes):
-            one, other = (quoted(each.strip()) for each in classes.values())
+            one, other = (quoted(text.strip()) for text in classes.values())
             raise UserError(
                 f"{column.key}: which is true, {one} or {other}? Say so in params.yaml, as in `positive: {one}`."
             )
@@ -185,31 +300,20 @@ def read_noul(column: Column) -> dict[str, str]:
             f"{place}: {quoted(column.id)} is a noul, which takes {taken}, and not {quoted(spelling)}. "
             f"Mend the label, empty its cell, or set `{column.key}.type: choice`."
         )
-    return {spelling: truth[normalise(spelling)] for spelling in column.first}
+    return names
 
 
-def read_score(column: Column) -> tuple[list[JsonValue], dict[str, str]]:
+def _read_score(column: Column) -> tuple[list[JsonValue], dict[str, str]]:
     """The levels as the model reads them, and the level's number for each spelling."""
     levels = ordered_levels(column.params) or _numeric_levels(column)
-    places = {_level_key(name): str(place) for place, name in enumerate(levels)}
+    places = {as_text(as_number(level)) or level: str(place) for place, level in enumerate(levels)}
+    names = {}
     for spelling in column.first:
-        if _level_key(spelling) not in places:
+        if not (found := find_option(spelling, places)):
             remedy = " To describe numbered levels, write a map: `criteria: {1: poor, 2: fair, 3: good}`."
             raise column.outside(spelling, levels, "" if as_number(spelling) is None else remedy)
-    names = {spelling: places[_level_key(spelling)] for spelling in column.first}
+        names[spelling] = found
     return [name if described is None else described for name, described in levels.items()], names
-
-
-def ordered_levels(params: QuestionParams) -> dict[str, JsonValue]:
-    levels = params.declared
-    if isinstance(params.criteria, dict) and None not in map(as_number, levels):
-        return dict(sorted(levels.items(), key=lambda level: as_number(level[0]) or 0))  # as /v1/systemone does
-    return levels
-
-
-def _level_key(text: str) -> str | float:
-    number = as_number(text)
-    return normalise(text) if number is None else number
 
 
 def _numeric_levels(column: Column) -> dict[str, JsonValue]:
@@ -230,7 +334,7 @@ def _numeric_levels(column: Column) -> dict[str, JsonValue]:
     return dict.fromkeys(map(as_text, sorted(numbers)))
 
 
-def label_question(column: Column, label: str, description: JsonValue) -> Question:
+def _label_question(column: Column, label: str, description: JsonValue) -> Question:
     """The noul for one label of a multilabel."""
     template = as_text(column.params.instructions) or "Does the label {label} apply?"
     if description is not None and column.params.instructions is None:

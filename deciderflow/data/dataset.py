@@ -1,12 +1,9 @@
-"""The user's data, read, split and checked: labelled rows, unlabelled states, and records for retention and replay.
+"""The user's data, read, split and checked: labelled rows, unlabelled states, and records for retention and replay."""
 
-The user's data, read, split and checked. `init` tries its proposal here before it writes anything.
-
-The states in `data.unlabelled`. None that the test set has, or nearly has, gets through.
-"""
-
+import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import compress, islice
 from pathlib import Path
 from typing import IO
@@ -16,16 +13,16 @@ import numpy as np
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.text import as_text, counted, normalise, number_hash, state_key
-from deciderflow.core.workspace import OTHER_QUESTIONS, OtherQuestions, Split
-from deciderflow.data.columns import OptionOrder
-from deciderflow.data.dialects import RecordLabels
-from deciderflow.data.entries import Aside, Spool
-from deciderflow.data.prompts import parse_question
-from deciderflow.data.records import Decision, Record
-from deciderflow.data.sources import Remarks, read_entries
-from deciderflow.data.splits import TEST, assign
-from deciderflow.data.table_labels import TableLabels
+from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, OtherQuestions, Split
+from deciderflow.data.columns import OptionOrder, TableLabels
+from deciderflow.data.dialects import NoQuestionsError, RecordLabels
+from deciderflow.data.record_files import record_writer
+from deciderflow.data.records import Record
+from deciderflow.data.sources import Aside, Remarks, Spool, read_entries
+from deciderflow.data.splits import TEST, assign, row_keys
 from deciderflow.data.tables.table import open_states
+
+STATES_AT_ONCE = 10_000
 
 
 class Dataset:
@@ -40,23 +37,45 @@ class Dataset:
     ) -> None:
         self.aside: list[Aside] = []
         self.notes: list[str] = []
-        self._entries = Spool(scratch, read_entries(root, files, added, data, Remarks(self.aside, self.notes)))
+        try:
+            self._entries = Spool(scratch, read_entries(root, files, added, data, Remarks(self.aside, self.notes)))
+        except NoQuestionsError as error:
+            raise UserError(
+                f"{error} Name its state and label columns: `data.state` and `data.questions`, "
+                "or --state and --label for init."
+            ) from None
         self.assignment = assign(self._entries, data)
         self._check_splits(data)
         placed = self.assignment.placed(self._entries, self.aside)
-        self.labels = TableLabels(placed, data, order) if data.questions else RecordLabels(placed)
+        labelled = (row.entry.labels for row in placed)
+        self.labels = TableLabels(placed, data, order) if data.questions else RecordLabels(labelled)
+        self.new_labels = order.new_labels
         self.aside.sort()
         self.notes += self.labels.notes
 
     def __iter__(self) -> Iterator[tuple[Record, Split, int | None]]:
         """Each record, its split, and the hash of its state where another record has the same."""
         for entry, split, group, twin in self.assignment.placed(self._entries):
-            yield Record(entry.state, list(self.labels.decisions(entry)), group, entry.source, entry.line), split, twin
+            decisions = list(self.labels.decisions(entry.labels))
+            yield Record(entry.state, decisions, group, entry.source, entry.line), split, twin
+
+    def write(self, folder: Path, count: Callable[[Record, Split, int | None], None]) -> None:
+        """`count` sees each record on its way, which spares a pass over them all."""
+        self.labels.fixed.write(folder / "questions.json")
+        row_keys(self.assignment).write(folder)
+        with (folder / "set_aside.jsonl").open("w", encoding="utf-8", newline="\n") as stream:
+            stream.writelines(json.dumps(row._asdict(), ensure_ascii=False) + "\n" for row in self.aside)
+        with ExitStack() as stack:
+            fixed = self.labels.fixed.questions
+            add = {split: stack.enter_context(record_writer(folder / f"{split}.arrow", fixed)) for split in SPLITS}
+            for record, split, twin in self:
+                add[split](record)
+                count(record, split, twin)
 
     def _check_splits(self, data: DataParams) -> None:
         rows = len(self.assignment.places)
         if not rows:
-            reasons = Counter(each.reason for each in self.aside)
+            reasons = Counter(row.reason for row in self.aside)
             causes = "".join(f" Set aside {counted(count, 'row')} ({reason})." for reason, count in reasons.items())
             raise UserError(f"data.train: {data.train} has no rows with a state and a label.{causes} Add some.")
         for split in ("train", "test"):
@@ -83,7 +102,7 @@ def other_records(
     """No replayed state is one that the model is tested on."""
     tested = {state_key(record.state) for record, split, _ in dataset if split != "train"} if files else set()
     for name in filter(files.__contains__, OTHER_QUESTIONS):
-        records = list(_read(root, name, files[name], dataset))
+        records = list(_other_records(root, name, files[name], dataset))
         if name == "retention":
             tested |= {state_key(record.state) for record in records}
         elif len(kept := [record for record in records if state_key(record.state) not in tested]) < len(records):
@@ -94,29 +113,25 @@ def other_records(
         yield name, records
 
 
-def _read(root: Path, name: str, files: Sequence[str], dataset: Dataset) -> Iterator[Record]:
+def _other_records(root: Path, name: str, files: Sequence[str], dataset: Dataset) -> Iterator[Record]:
     remarks = Remarks([], dataset.notes)
     try:
         for entry in read_entries(root, {"train": files}, (), DataParams(train=list(files)), remarks):
-            decisions = [Decision(id, parse_question(key), *label) for id, (key, *label) in entry.labels.items()]
+            decisions = list(RecordLabels.decisions(entry.labels))
             yield Record(entry.state, decisions, str(state_key(entry.state)), entry.source, entry.line)
     except UserError as error:
-        reason = str(error).partition(" Name its state and label columns")[0]
-        raise UserError(f"data.{name} takes labelled /v1/systemone records: {reason}") from None
+        raise UserError(f"data.{name} takes labelled /v1/systemone records: {error}") from None
     if remarks.rows:
         dataset.notes.append(f"data.{name}: left out {counted(len(remarks.rows), 'record')} with no state or label.")
-
-
-BATCH = 10_000
 
 
 def unlabelled_records(
     root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
 ) -> Iterator[Record]:
-    """Each new state once. `counts` gets the rows, by what became of them."""
+    """Each new state once, and none that the test set has or nearly has. `counts` gets the rows, by their fate."""
     records = _new_records(root, files, data, dataset, counts)
     tested = np.flatnonzero(dataset.assignment.places == TEST)
-    while batch := list(islice(records, BATCH)):
+    while batch := list(islice(records, STATES_AT_ONCE)):
         repeats = dataset.assignment.families.holds((record.state for record in batch), tested)
         counts.update("nearly repeating a test row" if repeat else "kept" for repeat in repeats)
         yield from compress(batch, ~repeats)
@@ -131,7 +146,7 @@ def _new_records(
     for name in files:
         table, state = open_states(root / name, data.state, data.columns, name)
         state_of = table.state_reader(state)
-        group = next((each for each in table.columns if data.group and normalise(each) == normalise(data.group)), "")
+        group = next((key for key in table.columns if data.group and normalise(key) == normalise(data.group)), "")
         for row in table.rows:
             found, key = state_of(row), as_text(row.cells.get(group)).strip()
             if found is None:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import JsonValue
@@ -10,38 +10,40 @@ from pydantic import JsonValue
 from deciderflow.core.errors import UserError
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
-from deciderflow.data.columns import TRUTH, as_number
-from deciderflow.data.counts import MOST_NAMES
-from deciderflow.data.entries import Entry
+from deciderflow.data.labels import TRUTH, as_number, find_option
 from deciderflow.data.prompts import parse_question, question_of
 from deciderflow.data.records import NONE, Decision, FixedQuestions
-from deciderflow.data.splits import Placed
 from deciderflow.data.tables.objects import decode
 from deciderflow.data.tables.table import Row, Table, is_empty
 
 ANSWER_KEYS = ("gold", "expected", "answers")
 Label = tuple[str, str, list[float] | None]  # the question's key, the option's name, and the soft label
 SUM_TOLERANCE = 0.05  # room for probabilities that were rounded to two decimals
+# Each record may have new ids and options. Past this many, they are not kept apart.
+MOST_NAMES = 1000
+
+
+class NoQuestionsError(UserError):
+    """A file was read as records, and has none. The remedy depends on the key that named it."""
 
 
 def record_reader(table: Table) -> Callable[[Row], dict[str, Label]]:
     present = {normalise(name): name for name in table.columns}
     if "questions" not in present:
-        raise UserError(
-            f"{table.name} has the columns {listed(table.columns, 40)}, and no `questions` of its own. "
-            "Name its state and label columns: `data.state` and `data.questions`, or --state and --label for init."
+        raise NoQuestionsError(
+            f"{table.name} has the columns {listed(table.columns, 40)}, and no `questions` of its own."
         )
     keys = [key for key in ("questions", *ANSWER_KEYS) if key in present]
 
     def read(row: Row) -> dict[str, Label]:
         questions, *answers = (_as_map(row.cells.get(present[key]), key, table.name, row.line) for key in keys)
         place = f"{table.name}, line {row.line}"
-        for id in (id for each in answers for id in each if id not in questions and each[id] is not None):
+        for id in (id for given in answers for id in given if id not in questions and given[id] is not None):
             raise UserError(f"{place}: it labels {quoted(id)}, and asks only {listed(questions)}. Mend the id.")
         labels = {}
         for id, asked in questions.items():
             try:
-                if asked is not None and (label := _label(asked, [each.get(id) for each in answers])):
+                if asked is not None and (label := _label(asked, [given.get(id) for given in answers])):
                     labels[id] = label
             except ValueError as error:
                 raise UserError(f"{place}, question {quoted(id)}: {error}. Mend or remove the record.") from None
@@ -118,13 +120,11 @@ def _option(question: Question, label: JsonValue) -> str:
     text, names = as_text(label), question.names
     if text in names:
         return text
-    known = TRUTH if question.type == "noul" else {normalise(name): name for name in names}
+    known = TRUTH if question.type == "noul" else dict(zip(names, names, strict=True))
     if question.type == "score" and as_number(text) is None:
-        known = {normalise(as_text(level)): name for level, name in zip(question.criteria or [], names, strict=True)}
-    if normalise(text) in known:
-        return known[normalise(text)]
-    if normalise(text) == NONE:
-        return NONE
+        known = {question.label_of(name): name for name in names}
+    if found := find_option(text, known) or find_option(text, {NONE: NONE}):
+        return found
     if question.type == "score":
         raise ValueError(f"the label {quoted(text)} is no level: they count from 0 to {names[-1]}")
     raise ValueError(f"the label {quoted(text)} is no option. The nearest is {quoted(nearest(text, names))}")
@@ -146,15 +146,17 @@ def _target(question: Question, soft: Any) -> list[float]:
 
 
 class RecordLabels:
-    def __init__(self, placed: Iterable[Placed]) -> None:
+    """The questions that records carry, and which of them are the same in every record."""
+
+    def __init__(self, labelled: Iterable[Mapping[str, Label]]) -> None:
         self.notes: list[str] = []
         self.spellings: dict[str, dict[str, list[str]]] = {}
         keys: dict[str, str | None] = {}  # None: the question varies
         asked: Counter[str] = Counter()
         first: dict[str, str] = {}
         overflow = varied = False
-        for entry, _, _, _ in placed:
-            for id, (key, label, target) in entry.labels.items():
+        for labels in labelled:
+            for id, (key, label, target) in labels.items():
                 if id not in keys and len(keys) == MOST_NAMES:
                     overflow = True
                     continue
@@ -170,6 +172,7 @@ class RecordLabels:
                 "A model needs at least two classes: add records of another."
             )
 
-    def decisions(self, entry: Entry) -> Iterator[Decision]:
-        for id, (key, label, target) in entry.labels.items():
+    @staticmethod
+    def decisions(labels: Mapping[str, Label]) -> Iterator[Decision]:
+        for id, (key, label, target) in labels.items():
             yield Decision(id, parse_question(key), label, target)

@@ -1,7 +1,5 @@
 """Near-duplicates: states that hold one message, with other numbers, names, greetings or signatures around it.
 
-Near-duplicates: states that hold one message, with other numbers, names, greetings or signatures around it.
-
 A state's *message* is its sentences, less the boilerplate. Two states are near-duplicates if they differ only in
 numbers, or if their messages have most runs of five characters in common, which MinHash estimates.
 """
@@ -30,6 +28,22 @@ UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 CLAUSE_END = re.compile(r"[\n!?;|()\[\]\u3001\u3002\u060c\u061b\u061f\u0964]|[.,:](?!\S)| [-\u2013\u2014]+ ")
 NUMBER_OR_ADDRESS = re.compile(r"[\d@]|://")
 PUNCTUATION = string.punctuation + "\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb\u00bf\u00a1\u2013\u2014"
+SIMILAR = 0.8  # the Jaccard index of two near-duplicates
+RELATED = 0.5  # and the least between a row and the first of its family, so that no chain grows without end
+LEAST_WORDS = 3
+WORDS_PER_NUMBER = 2  # a text with fewer is a list of measurements
+HASHES = 128  # of one byte each, so that eight make a band
+SHINGLE = 5  # characters
+
+Rows = NDArray[np.intp]
+Keys = NDArray[np.uint64]
+
+
+def _key(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+MULTIPLIERS = np.array([_key(str(number)) % 2**32 | 1 for number in range(HASHES)], np.uint32)
 
 
 class Clause(NamedTuple):
@@ -91,24 +105,6 @@ def _word(token: str) -> tuple[str | None, bool, float]:
         return None, False, 0
     word = token.strip(PUNCTUATION)
     return word.casefold(), len(word) > 1 and word.istitle(), 0.5 if UNSPACED.match(word) else 1
-
-
-SIMILAR = 0.8  # the Jaccard index of two near-duplicates
-RELATED = 0.5  # and the least between a row and the first of its family, so that no chain grows without end
-LEAST_WORDS = 3
-WORDS_PER_NUMBER = 2  # a text with fewer is a list of measurements
-HASHES = 128  # of one byte each, so that eight make a band
-SHINGLE = 5  # characters
-
-Rows = NDArray[np.intp]
-Keys = NDArray[np.uint64]
-
-
-def _key(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-MULTIPLIERS = np.array([_key(str(number)) % 2**32 | 1 for number in range(HASHES)], np.uint32)
 
 
 @dataclass(frozen=True)

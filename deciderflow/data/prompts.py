@@ -102,6 +102,9 @@ class _KeptOrder(random.Random):
         """decider-ai shuffles options unless its generator declines to."""
 
 
+_KEPT_ORDER = _KeptOrder()
+
+
 class _RememberingTokenizer:
     """decider-ai tokenizes a state again for each question, and a question again for each state."""
 
@@ -165,9 +168,6 @@ class PromptBuilder:
         from decider.infer import neutralize_options  # imports torch, which the early stages do without
 
         return tuple(neutralize_options(options)[0])
-
-
-_KEPT_ORDER = _KeptOrder()
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,8 @@
 """The Arrow files that hold prepared records."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, overload
@@ -12,6 +13,7 @@ from deciderflow.core.questions import Question
 from deciderflow.core.workspace import OtherQuestions, Split, Workspace
 from deciderflow.data.records import Decision, Record, fixed_questions
 
+BATCH_BYTES = 4_000_000
 DECISION = pa.struct(
     [
         ("id", pa.string()),
@@ -20,8 +22,6 @@ DECISION = pa.struct(
         ("target", pa.list_(pa.float64())),
     ]
 )
-
-
 SCHEMA = pa.schema(
     [
         ("state", pa.string()),  # as JSON
@@ -33,14 +33,34 @@ SCHEMA = pa.schema(
 )
 
 
-def as_arrow_row(record: Record, fixed: Mapping[str, Question]) -> dict[str, Any]:
+@contextmanager
+def record_writer(path: Path, fixed: Mapping[str, Question]) -> Iterator[Callable[[Record], None]]:
+    """Each file fills its own batches, so that a split's bytes do not depend on the rows of another."""
+    rows: list[dict[str, Any]] = []
+    size = 0
+
+    def add(record: Record) -> None:
+        nonlocal rows, size
+        rows.append(row := _encode(record, fixed))
+        size += len(row["state"]) + sum(100 + len(question or "") for _, question, _, _ in row["decisions"])
+        if size >= BATCH_BYTES:
+            file.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMA))
+            rows, size = [], 0
+
+    with pa.ipc.new_file(path, SCHEMA) as file:
+        yield add
+        file.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMA))
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    with record_writer(path, {}) as add:
+        for record in records:
+            add(record)
+
+
+def _encode(record: Record, fixed: Mapping[str, Question]) -> dict[str, Any]:
     decisions = [
-        {
-            "id": decision.id,
-            "question": None if decision.id in fixed else decision.question.key,
-            "label": decision.label,
-            "target": decision.target,
-        }
+        (decision.id, None if decision.id in fixed else decision.question.key, decision.label, decision.target)
         for decision in record.decisions
     ]
     state = json.dumps(record.state, ensure_ascii=False)
@@ -69,7 +89,7 @@ class RecordFile(Sequence[Record]):
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         found = range(len(self))[index]
         if isinstance(found, range):
-            return [self[each] for each in found]
+            return [self[place] for place in found]
         return self._decode(self._table.slice(found, 1).to_pylist()[0])
 
     def __iter__(self) -> Iterator[Record]:
@@ -78,13 +98,8 @@ class RecordFile(Sequence[Record]):
 
     def _decode(self, row: dict[str, Any]) -> Record:
         decisions = [
-            Decision(
-                each["id"],
-                _parse_question(each["question"]) if each["question"] else self._fixed[each["id"]],
-                each["label"],
-                each["target"],
-            )
-            for each in row["decisions"]
+            Decision(id, _parse_question(question) if question else self._fixed[id], label, target)
+            for id, question, label, target in map(dict.values, row["decisions"])
         ]
         return Record(json.loads(row["state"]), decisions, row["group"], row["source"], row["line"])
 

@@ -1,20 +1,65 @@
 """The user's files as entries. Every row becomes an entry or is set aside."""
 
+import json
+import pickle
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
+
+from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.text import as_text, normalise, quoted
+from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, as_text, normalise, quoted
 from deciderflow.core.workspace import SPLITS, Split
-from deciderflow.data.cells import cell_reader, label_columns
-from deciderflow.data.dialects import record_reader, record_state_reader
-from deciderflow.data.entries import Aside, Entry
+from deciderflow.data.dialects import Label, record_reader, record_state_reader
+from deciderflow.data.labels import cell_reader
+from deciderflow.data.prompts import parse_question
 from deciderflow.data.tables.table import open_table, state_columns
-from deciderflow.data.upstream_cache import CACHE_SUFFIXES, read_cache
+
+CACHE_SUFFIXES = (".pkl", ".pickle")
+CACHE_MODULES = ("decider.data.core", "decider.data", "__main__")  # by how the cache was built
+
+
+class Entry(NamedTuple):
+    source: str
+    line: int
+    origin: Split  # the key of `data` that named its file
+    state: JsonValue
+    labels: dict[str, Any]  # by question id, in the form that `TableLabels` or `RecordLabels` reads
+    group: str = ""
+    time: float = 0
+    only_trains: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}, line {self.line}"
+
+
+class Aside(NamedTuple):
+    source: str
+    line: int
+    reason: str
+
+
+class Spool:
+    """Entries in a temporary file, to be read as often as needed, so that memory does not grow with the text."""
+
+    def __init__(self, file: IO[bytes], entries: Iterable[Entry]) -> None:
+        self._file = file
+        self._batches = 0
+        plain = map(tuple, entries)
+        while batch := list(islice(plain, 256)):
+            pickle.dump(batch, file)
+            self._batches += 1
+
+    def __iter__(self) -> Iterator[Entry]:
+        self._file.seek(0)
+        for _ in range(self._batches):
+            yield from map(Entry._make, pickle.load(self._file))
 
 
 class Remarks(NamedTuple):
@@ -52,14 +97,9 @@ def _read_added(path: Path, name: str, origin: Split, data: DataParams, remarks:
     return (entry._replace(only_trains=True) for entry in _read_table(path, name, origin, own, remarks))
 
 
-def _read_cache(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
-    if data.questions or data.group or data.time:
-        raise UserError(f"{name} has no columns. Take `questions`, `group` and `time` out of `data` in params.yaml.")
-    return read_cache(path, name, origin, bool(data.test), remarks.rows)
-
-
 def _read_table(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
-    wanted = [*state_columns(data.state), *label_columns(data).values(), *filter(None, [data.group, data.time])]
+    labels = [params.column or id for id, params in data.questions.items()]
+    wanted = [*state_columns(data.state), *labels, *filter(None, [data.group, data.time])]
     table = open_table(path, wanted, columns=data.columns, name=name)
     labels_of = cell_reader(table, data) if data.questions else record_reader(table)
     state_of = table.state_reader(data.state) if data.questions else record_state_reader(table, data.state)
@@ -87,3 +127,67 @@ def _timestamp(text: str, pattern: str | None, place: str) -> float:
             "Mend it, or say how it is written, as in `data.time_format: '%d/%m/%Y %H:%M'`."
         ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+class _Plain:
+    """Holds the fields of a pickled object, and has no behaviour for a pickle to call."""
+
+
+class _RecordUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        if module in CACHE_MODULES and name in ("Example", "Q"):
+            return _Plain
+        raise pickle.UnpicklingError(f"it holds {module}.{name}, and only decider-ai's Example and Q are admitted")
+
+
+def _read_cache(path: Path, name: str, origin: Split, data: DataParams, remarks: Remarks) -> Iterator[Entry]:
+    """decider-ai's own data cache: a pickle of (training examples, {task: evaluation examples}).
+
+    An entry's line is the example's number. The evaluation examples are the test set, unless there is another.
+    """
+    if data.questions or data.group or data.time:
+        raise UserError(f"{name} has no columns. Take `questions`, `group` and `time` out of `data` in params.yaml.")
+    aside = remarks.rows
+    for line, (example, held_out) in enumerate(_examples(path, name), 1):
+        try:
+            labels = _example_labels(example)
+            state = str(example.context)
+            state.encode()
+        except ValueError as error:
+            aside.append(Aside(name, line, f"decider-ai could not serve it: {error}"))
+            continue
+        except (AttributeError, IndexError, TypeError) as error:
+            raise UserError(f"{name}, example {line} is damaged ({error}). Build the cache again.") from None
+        if len(state) > MAX_CHARACTERS:
+            raise UserError(f"{name}, example {line}: {TOO_LONG}")
+        if getattr(example, "image", None):
+            aside.append(Aside(name, line, "it has an image"))
+        elif held_out and origin == "train" and data.test:
+            aside.append(Aside(name, line, "an evaluation example, and another test set is given"))
+        elif not held_out and origin != "train":
+            aside.append(Aside(name, line, f"a training example in data.{origin}"))
+        else:
+            split = "test" if held_out and origin == "train" else origin
+            yield Entry(name, line, split, state if state.strip() else None, labels)
+
+
+def _examples(path: Path, name: str) -> list[tuple[Any, bool]]:
+    try:
+        with path.open("rb") as stream:
+            train, evaluations = _RecordUnpickler(stream).load()
+        held_out = [(example, True) for task in evaluations.values() for example in task]
+        return [(example, False) for example in train] + held_out
+    except Exception as error:  # the pickle module documents no closed list
+        raise UserError(f"{name} is no decider-ai data cache: {error}. Export it as JSON Lines instead.") from None
+
+
+def _example_labels(example: Any) -> dict[str, Label]:
+    labels: dict[str, Label] = {}
+    for number, asked in enumerate(example.qs, 1):
+        if asked.gold >= 0:
+            options = list(asked.options)
+            shape = {"type": "noul"} if options == ["no", "yes"] else {"type": "choice", "criteria": options}
+            question = parse_question(json.dumps({"instructions": asked.text, **shape}))
+            id = str(example.task) if len(example.qs) == 1 else f"{example.task}/{number}"
+            labels[id] = (question.key, question.names[asked.gold], None)
+    return labels

@@ -16,11 +16,20 @@ from deciderflow.core.formats.data import RowKeys
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.text import group_hash, number_hash, state_hash
 from deciderflow.core.workspace import SPLITS, Split
-from deciderflow.data.entries import Aside, Entry, Spool
 from deciderflow.data.near_duplicates import CommonClauses, Keys, Rows, Sketches, sketch
+from deciderflow.data.sources import Aside, Entry, Spool
 
 LARGE_ROWS, LARGE_SHARE = 20, 0.05  # a large family is over both
 LEAST_AGREEMENT = 0.95
+TRAIN, VALIDATION, TEST = range(3)
+REASONS = [
+    "its state is in the test set",
+    "its group is in the test set",
+    "it nearly repeats a test row",
+    "its state is in the validation set",
+    "its group is in the validation set",
+    "it nearly repeats a validation row",
+]
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,7 @@ class Families:
         return others.first_match(np.arange(len(others.templates)), self.sketches, among) >= 0
 
 
-def find_families(entries: Spool, count: int, *, wanted: bool) -> Families:
+def _find_families(entries: Spool, count: int, *, wanted: bool) -> Families:
     if not wanted:
         common = CommonClauses.of([])
         return Families(np.arange(count), sketch([None] * count, common), common)
@@ -67,17 +76,6 @@ def _forms(entries: Spool, firsts: Rows) -> NDArray[np.bool_]:
                 labels[first][hash(repr(entry.labels).casefold())] += 1
     mixed = [first for first, counts in labels.items() if max(counts.values()) < LEAST_AGREEMENT * counts.total()]
     return np.isin(firsts, mixed)
-
-
-TRAIN, VALIDATION, TEST = range(3)
-REASONS = [
-    "its state is in the test set",
-    "its group is in the test set",
-    "it nearly repeats a test row",
-    "its state is in the validation set",
-    "its group is in the validation set",
-    "it nearly repeats a validation row",
-]
 
 
 class Placed(NamedTuple):
@@ -138,7 +136,7 @@ def assign(entries: Spool, data: DataParams) -> Assignment:
         group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
-    families = find_families(entries, len(places), wanted=data.group_near_duplicates)
+    families = _find_families(entries, len(places), wanted=data.group_near_duplicates)
     leaders = _leaders(groups, families.firsts)
     buckets = (groups[leaders] >> np.uint64(32)) / 2**32
     free, test_from = (places == TRAIN) & (np.array(bound) == 0), None

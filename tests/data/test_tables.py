@@ -123,6 +123,33 @@ def test_an_unlabelled_table_keeps_every_column_and_gives_states(tmp_path):
     assert list(map(table.state_reader(["body", "plan"]), rows)) == [{"body": "hello", "plan": "gold"}, None]
 
 
+@pytest.mark.parametrize("title", [[], [["Tickets"]]])
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.xlsx"])
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        (["", "text"], ["column 1", "text"]),
+        (["", "text", "label"], ["column 1", "text", "label"]),
+        (["text", "", "", "label"], ["text", "column 2", "column 3", "label"]),
+    ],
+)
+def test_with_no_wanted_columns_a_header_may_leave_a_column_unnamed(tmp_path, header, columns, name, title):
+    rows = [[f"cell {row} {column}" for column in range(len(header))] for row in range(3)]
+    if name == "t.xlsx":
+        save_workbook(tmp_path / name, data=[*title, header, *rows])
+    else:
+        (tmp_path / name).write_text(csv_text([*title, header, *rows], delimiter=";" if name == "t.csv" else "\t"))
+    table = open_table(tmp_path / name)
+    assert table.columns == columns
+    assert [list(row.cells.values()) for row in table.rows] == rows
+
+
+def test_nor_is_a_header_skipped_for_an_unnamed_last_column(tmp_path):
+    (tmp_path / "t.csv").write_text("text,label,\na,b,note\nc,d,note\n")
+    with pytest.raises(UserError, match="line 2 has 3 cells, and the table has 2 columns"):
+        list(open_table(tmp_path / "t.csv").rows)
+
+
 def states(path, content, trained="text"):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     table, state = open_states(path, trained, None)

@@ -34,11 +34,11 @@ class Calibration(StoredFile):
 
 def write_logits(path: Path, logits: Sequence[NDArray[np.float64]]) -> None:
     """One entry for each decision of the validation set, and then of the training set where those are held out too."""
-    table = pa.table({"logits": pa.array([list(each) for each in logits], pa.list_(pa.list_(pa.float64())))})
+    table = pa.table({"logits": pa.array(list(map(list, logits)), pa.list_(pa.list_(pa.float64())))})
     with pa.ipc.new_file(str(path), table.schema) as writer:
         writer.write_table(table)
 
 
 def read_logits(path: Path) -> list[NDArray[np.float64]]:
     column = pa.ipc.open_file(pa.memory_map(str(path))).read_all()["logits"]
-    return [np.array(each.as_py()) for each in column]
+    return [np.array(rows.as_py()) for rows in column]

@@ -1,9 +1,4 @@
-"""What the prepare_data stage leaves in out/data beside the records.
-
-out/data/row_keys.npz: the hashes by which one run's test rows are found among the rows that another learnt.
-
-A record's own state and group give its other hashes. These need all the data.
-"""
+"""What the prepare_data stage leaves in out/data beside the records."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +10,7 @@ from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.questions import QuestionType
 from deciderflow.core.workspace import Split
 
+ROW_KEYS_FILE = "row_keys.npz"
 LISTED = 100  # the most entries of one kind in the summary; set_aside.jsonl has every row
 
 
@@ -78,10 +74,12 @@ class DataSummary(StoredFile):
         )
 
 
-ROW_KEYS_FILE = "row_keys.npz"
-
-
 class RowKeys(NamedTuple):
+    """The hashes by which one run's test rows are found among the rows that another learnt.
+
+    A record's own state and group give its other hashes. These need all the data.
+    """
+
     learnt: NDArray[np.uint64]  # of the training and validation rows
     test_families: NDArray[np.intp]  # for each test row, its family of near-duplicates
     keys: NDArray[np.uint64]  # of all the rows of those families, those set aside included

@@ -62,6 +62,8 @@ class Comparison(Frozen):
 
     def losses(self) -> Iterator[tuple[str, Difference]]:
         """Where B is significantly less accurate."""
-        yield from ((name, each.all) for name, each in self.questions.items() if each.all.is_loss(len(self.questions)))
+        for name, question in self.questions.items():
+            if question.all.is_loss(len(self.questions)):
+                yield name, question.all
         if self.pooled and self.pooled.is_loss():
             yield "all questions", self.pooled

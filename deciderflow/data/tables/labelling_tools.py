@@ -20,7 +20,7 @@ def with_columns(cells: Cells, wanted: Sequence[str]) -> Cells:
         cells = _prodigy(cells)
     inner = _label_studio(cells)
     present = set(map(normalise, cells))
-    for name in (each for each in wanted if normalise(each) not in present):
+    for name in (name for name in wanted if normalise(name) not in present):
         if (found := _at_path(cells, name)) is not None or (found := _at_path(inner, name)) is not None:
             cells = cells | {name: found}
     # Argilla's flat export lists each person's answer, with the people in a column beside it.
@@ -43,9 +43,9 @@ def responses(cell: JsonValue) -> list[JsonValue]:
     if isinstance(cell, dict) and cell.keys() == {"choices"}:
         return [cell["choices"]]
     people: list[Any] = cell if isinstance(cell, list) else []
-    if people and all(isinstance(each, dict) and each.keys() & {"value", "rating"} for each in people):
-        submitted = (each for each in people if each.get("status") not in ("discarded", "draft"))
-        return [each.get("value", each.get("rating")) for each in submitted]
+    if people and all(isinstance(person, dict) and person.keys() & {"value", "rating"} for person in people):
+        submitted = (person for person in people if person.get("status") not in ("discarded", "draft"))
+        return [person.get("value", person.get("rating")) for person in submitted]
     return [cell]
 
 
@@ -71,7 +71,7 @@ def _label_studio(cells: Cells) -> Cells:
     if not (isinstance(data, dict) and isinstance(annotations, list)):
         return {}
     found: dict[str, Any] = defaultdict(list)
-    for annotation in (each for each in annotations if isinstance(each, dict) and not each.get("was_cancelled")):
+    for annotation in (item for item in annotations if isinstance(item, dict) and not item.get("was_cancelled")):
         results = annotation.get("result")
         for result in results if isinstance(results, list) else ():
             if isinstance(result, dict) and isinstance(value := result.get("value"), dict):

@@ -56,9 +56,9 @@ def decode(text: str, start: int, name: str, line: int) -> tuple[JsonValue, int]
 def is_too_deep(value: JsonValue) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        inner = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
         level = [child for children in inner for child in children]
-    return any(isinstance(each, dict | list) for each in level)
+    return any(isinstance(node, dict | list) for node in level)
 
 
 def read_json(path: Path, name: str) -> Iterator[Object]:
@@ -137,15 +137,10 @@ def read_fasttext(path: Path, name: str) -> Iterator[Object]:
     for line, text in enumerate(text_lines(path, name), 1):
         if words := text.split():
             labels: list[JsonValue] = [
-                each.removeprefix(FASTTEXT_LABEL) for each in words if each.startswith(FASTTEXT_LABEL)
+                word.removeprefix(FASTTEXT_LABEL) for word in words if word.startswith(FASTTEXT_LABEL)
             ]
-            yield (
-                line,
-                {
-                    "text": " ".join(each for each in words if not each.startswith(FASTTEXT_LABEL)),
-                    "label": labels or None,
-                },
-            )
+            others = " ".join(word for word in words if not word.startswith(FASTTEXT_LABEL))
+            yield line, {"text": others, "label": labels or None}
 
 
 def read_parquet(path: Path, name: str) -> Iterator[Object]:

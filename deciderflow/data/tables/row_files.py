@@ -1,4 +1,4 @@
-"""Write rows as they come, to a file of the kind that its name gives, or to the console."""
+"""Write rows as they come, to a file of the kind that its name gives or to the console, and never as formulas."""
 
 import csv
 import glob
@@ -21,6 +21,8 @@ JSON_LINES = (".jsonl", ".ndjson")
 SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_LINES)
 CELL_CHARACTERS = 32_767
 NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # full-width ones too
 
 
 def check_file_name(path: Path) -> None:
@@ -75,10 +77,6 @@ def _write_workbook(path: Path, columns: Sequence[str], rows: Rows) -> None:
             sheet.append([cell(row.get(name), line) for name in columns])
     finally:
         book.save(path)  # also after an error, since only this ends openpyxl's writer and removes its scratch file
-
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")  # full-width ones too
 
 
 def safe_cell(value: object) -> str:

@@ -6,80 +6,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from statistics import median_high
 from typing import NamedTuple
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, normalise
 
+HEAD = 50  # the header is looked for in this many lines
+WELL_QUOTED = re.compile(r'[^"]*|"[^"]*(?:""[^"]*)*"')
+# To tell a text of several lines from rows that two stray quotation marks have joined:
 LINES_BEYOND_CHANCE = 5
 LINES_JUDGED = 20  # of one cell
 LABEL_CHARACTERS = 100
 NUMBER = re.compile(r"\d+")
 SPLIT_NUMBER = re.compile(r"\d,\d")
 
-Form = tuple[int, str]  # a column, and a cell with its digits masked: labels, ids and dates all come again so
-
-
-class Join(NamedTuple):
-    """A row whose lines would be whole rows without its quotation marks."""
-
-    first: int
-    last: int
-    unlike_prose: int  # lines
-    swallowed: set[Form]  # what those would give to other columns than the quoted cell's
-
-
-def possible_join(line: int, cells: Sequence[str], delimiter: str, width: int, *, spaced: bool) -> Join | None:
-    """`spaced` says that this file has a blank after each separator, as prose has after a comma."""
-    own = next(column for column, cell in enumerate(cells) if "\n" in cell)
-    lines = _unquoted(cells, delimiter)
-    written = [row for row in lines if len(row) > 1 or row[0][0].strip()]
-    whole = [row for row in written if own < len(row) == width and row[own][0].strip()]
-    if len(whole) < max(2, 0.75 * len(written)):
-        return None
-    unlike_prose, swallowed = 0, set[Form]()
-    for row in whole[:LINES_JUDGED]:
-        moved = {column: cell.lstrip() if spaced else cell for column, (cell, moves) in enumerate(row) if moves}
-        if _is_prose(list(moved.values())):
-            continue
-        unlike_prose += 1
-        if len(moved) > 1 or not SPLIT_NUMBER.search(delimiter.join(cell for cell, _ in row)):  # as in "1,000"
-            swallowed |= {_form(column, cell) for column, cell in moved.items() if cell}
-    return Join(line, line + len(lines) - 1, unlike_prose, swallowed) if unlike_prose else None
-
-
-def first_join(joins: Sequence[Join], rows: Iterable[Sequence[str]]) -> Join | None:
-    """The first that has many such lines, or has swallowed what its columns hold elsewhere. `rows` are the file's."""
-    forms = (_form(column, cell) for cells in rows for column, cell in enumerate(cells) if len(cell) < LABEL_CHARACTERS)
-    known = {form for join in joins for form in join.swallowed}.intersection(forms)
-    return next((join for join in joins if join.unlike_prose >= LINES_BEYOND_CHANCE or join.swallowed & known), None)
-
-
-def _unquoted(cells: Sequence[str], delimiter: str) -> list[list[tuple[str, bool]]]:
-    """Each line's cells, were there no marks around the line breaks, and whether a cell would change its column."""
-    lines: list[list[tuple[str, bool]]] = [[]]
-    for cell in cells:
-        own = len(lines[-1])
-        for number, text in enumerate(cell.split("\n")):
-            if number:
-                lines.append([])
-            parts = text.split(delimiter) if "\n" in cell else [text]
-            lines[-1] += [(part, column != own) for column, part in enumerate(parts, len(lines[-1]))]
-    return lines
-
-
-def _is_prose(moved: Sequence[str]) -> bool:
-    """Prose has a blank after a comma, or ends a greeting's line with one."""
-    return moved in ([], [""]) or any(cell[:1].isspace() for cell in moved)
-
-
-def _form(column: int, cell: str) -> Form:
-    return column, NUMBER.sub("0", cell)
-
-
 Line = tuple[int, list[str]]
-HEAD = 50  # the header is looked for in this many lines
-WELL_QUOTED = re.compile(r'[^"]*|"[^"]*(?:""[^"]*)*"')
+Form = tuple[int, str]  # a column, and a cell with its digits masked: labels, ids and dates all come again so
 
 
 def text_lines(path: Path, name: str, errors: str = "strict") -> Iterator[str]:
@@ -91,19 +34,22 @@ def text_lines(path: Path, name: str, errors: str = "strict") -> Iterator[str]:
 
 
 def find_header(head: Sequence[Line], wanted: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """How well the likeliest header fits, and its line: the first with the most wanted names, else the widest."""
+    """How well the likeliest header fits, as its wanted names and its width, and its line.
+
+    That is the first line with the most wanted names, or else the first that is no title.
+    """
     names = set(map(normalise, wanted))
-    fits = [
-        ((len(names.intersection(map(normalise, cells))), sum(bool(cell.strip()) for cell in cells)), line)
-        for line, cells in head
-    ]
-    if not fits:
-        return (0, 0), 1
-    most = max(found for (found, _), _ in fits)
-    if most:
-        return next(fit for fit in fits if fit[0][0] == most)
-    usual = sorted(width for (_, width), _ in fits if width) or [0]
-    return next(fit for fit in fits if fit[0][1] >= usual[len(usual) // 2])
+    found = [len(names.intersection(map(normalise, cells))) for _, cells in head]
+    filled = {line: [place for place, cell in enumerate(cells) if cell.strip()] for line, cells in head}
+    if any(found):
+        line = head[found.index(max(found))][0]
+        return (max(found), len(filled[line])), line
+    if not (rows := {line: places for line, places in filled.items() if places}):
+        return (0, 0), head[0][0] if head else 1
+    width, last = median_high(map(len, rows.values())), median_high(map(max, rows.values()))
+    # A header may leave a column unnamed, as pandas does its index. A title neither fills the columns nor spans them.
+    line = next(line for line, places in rows.items() if len(places) > width / 2 or places[-1] >= last)
+    return (0, max(width, len(rows[line]))), line
 
 
 def has_header(head: Sequence[Line], wanted: Sequence[str]) -> bool:
@@ -121,7 +67,7 @@ def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | No
         rows = _tolerant_rows(head, delimiter)
         return ((sum(len(cells) == width for _, cells in rows), 0), 1) if width else find_header(rows, wanted)
 
-    delimiter = max("\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", key=lambda each: fit(each)[0])
+    delimiter = max("\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|", key=lambda candidate: fit(candidate)[0])
     start = fit(delimiter)[1]
     literal = delimiter == "\t" and _quotes_are_text(islice(text_lines(path, name), start - 1, None))
     spaced = not width and any(f"{delimiter} " in line for line in head[start - 1 : start])
@@ -151,10 +97,10 @@ def read_delimited(path: Path, name: str, wanted: Sequence[str], width: int | No
     joins = []
     for line, cells, is_tall in rows():
         width = width or len(cells)
-        if is_tall and (join := possible_join(line, cells, delimiter, width, spaced=spaced)):
+        if is_tall and (join := _possible_join(line, cells, delimiter, width, spaced=spaced)):
             joins.append(join)
         yield line, cells
-    if joins and (join := first_join(joins, (cells for _, cells, _ in rows()))):
+    if joins and (join := _first_join(joins, (cells for _, cells, _ in rows()))):
         raise UserError(
             f"{name}, line {join.first}: a quotation mark there and another on line {join.last} make one row of "
             f"{join.last - join.first + 1:,} lines that are rows of their own. Remove the two marks. "
@@ -180,3 +126,60 @@ def _quotes_are_text(lines: Iterable[str]) -> bool:
         if '"' in line and not stray:
             stray = not all(map(WELL_QUOTED.fullmatch, line.rstrip("\n").split("\t")))
     return stray and len(widths) == 1
+
+
+class _Join(NamedTuple):
+    """A row whose lines would be whole rows without its quotation marks."""
+
+    first: int
+    last: int
+    unlike_prose: int  # lines
+    swallowed: set[Form]  # what those would give to other columns than the quoted cell's
+
+
+def _possible_join(line: int, cells: Sequence[str], delimiter: str, width: int, *, spaced: bool) -> _Join | None:
+    """`spaced` says that this file has a blank after each separator, as prose has after a comma."""
+    own = next(column for column, cell in enumerate(cells) if "\n" in cell)
+    lines = _unquoted(cells, delimiter)
+    written = [row for row in lines if len(row) > 1 or row[0][0].strip()]
+    whole = [row for row in written if own < len(row) == width and row[own][0].strip()]
+    if len(whole) < max(2, 0.75 * len(written)):
+        return None
+    unlike_prose, swallowed = 0, set[Form]()
+    for row in whole[:LINES_JUDGED]:
+        moved = {column: cell.lstrip() if spaced else cell for column, (cell, moves) in enumerate(row) if moves}
+        if _is_prose(list(moved.values())):
+            continue
+        unlike_prose += 1
+        if len(moved) > 1 or not SPLIT_NUMBER.search(delimiter.join(cell for cell, _ in row)):  # as in "1,000"
+            swallowed |= {_form(column, cell) for column, cell in moved.items() if cell}
+    return _Join(line, line + len(lines) - 1, unlike_prose, swallowed) if unlike_prose else None
+
+
+def _first_join(joins: Sequence[_Join], rows: Iterable[Sequence[str]]) -> _Join | None:
+    """The first that has many such lines, or has swallowed what its columns hold elsewhere. `rows` are the file's."""
+    forms = (_form(column, cell) for cells in rows for column, cell in enumerate(cells) if len(cell) < LABEL_CHARACTERS)
+    known = {form for join in joins for form in join.swallowed}.intersection(forms)
+    return next((join for join in joins if join.unlike_prose >= LINES_BEYOND_CHANCE or join.swallowed & known), None)
+
+
+def _unquoted(cells: Sequence[str], delimiter: str) -> list[list[tuple[str, bool]]]:
+    """Each line's cells, were there no marks around the line breaks, and whether a cell would change its column."""
+    lines: list[list[tuple[str, bool]]] = [[]]
+    for cell in cells:
+        own = len(lines[-1])
+        for number, text in enumerate(cell.split("\n")):
+            if number:
+                lines.append([])
+            parts = text.split(delimiter) if "\n" in cell else [text]
+            lines[-1] += [(part, column != own) for column, part in enumerate(parts, len(lines[-1]))]
+    return lines
+
+
+def _is_prose(moved: Sequence[str]) -> bool:
+    """Prose has a blank after a comma, or ends a greeting's line with one."""
+    return moved in ([], [""]) or any(cell[:1].isspace() for cell in moved)
+
+
+def _form(column: int, cell: str) -> Form:
+    return column, NUMBER.sub("0", cell)

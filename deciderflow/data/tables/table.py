@@ -234,7 +234,7 @@ def _spreadsheet_rows(table: Table, header: Sequence[str], lines: Iterable[sprea
         else:
             pairs = list(zip_longest(table.columns, cells[:width], fillvalue=""))
             lists: dict[str, Any] = {
-                name: [cell for each, cell in pairs if each == name and cell.strip()] or None for name in repeated
+                name: [cell for key, cell in pairs if key == name and cell.strip()] or None for name in repeated
             }
             yield Row(line, dict(pairs) | lists if lists else dict(pairs))
 

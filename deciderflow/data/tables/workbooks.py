@@ -29,7 +29,7 @@ def read_workbook(path: Path, name: str, wanted: Sequence[str], width: int | Non
 
     try:
         with ZipFile(path) as archive:
-            if sum(each.file_size for each in archive.infolist()) > MOST_UNPACKED:
+            if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED:
                 raise UserError(f"{name} unpacks to over the limit of 1 GiB. Save its data as CSV.")
         with warnings.catch_warnings(action="ignore"):  # of features that it does not keep
             book = load_workbook(path, read_only=True, data_only=True)
@@ -118,7 +118,7 @@ def _unmerged(rows: Iterator[Line], merges: dict[int, dict[int, int]]) -> Iterat
     """A cell that is merged downwards holds for each of its rows that has something else."""
     held: dict[int, tuple[int, str]] = {}
     for line, cells in rows:
-        held = {column: each for column, each in held.items() if each[0] >= line}
+        held = {column: merge for column, merge in held.items() if merge[0] >= line}
         for column, (_, text) in held.items() if any(cells) else ():
             cells += [""] * (column + 1 - len(cells))
             cells[column] = text
