@@ -15,7 +15,6 @@ from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows
 from deciderflow.evaluation.comparison import Candidate, PairedAnswers, compare_models
 from deciderflow.feedback.destinations import check_changes_destination, remember_written
-from deciderflow.models.answers import label_of
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
 from deciderflow.registry.lookup import find_model, find_run
@@ -55,8 +54,8 @@ def _candidate(workspace: Workspace, name: str, folder: ModelFolder) -> Candidat
 
 def _changes(paired: PairedAnswers) -> Iterator[dict[str, JsonValue]]:
     changed = [(case, pair) for case, pair in zip(paired.cases, paired.pairs, strict=True) if pair.a != pair.b]
-    for case, pair in sorted(changed, key=lambda each: (each[1].a != each[1].label, each[1].b == each[1].label)):
-        labels = (label_of(case.decision.question, name) for name in (pair.label, pair.a, pair.b))
+    for case, pair in sorted(changed, key=lambda row: (row[1].a != row[1].label, row[1].b == row[1].label)):
+        labels = map(case.decision.question.label_of, (pair.label, pair.a, pair.b))
         record = case.record
         values: list[JsonValue] = [record.source, record.line, pair.question, *labels, render_state(record.state)]
         yield dict(zip(CHANGE_COLUMNS, values, strict=True))

@@ -11,7 +11,6 @@ from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import fixed_questions
-from deciderflow.models.answers import label_of
 
 SHOWN_CLASSES, SHOWN_CHANGES, SHOWN_CHARACTERS = 30, 15, 70
 
@@ -31,8 +30,8 @@ def print_comparison(workspace: Workspace, title: str, compared: Compared, out: 
 
 def _accuracies(comparison: Comparison) -> Table:
     table = _table("Accuracy", "question", "decisions", "A", "B", "B less A, in points (95% interval)")
-    for name, each in comparison.differences():
-        table.add_row(name, f"{each.decisions:,}", f"{each.a:.1%}", f"{each.b:.1%}", each.gain.points())
+    for name, row in comparison.differences():
+        table.add_row(name, f"{row.decisions:,}", f"{row.a:.1%}", f"{row.b:.1%}", row.gain.points())
     return table
 
 
@@ -42,18 +41,18 @@ def _classes(comparison: Comparison, fixed: dict[str, Question]) -> Table:
         classes = question.classes
         if len(classes) > SHOWN_CLASSES:
             classes = [*classes[: SHOWN_CLASSES // 2], *classes[-SHOWN_CLASSES // 2 :]]
-        for each in classes:
-            label = label_of(fixed[name], each.name) if name in fixed else each.name
-            figures = f"{each.labelled:,}", f"{each.a:.1%}", f"{each.b:.1%}", f"{100 * (each.b - each.a):+.1f}"
-            table.add_row(name, label, *figures, "" if each.shared else "not shared")
+        for row in classes:
+            label = fixed[name].label_of(row.name) if name in fixed else row.name
+            figures = f"{row.labelled:,}", f"{row.a:.1%}", f"{row.b:.1%}", f"{100 * (row.b - row.a):+.1f}"
+            table.add_row(name, label, *figures, "" if row.shared else "not shared")
     return table
 
 
 def _first_changes(changes: list[dict[str, JsonValue]]) -> Table:
     table = _table("Changed answers, first those that B gets wrong", "line", "question", "label", "A", "B", "state")
-    for each in changes[:SHOWN_CHANGES]:
-        state = " ".join(str(each["state"]).split())[:SHOWN_CHARACTERS]
-        cells = (*(str(each[name]) for name in CHANGE_COLUMNS[1:-1]), state)
+    for row in changes[:SHOWN_CHANGES]:
+        state = " ".join(str(row["state"]).split())[:SHOWN_CHARACTERS]
+        cells = (*(str(row[name]) for name in CHANGE_COLUMNS[1:-1]), state)
         table.add_row(*("".join(filter(str.isprintable, cell)) for cell in cells))
     return table
 

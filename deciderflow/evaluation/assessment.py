@@ -1,14 +1,7 @@
-"""Put a model to the test set: from its scored decisions to metrics, thresholds and results.
-
-From scored decisions to metrics, thresholds and results. No model runs here.
-
-Put a model to the test set, and certify its thresholds. A converted model takes the same test.
-"""
+"""Put a model to the test set: from its scored decisions to metrics, thresholds and results."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,48 +18,15 @@ from deciderflow.data.records import UNKNOWN, Record, fixed_questions
 from deciderflow.evaluation.baselines import count_labels, majority_answers, tfidf_answers
 from deciderflow.evaluation.certificate import question_thresholds
 from deciderflow.evaluation.metrics import question_metrics, result_of
-from deciderflow.evaluation.outcomes import Case, Flags, Indices, Names, Outcomes, by_question, cases_of
+from deciderflow.evaluation.outcomes import Case, Names, cases_of
+from deciderflow.evaluation.outcomes import Scored as Scored
 from deciderflow.models.scorer import Scorer
-from deciderflow.stats.probabilities import Logits, Probabilities, probabilities
+from deciderflow.stats.bootstrap import Flags, Indices
+from deciderflow.stats.probabilities import Logits
 
 # Every question gets metrics and thresholds. Intervals and baselines take too long for thousands.
 MOST_DETAILED = 100
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Scored:
-    """Decisions that the model did not learn, as it read them."""
-
-    cases: Sequence[Case]
-    logits: Sequence[Logits]
-    temperatures: Sequence[float]
-    familiar: Sequence[bool] | None = None  # whether each passes the guard
-
-    @cached_property
-    def probabilities(self) -> list[Probabilities]:
-        return list(map(probabilities, self.logits, self.temperatures))
-
-    @cached_property
-    def outcomes(self) -> Outcomes:
-        return Outcomes.of(self.cases, self.probabilities)
-
-    @cached_property
-    def uncalibrated(self) -> Outcomes:
-        return Outcomes.of(self.cases, map(probabilities, self.logits))
-
-    @cached_property
-    def questions(self) -> dict[str, Indices]:
-        return by_question(self.cases)
-
-    @cached_property
-    def guarded(self) -> Outcomes:
-        """With no confidence where the guard holds an answer back."""
-        passes = True if self.familiar is None else np.array(self.familiar, bool)
-        return replace(self.outcomes, confidence=self.outcomes.confidence * passes)
-
-    def of(self, question: str, *, guarded: bool = False) -> Outcomes:
-        return (self.guarded if guarded else self.outcomes)[self.questions.get(question, np.array([], dtype=int))]
+log = logging.getLogger(__name__)
 
 
 class Assessment:
@@ -107,12 +67,12 @@ class Assessment:
 
     def cleared(self, thresholds: Thresholds) -> Flags:
         pairs = zip(self._test.cases, self._test.probabilities, strict=True)
-        clears = np.array([thresholds.clears(case.decision.id, case.decision.question, each) for case, each in pairs])
+        clears = np.array([thresholds.clears(case.decision.id, case.decision.question, row) for case, row in pairs])
         return np.asarray(clears & (self._test.guarded.confidence > 0))
 
     def metrics(self, thresholds: Thresholds) -> Metrics:
-        found = thresholds.questions.items()
-        return Metrics(questions={name: question_metrics(self._test.of(name), each.coverage) for name, each in found})
+        coverages = ((name, question.coverage) for name, question in thresholds.questions.items())
+        return Metrics(questions={name: question_metrics(self._test.of(name), share) for name, share in coverages})
 
     def results(self, untuned: Names, encoder: Names | None = None) -> tuple[dict[str, Result], Result | None]:
         """Of the most asked questions, and of all pooled if there are several."""
@@ -129,14 +89,14 @@ class Assessment:
             baselines["encoder"] = encoder
 
         def result(rows: Indices) -> Result:
-            answers = {name: each[rows] for name, each in baselines.items()}
+            answers = {name: given[rows] for name, given in baselines.items()}
             return result_of(test.outcomes[rows], test.uncalibrated[rows], answers)
 
         pooled = result(np.arange(len(test.cases))).model_copy(update={"classes": []}) if len(questions) > 1 else None
         return {name: result(rows) for name, rows in detailed.items()}, pooled
 
     def _tfidf(self, questions: Mapping[str, Indices]) -> Names:
-        logger.info("Fitting the baselines and finding the intervals")
+        log.info("Fitting the baselines and finding the intervals")
         return tfidf_answers(self.baseline_records() if questions else [], self._test.cases, questions)
 
     def baseline_records(self) -> list[Record]:
@@ -154,11 +114,10 @@ class Tested(NamedTuple):
 def take_test(
     workspace: Workspace, scorer: Scorer, params: EvaluateParams, floor: float | None, *, unguarded_too: bool
 ) -> Tested:
-    """`floor` is the guard's."""
+    """A converted model takes the same test. `floor` is the guard's."""
     cases = cases_of(open_split(workspace, "test"))
-    requests = ((case.record.state, case.decision.question) for case in cases)
-    logits = list(with_progress(scorer.logits(requests), len(cases), "Scoring the test set"))
-    familiar = scorer.familiar([(each.record.state, each.decision.id) for each in cases], floor)
+    logits = list(with_progress(scorer.logits(case.request for case in cases), len(cases), "Scoring the test set"))
+    familiar = scorer.familiar([(case.record.state, case.decision.id) for case in cases], floor)
     test = _scored(scorer, cases, logits, familiar)
     held_out, overlaps = _held_out(workspace, scorer, guarded=floor is not None)
     trained = learnt_records(workspace) if overlaps else open_split(workspace, "train")

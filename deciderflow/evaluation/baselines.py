@@ -12,7 +12,8 @@ from sklearn.pipeline import make_union
 
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import UNKNOWN, Record
-from deciderflow.evaluation.outcomes import Case, Indices, Names
+from deciderflow.evaluation.outcomes import Case, Names
+from deciderflow.stats.bootstrap import Indices
 
 # The solver keeps some 25 copies of the weights, one for each class and feature.
 MOST_WEIGHTS = 6_000_000
@@ -29,8 +30,8 @@ def count_labels(records: Iterable[Record]) -> defaultdict[str, Counter[str]]:
 
 def majority_answers(cases: Sequence[Case], trained: defaultdict[str, Counter[str]]) -> Names:
     """Of the options on offer, the commonest training label."""
-    decisions = (case.decision for case in cases)
-    return np.array([max(each.question.names, key=trained[each.id].__getitem__) for each in decisions], dtype=object)
+    answers = [max(decision.question.names, key=trained[decision.id].__getitem__) for _, decision, _ in cases]
+    return np.array(answers, dtype=object)
 
 
 def tfidf_answers(train: Sequence[Record], cases: Sequence[Case], questions: Mapping[str, Indices]) -> Names:

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from deciderflow.core.formats.thresholds import QuestionThresholds
 from deciderflow.core.formats.training import StepRecord, ValidationRecord
-from deciderflow.evaluation.metrics import confidence_bins
 from deciderflow.evaluation.outcomes import Outcomes
+from deciderflow.stats.metrics import confidence_bins
 
 BLUE, ORANGE, GREY, GREEN = "#1f5fa8", "#c2570c", "#8a8f98", "#1a7f4b"
 MOST_POINTS = 300
@@ -26,10 +26,10 @@ def learning_chart(steps: Sequence[StepRecord], validations: Sequence[Validation
     def averaged(field: str) -> list[float]:
         return [float(np.mean([getattr(steps[index], field) for index in part])) for part in parts]
 
-    at, checked = averaged("step"), [each.step for each in validations]
+    at, checked = averaged("step"), [check.step for check in validations]
     for panel, field in ((loss, "loss"), (accuracy, "accuracy")):
         panel.plot(at, averaged(field), color=GREY, linewidth=1, label="training")
-        panel.plot(checked, [getattr(each, field) for each in validations], "o-", color=BLUE, label="validation")
+        panel.plot(checked, [getattr(check, field) for check in validations], "o-", color=BLUE, label="validation")
         panel.axvline(best_step, color=GREEN, linestyle=":", label="step kept")
     rate.plot(at, averaged("lr"), color=BLUE)
     rate.ticklabel_format(axis="y", style="sci", scilimits=(0, 0))

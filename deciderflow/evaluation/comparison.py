@@ -1,25 +1,31 @@
-"""Put the test set to two models, each with its own questions, on the rows that neither has seen."""
+"""Two models on the same test decisions: for the gate, for `compare`, and for a converted export."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from deciderflow.core.console import with_progress
 from deciderflow.core.formats.estimates import ClassChange, Comparison, Difference, QuestionComparison
+from deciderflow.core.formats.evidence import METRICS_FILE, PREDICTIONS_FILE, Metrics, read_predictions
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import Decision, Record, fixed_questions
+from deciderflow.evaluation.outcomes import Scored
 from deciderflow.models.folder import Hashes, ModelFolder
 from deciderflow.models.kinds import kind_of
-from deciderflow.models.seen_rows import seen_test_rows
+from deciderflow.models.scorer import Scorer
+from deciderflow.models.seen_rows import candidate_rows, seen_test_rows
 from deciderflow.stats.bootstrap import paired_difference
 
 MOST_QUESTIONS = 100
 MOST_CLASSES = 255
+SUSPECT_FALL = 0.2
 
 
 class Pair(NamedTuple):
@@ -55,13 +61,48 @@ class PairedAnswers(NamedTuple):
 
 
 def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str) -> PairedAnswers:
+    """Each is asked its own questions, on the test rows that neither has seen."""
     cases, notes = _fair_cases(workspace, a, b)
-    answers = [_answers(workspace, each, side, cases, device) for side, each in enumerate((a, b))]
+    first, second = (_answers(workspace, model, side, cases, device) for side, model in enumerate((a, b)))
     pairs = [
-        Pair(each.id, record.group, each.label, first, second, all(each.label in own.names for own in asked))
-        for (_, record, each, asked), first, second in zip(cases, *answers, strict=True)
+        Pair(decision.id, record.group, decision.label, of_a, of_b, all(decision.label in own.names for own in asked))
+        for (_, record, decision, asked), of_a, of_b in zip(cases, first, second, strict=True)
     ]
     return PairedAnswers(cases, pairs, compare_pairs(pairs, notes))
+
+
+def compare_with_champion(workspace: Workspace, name: str, folder: Path, device: str) -> Comparison:
+    """The champion in `folder` is A, and the workspace's evaluated model is B."""
+    answers = [prediction.answer for prediction in read_predictions(workspace.eval / PREDICTIONS_FILE)]
+    seen, champion = candidate_rows(workspace, workspace.root), ModelFolder(folder)
+    candidate = Candidate("the candidate", ModelFolder(workspace.model), seen, answers)
+    found = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device).comparison
+    doubts = _doubts(found, name, Metrics.read(folder / METRICS_FILE))
+    return found.model_copy(update={"notes": [*found.notes, *doubts]})
+
+
+def compare_conversion(original: Scorer, name: str, converted: Scored) -> tuple[Comparison, float]:
+    """With the original as A, and the largest change of a probability."""
+    cases = converted.cases
+    scored = original.probabilities(case.request for case in cases)
+    before = list(with_progress(scored, len(cases), f"Scoring it with {name}"))
+    pairs = [
+        Pair(decision.id, record.group, decision.label, decision.question.names[found.argmax()], answer, True)
+        for (record, decision, _), found, answer in zip(cases, before, converted.outcomes.answer, strict=True)
+    ]
+    gap = max(float(np.abs(old - new).max()) for old, new in zip(before, converted.probabilities, strict=True))
+    return compare_pairs(pairs, []), gap
+
+
+def _doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Iterator[str]:
+    """Wrong test labels make a sound champion look as poor as the candidate, so no loss would show."""
+    for name, question in comparison.questions.items():
+        then, now = at_release.questions.get(name), question.shared or question.all
+        if then and then.accuracy - now.a > max(SUSPECT_FALL, 1.96 * math.sqrt(0.25 / then.n + 0.25 / now.decisions)):
+            yield (
+                f"Warning: {name}: {champion} was {then.accuracy:.1%} accurate at its release, and is {now.a:.1%} now. "
+                "Unless the traffic has changed, check the test labels. `gate.min_accuracy` guards against bad ones."
+            )
 
 
 def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[Case], list[str]]:
@@ -72,9 +113,9 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
         notes.append(
             f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two learnt or had a copy of."
         )
-    learnt = [each.folder.questions for each in (a, b)]
-    answers_any = [each.folder.is_decoder for each in (a, b)]
-    decisions = ((index, each) for index, record in enumerate(records) for each in record.decisions)
+    learnt = [model.folder.questions for model in (a, b)]
+    answers_any = [model.folder.is_decoder for model in (a, b)]
+    decisions = ((index, decision) for index, record in enumerate(records) for decision in record.decisions)
     cases, unlike = [], set()
     for place, (index, decision) in enumerate(decisions):
         first, second = (
@@ -87,9 +128,9 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
             cases.append(Case(place, records[index], decision, (first, second)))
     if unlike:
         notes.append(f"Left out {', '.join(sorted(unlike))}, which one of the two lacks, or has in another form.")
-    for each, own in zip((a, b), learnt, strict=True):
+    for model, own in zip((a, b), learnt, strict=True):
         if dropped := [name for name in own if name not in fixed]:
-            notes.append(f"{each.name} answers {', '.join(dropped)}, which the data no longer asks.")
+            notes.append(f"{model.name} answers {', '.join(dropped)}, which the data no longer asks.")
     return cases, notes
 
 
@@ -108,32 +149,27 @@ def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Seque
         return [candidate.answers[case.place] for case in cases]
     if not cases:
         return []
-    scored = (
-        kind_of(candidate.folder)
-        .open_scorer(candidate.folder, device, workspace)
-        .probabilities((each.record.state, each.asked[side]) for each in cases)
-    )
+    scorer = kind_of(candidate.folder).open_scorer(candidate.folder, device, workspace)
+    scored = scorer.probabilities((case.record.state, case.asked[side]) for case in cases)
     shown = with_progress(scored, len(cases), f"Scoring the test set with {candidate.name}")
-    return [case.asked[side].names[int(each.argmax())] for case, each in zip(cases, shown, strict=True)]
+    return [case.asked[side].names[int(found.argmax())] for case, found in zip(cases, shown, strict=True)]
 
 
 def compare_pairs(pairs: Sequence[Pair], notes: list[str]) -> Comparison:
     asked = defaultdict(list)
-    for each in pairs:
-        asked[each.question].append(each)
+    for pair in pairs:
+        asked[pair.question].append(pair)
     most = sorted(asked, key=lambda name: -len(asked[name]))[:MOST_QUESTIONS]
     questions = {name: _compare_question(asked[name]) for name in most}
     return Comparison(questions=questions, pooled=_difference(pairs) if len(asked) > 1 else None, notes=notes)
 
 
 def _compare_question(pairs: Sequence[Pair]) -> QuestionComparison:
-    labelled = Counter(each.label for each in pairs)
-    a, b = (
-        Counter(each.a for each in pairs if each.a == each.label),
-        Counter(each.b for each in pairs if each.b == each.label),
-    )
-    shared = [each for each in pairs if each.shared]
-    common = {each.label for each in shared}
+    labelled = Counter(pair.label for pair in pairs)
+    a = Counter(pair.a for pair in pairs if pair.a == pair.label)
+    b = Counter(pair.b for pair in pairs if pair.b == pair.label)
+    shared = [pair for pair in pairs if pair.shared]
+    common = {pair.label for pair in shared}
     classes = [
         ClassChange(name=name, labelled=count, a=a[name] / count, b=b[name] / count, shared=name in common)
         for name, count in labelled.most_common(MOST_CLASSES)
@@ -141,11 +177,11 @@ def _compare_question(pairs: Sequence[Pair]) -> QuestionComparison:
     return QuestionComparison(
         all=_difference(pairs),
         shared=_difference(shared) if 0 < len(shared) < len(pairs) else None,
-        classes=sorted(classes, key=lambda each: (each.b - each.a, each.name)),
+        classes=sorted(classes, key=lambda change: (change.b - change.a, change.name)),
     )
 
 
 def _difference(pairs: Sequence[Pair]) -> Difference:
-    a, b = [each.a == each.label for each in pairs], [each.b == each.label for each in pairs]
-    gain = paired_difference(b, a, [each.group for each in pairs])
+    a, b = [pair.a == pair.label for pair in pairs], [pair.b == pair.label for pair in pairs]
+    gain = paired_difference(b, a, [pair.group for pair in pairs])
     return Difference(decisions=len(pairs), a=sum(a) / len(a), b=sum(b) / len(b), gain=gain)

@@ -12,8 +12,8 @@ import numpy as np
 from deciderflow.core.formats.evidence import Prediction
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import safe_cell
-from deciderflow.evaluation.assessment import Scored
-from deciderflow.evaluation.outcomes import Indices, worded
+from deciderflow.evaluation.outcomes import Scored, worded
+from deciderflow.stats.bootstrap import Indices
 
 DISAGREEMENTS_FILE = "disagreements.csv"
 SUSPECTS_FILE = "suspect_labels.csv"

@@ -2,55 +2,41 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from deciderflow.core.formats.evidence import Baseline, BaselineName, ClassResult, MetricName, QuestionMetrics, Result
 from deciderflow.data.prompts import MAX_OPTIONS
-from deciderflow.evaluation.outcomes import Flags, Indices, Names, Outcomes
+from deciderflow.evaluation.outcomes import Names, Outcomes
 from deciderflow.stats.bootstrap import Values, Weights, estimates, paired_difference, share
-
-BINS = 15  # as in decider.metrics
+from deciderflow.stats.metrics import aurc, auroc, ece, macro_f1, mean
 
 
 def measurer(outcomes: Outcomes) -> Callable[[Weights], dict[MetricName, Values]]:
-    macro_f1 = macro_f1_measurer(outcomes.label, outcomes.answer)
-    gaps, bins = outcomes.confidence - outcomes.correct, confidence_bins(outcomes.confidence)
+    f1 = _f1_measurer(outcomes.label, outcomes.answer)
 
     def measure(weights: Weights) -> dict[MetricName, Values]:
         found: dict[MetricName, Values] = {
-            "accuracy": _mean(weights, outcomes.correct.astype(float)),
-            "macro_f1": macro_f1(weights),
-            "nll": _mean(weights, outcomes.nll),
-            "brier": _mean(weights, outcomes.brier),
-            "ece": np.abs(_totals(weights, bins, gaps, BINS)).sum(axis=1) / weights.sum(axis=1),
-            "aurc": _aurc(weights, outcomes),
+            "accuracy": mean(weights, outcomes.correct.astype(float)),
+            "macro_f1": f1(weights),
+            "nll": mean(weights, outcomes.nll),
+            "brier": mean(weights, outcomes.brier),
+            "ece": ece(weights, outcomes.confidence, outcomes.correct),
+            "aurc": aurc(weights, outcomes.confidence, outcomes.correct),
         }
         if (outcomes.type == "noul").all():
-            found["auroc"] = _auroc(weights, outcomes.yes, outcomes.label == "true")
+            found["auroc"] = auroc(weights, outcomes.yes, outcomes.label == "true")
         if (outcomes.type == "score").all():
-            found["mae"] = _mean(weights, outcomes.distance)
+            found["mae"] = mean(weights, outcomes.distance)
         return found
 
     return measure
 
 
-def macro_f1_measurer(labels: Names, answers: Names) -> Callable[[Weights], Values]:
-    """Over the classes that are a label or an answer, as in scikit-learn."""
-    names, codes = np.unique(np.concatenate([labels, answers]), return_inverse=True)
-    label, answer = np.split(codes, 2)
-    ones, hits = np.ones(len(label)), label == answer
-
-    def measure(weights: Weights) -> Values:
-        seen = _totals(weights, label, ones, len(names)) + _totals(weights, answer, ones, len(names))
-        return np.asarray(np.nanmean(_ratio(2 * _totals(weights, label, hits, len(names)), seen), axis=1))
-
-    return measure
-
-
-def confidence_bins(confidence: Values) -> Indices:
-    return np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], confidence)
+def _f1_measurer(labels: Names, answers: Names) -> Callable[[Weights], Values]:
+    codes = np.unique(np.concatenate([labels, answers]), return_inverse=True)[1]
+    return partial(macro_f1, labels=codes[: len(labels)], answers=codes[len(labels) :])
 
 
 def class_results(outcomes: Outcomes) -> list[ClassResult]:
@@ -67,37 +53,7 @@ def class_results(outcomes: Outcomes) -> list[ClassResult]:
         )
         for name in labelled | answered
     ]
-    return sorted(results, key=lambda each: (each.recall is None, each.recall, each.name))
-
-
-def _totals(weights: Weights, codes: Indices, values: Values | Flags, width: int) -> Values:
-    """For each resample, the sum of the values that have each code."""
-    spread = sparse.csr_array((values.astype(float), codes, np.arange(len(codes) + 1)), shape=(len(codes), width))
-    return np.asarray(weights @ spread)
-
-
-def _ratio(above: Values, below: Values) -> Values:
-    return np.asarray(above / np.where(below > 0, below, np.nan))
-
-
-def _mean(weights: Weights, values: Values) -> Values:
-    return _ratio(np.asarray(weights @ np.nan_to_num(values), float), weights @ np.isfinite(values).astype(float))
-
-
-def _aurc(weights: Weights, outcomes: Outcomes) -> Values:
-    """The mean error of the k most confident decisions, over k. A decision's copies add up to a harmonic series."""
-    order = np.argsort(-outcomes.confidence)
-    copies, wrong = weights[:, order], ~outcomes.correct[order]
-    taken, errors = copies.cumsum(axis=1), (copies * wrong).cumsum(axis=1)
-    harmonic = np.append(0, np.cumsum(1 / np.arange(1, taken.max() + 1)))
-    risks = wrong * copies + (errors - wrong * taken) * (harmonic[taken] - harmonic[taken - copies])
-    return np.asarray(risks.sum(axis=1) / taken[:, -1])
-
-
-def _auroc(weights: Weights, scores: Values, positive: Flags) -> Values:
-    distinct, ranks = np.unique(scores, return_inverse=True)
-    yes, no = (_totals(weights, ranks, side, len(distinct)) for side in (positive, ~positive))
-    return _ratio((yes * (no.cumsum(axis=1) - no / 2)).sum(axis=1), yes.sum(axis=1) * no.sum(axis=1))
+    return sorted(results, key=lambda result: (result.recall is None, result.recall, result.name))
 
 
 def question_metrics(outcomes: Outcomes, coverage: float) -> QuestionMetrics:
@@ -133,16 +89,16 @@ def result_of(calibrated: Outcomes, uncalibrated: Outcomes, baselines: Mapping[B
 
 
 def _baseline(model: Outcomes, answers: Names) -> Baseline:
-    ours, theirs = macro_f1_measurer(model.label, model.answer), macro_f1_measurer(model.label, answers)
+    ours, theirs = _f1_measurer(model.label, model.answer), _f1_measurer(model.label, answers)
 
     def measure(weights: Weights) -> dict[str, Values]:
         own = theirs(weights)
         return {"own": own, "gain": ours(weights) - own}
 
-    macro_f1, correct = estimates(measure, model.group), answers == model.label
+    f1, correct = estimates(measure, model.group), answers == model.label
     return Baseline(
         accuracy=share(correct, model.group),
-        macro_f1=macro_f1["own"],
+        macro_f1=f1["own"],
         accuracy_gain=paired_difference(model.correct, correct, model.group),
-        macro_f1_gain=macro_f1["gain"],
+        macro_f1_gain=f1["gain"],
     )

@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from deciderflow.core.questions import Question
 from deciderflow.data.records import UNKNOWN, Decision, Record, group_numbers
-from deciderflow.stats.bootstrap import Values
-from deciderflow.stats.probabilities import Probabilities
+from deciderflow.stats.bootstrap import Flags, Indices, Values
+from deciderflow.stats.probabilities import Logits, Probabilities, probabilities
 
-Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
 Names = NDArray[np.object_]
 LEAST_PROBABILITY = 1e-12  # as in decider.metrics
 
@@ -24,13 +24,15 @@ class Case(NamedTuple):
     decision: Decision
     group: int
 
+    @property
+    def request(self) -> tuple[JsonValue, Question]:
+        return self.record.state, self.decision.question
+
 
 def cases_of(records: Iterable[Record]) -> list[Case]:
     records = list(records)
-    groups = group_numbers(records).tolist()
-    return [
-        Case(record, each, group) for record, group in zip(records, groups, strict=True) for each in record.decisions
-    ]
+    grouped = zip(records, group_numbers(records).tolist(), strict=True)
+    return [Case(record, decision, group) for record, group in grouped for decision in record.decisions]
 
 
 def worded(question: Question | None, name: str) -> str:
@@ -38,13 +40,6 @@ def worded(question: Question | None, name: str) -> str:
     if question and question.type == "score" and isinstance(question.criteria, list) and name in question.names:
         return f"{name}: {question.criteria[int(name)]}"
     return name
-
-
-def by_question(cases: Sequence[Case]) -> dict[str, Indices]:
-    found = defaultdict(list)
-    for index, case in enumerate(cases):
-        found[case.decision.id].append(index)
-    return {name: np.array(indices) for name, indices in found.items()}
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class Outcomes:
 
     @classmethod
     def of(cls, cases: Sequence[Case], probabilities: Iterable[Probabilities]) -> "Outcomes":
-        rows = [_outcome(case, each) for case, each in zip(cases, probabilities, strict=True)]
+        rows = [_outcome(case, found) for case, found in zip(cases, probabilities, strict=True)]
         types = (np.intp, object, object, object, bool, bool, float, float, float, float, float)
         return cls(*(np.array([row[column] for row in rows], dtype=kind) for column, kind in enumerate(types)))
 
@@ -91,3 +86,41 @@ def _outcome(case: Case, probabilities: Probabilities) -> tuple[Any, ...]:
     distance = abs(probabilities @ np.arange(len(probabilities)) - right) if scored else np.nan
     answered = (question.names[chosen], chosen == right, known, probabilities[chosen])
     return case.group, question.type, label, *answered, nll, brier, yes, distance
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Decisions that the model did not learn, as it read them."""
+
+    cases: Sequence[Case]
+    logits: Sequence[Logits]
+    temperatures: Sequence[float]
+    familiar: Sequence[bool] | None = None  # whether each passes the guard
+
+    @cached_property
+    def probabilities(self) -> list[Probabilities]:
+        return list(map(probabilities, self.logits, self.temperatures))
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.cases, self.probabilities)
+
+    @cached_property
+    def uncalibrated(self) -> Outcomes:
+        return Outcomes.of(self.cases, map(probabilities, self.logits))
+
+    @cached_property
+    def questions(self) -> dict[str, Indices]:
+        found = defaultdict(list)
+        for index, case in enumerate(self.cases):
+            found[case.decision.id].append(index)
+        return {name: np.array(indices) for name, indices in found.items()}
+
+    @cached_property
+    def guarded(self) -> Outcomes:
+        """With no confidence where the guard holds an answer back."""
+        passes = True if self.familiar is None else np.array(self.familiar, bool)
+        return replace(self.outcomes, confidence=self.outcomes.confidence * passes)
+
+    def of(self, question: str, *, guarded: bool = False) -> Outcomes:
+        return (self.guarded if guarded else self.outcomes)[self.questions.get(question, np.array([], dtype=int))]

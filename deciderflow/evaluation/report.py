@@ -10,14 +10,13 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from deciderflow.core.formats.calibration import Calibration
-from deciderflow.core.formats.evidence import Evidence, MetricName
+from deciderflow.core.formats.evidence import Evidence, MetricName, Metrics
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import StepRecord, TrainingRun, ValidationRecord
 from deciderflow.core.questions import Question
-from deciderflow.evaluation.assessment import Scored
 from deciderflow.evaluation.charts import confidence_chart, learning_chart
 from deciderflow.evaluation.listings import Disagreement, in_turns
-from deciderflow.evaluation.outcomes import worded
+from deciderflow.evaluation.outcomes import Scored, worded
 from deciderflow.models.interface import Serving
 from deciderflow.models.kinds import KINDS
 
@@ -64,6 +63,7 @@ class Confusions:
 @dataclass(frozen=True)
 class Report:
     test: Scored
+    metrics: Metrics
     evidence: Evidence
     thresholds: Thresholds
     worst: list[Disagreement]
@@ -99,10 +99,8 @@ class Report:
     @property
     def only_no(self) -> int:
         """The questions of which nothing but a noul's no is certified."""
-        certified = (
-            [rule.answer for rule in each.rules if rule.coverage] for each in self.thresholds.questions.values()
-        )
-        return sum(sides == ["false"] for sides in certified)
+        questions = self.thresholds.questions.values()
+        return sum([rule.answer for rule in question.rules if rule.coverage] == ["false"] for question in questions)
 
     @cached_property
     def learning_chart(self) -> str | None:

@@ -18,7 +18,7 @@ from deciderflow.evaluation.report import Report
 def log_results(workspace: Workspace, report: Report, *, log_text: bool | None) -> None:
     """A release keeps its own files, so those of a later evaluation go in a folder."""
     run = report.training.mlflow_run
-    released = any(each.mlflow_run == run for each in Index.of(workspace).versions)
+    released = any(version.mlflow_run == run for version in Index.of(workspace).versions)
     with tracked_run(workspace, run) as tracker, TemporaryDirectory() as scratch:
         tracker.log_metrics(dict(_metrics(report)))
         folder = Path(scratch, "latest")
@@ -41,8 +41,8 @@ def _metrics(report: Report) -> Iterator[tuple[str, float | None]]:
         yield f"test/{name}/coverage", thresholds.coverage
         yield f"test/{name}/target_error", thresholds.target_error
         # Options that differ by record are records' text, and may be countless.
-        for each in result.classes if thresholds.asked else []:
-            yield f"test/{name}/recall/{each.name}", each.recall
+        for option in result.classes if thresholds.asked else []:
+            yield f"test/{name}/recall/{option.name}", option.recall
 
 
 def _result_metrics(prefix: str, result: Result) -> Iterator[tuple[str, float]]:

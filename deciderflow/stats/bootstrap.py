@@ -13,6 +13,8 @@ CELLS_AT_ONCE = 500_000
 
 Name = TypeVar("Name")
 Values = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
 Weights = NDArray[np.int64]  # for each resample, how often it draws each decision
 
 
@@ -52,7 +54,7 @@ def _mean(values: Values, groups: ArrayLike, extremes: tuple[int, int]) -> Estim
     return _estimate(values.mean(), np.concatenate(means))
 
 
-def _resamples(members: NDArray[np.intp]) -> Iterator[Weights]:
+def _resamples(members: Indices) -> Iterator[Weights]:
     generator = np.random.default_rng(0)
     groups = int(members.max()) + 1
     at_once = max(1, CELLS_AT_ONCE // len(members))

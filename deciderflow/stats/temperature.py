@@ -8,6 +8,8 @@ from scipy.optimize import minimize_scalar
 
 from deciderflow.stats.probabilities import Logits, log_probabilities
 
+TEMPERATURES = (0.02, 100)
+
 
 class Likelihood:
     def __init__(self, scored: Iterable[tuple[Logits, Sequence[float]]]) -> None:
@@ -32,3 +34,8 @@ class Likelihood:
         """`prior` is the precision of a normal prior on its logarithm."""
         found = minimize_scalar(lambda log: self.loss(np.exp(log)) + prior * log**2 / 2, bounds=np.log([low, high]))
         return float(np.exp(found.x))
+
+
+def fit_temperature(scored: Iterable[tuple[Logits, Sequence[float]]]) -> float:
+    # Without a prior, a small validation set with no error drives the temperature to 0.
+    return round(Likelihood(scored).best_temperature(*TEMPERATURES, prior=1), 4)

@@ -5,7 +5,7 @@ import pytest
 
 from deciderflow.core.params.release import EvaluateParams
 from deciderflow.data.records import Decision, Record
-from deciderflow.evaluation import assessment, findings
+from deciderflow.evaluation import assessment, summary
 from deciderflow.evaluation.assessment import Assessment
 from support.simulation import NOUL, choice, scored, scored_records, simulated
 
@@ -90,7 +90,7 @@ def test_a_cheap_baseline_that_wins_is_named_first_with_a_remedy():
     assert baselines["tfidf"].accuracy.value == 1
     assert baselines["majority"].accuracy.value == (test.outcomes.label == "berry").mean()
     assert baselines["majority"].accuracy_gain.low > baselines["untuned"].accuracy_gain.value == 0
-    [loss] = findings.losses(results)
+    [loss] = summary.losses(results)
     assert loss.startswith("TF-IDF") and "(significant)" in loss and "model.base" in loss
 
 

@@ -55,5 +55,5 @@ def test_the_verdict_and_the_mistakes_are_in_sight_on_a_phone_and_a_desktop(enco
     )
     screens = [json.loads(html.unescape(each)) for each in re.findall(r'@@(\{"overflow.*?)@@', shown.stdout)]
     for width, screen in zip((390, 1200), sorted(screens, key=lambda each: each["answers"]), strict=True):
-        assert all(each in screen["first"] for each in ("Rejected", "The test set certified", "deciderflow status"))
+        assert all(each in screen["first"] for each in ("Rejected", "without a person", "deciderflow status"))
         assert (screen["overflow"], screen["answers"] <= width, screen["mistake"] < 1200) == (0, True, True)

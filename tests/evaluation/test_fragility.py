@@ -9,9 +9,9 @@ from deciderflow.core.formats.calibration import Calibration
 from deciderflow.core.params.release import EvaluateParams
 from deciderflow.core.params.training import ModelParams, TrainParams
 from deciderflow.data.records import Decision, Record
-from deciderflow.evaluation.findings import warnings
+from deciderflow.evaluation.evidence import answers_of, measure_fragility, reordered
 from deciderflow.evaluation.outcomes import Outcomes, cases_of
-from deciderflow.evaluation.robustness import answers_of, measure_fragility, reordered
+from deciderflow.evaluation.summary import other_warnings, stock_call_warnings
 from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
@@ -58,9 +58,10 @@ def test_a_model_that_always_says_one_letter_is_found_fragile(scorer, monkeypatc
 
     def warned(label_rows, shuffled):
         model, train = ModelParams(layout="schema_first", label_rows=label_rows), TrainParams(shuffle_options=shuffled)
-        return list(warnings(found, Calibration(pooled=1, by_type={}), model, train, []))
+        return list(stock_call_warnings(found, model, train))
 
-    order, layout, unknown = warned("probe", shuffled=False)
+    order, layout = warned("probe", shuffled=False)
+    [unknown] = other_warnings(found, Calibration(pooled=1, by_type={}), [])
     assert order.endswith("order, or train with model.label_rows=keep and train.shuffle_options=true.")
     assert warned("keep", shuffled=False)[0].endswith("order, or train with train.shuffle_options=true.")
     assert warned("keep", shuffled=True)[0].endswith("in their trained order.")

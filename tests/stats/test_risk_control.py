@@ -1,9 +1,13 @@
+import math
+from functools import partial
+
 import numpy as np
 import pytest
+from scipy.special import expit
 from scipy.stats import beta, binomtest
 
-from deciderflow.core.formats.thresholds import least_rows
-from deciderflow.evaluation.certificate import Answers, certify
+from deciderflow.stats import risk_control
+from deciderflow.stats.risk_control import Answers, least_rows
 
 TARGET, RISK = 0.05, 0.05
 CONFIDENCE = beta(5, 0.7)
@@ -15,6 +19,8 @@ CURVES = {
     "just over the target everywhere": lambda confidence: np.full_like(confidence, 0.0505),
     "wrong where surest": lambda confidence: np.where(confidence > 0.999, 0.3, 1 - confidence),
 }
+CANDIDATES = expit(np.linspace(9.2, -6, 305))
+certify = partial(risk_control.certify, CANDIDATES)
 
 
 def draw(generator, curve, rows):
@@ -25,12 +31,11 @@ def draw(generator, curve, rows):
 def trial(curve, rows, draws):
     """How many certified thresholds break the target, their mean coverage, and the most that the truth allows."""
     generator = np.random.default_rng(0)
-    served = np.round(GRID, 4)
     errors = np.cumsum(curve(GRID)[::-1]) / np.arange(1, len(GRID) + 1)
     found = [
         certify(draw(generator, curve, rows // 3), draw(generator, curve, rows), TARGET, RISK) for _ in range(draws)
     ]
-    covered = np.array([len(GRID) - np.searchsorted(served, each.threshold or 2) for each in found])
+    covered = np.array([len(GRID) - np.searchsorted(GRID, drawn.threshold or 2) for drawn in found])
     broken = (errors[covered[covered > 0] - 1] > TARGET).sum()
     return broken, covered.mean() / len(GRID), (np.flatnonzero(errors <= TARGET).max(initial=-1) + 1) / len(GRID)
 
@@ -54,15 +59,18 @@ def flawless(rows, confidence=0.99):
 
 def test_a_flawless_model_needs_59_rows():
     assert least_rows(TARGET, RISK) == 59
+    assert binomtest(0, 59, TARGET, alternative="less").pvalue <= RISK < binomtest(0, 58, TARGET, "less").pvalue
     assert certify(flawless(30), flawless(58), TARGET, RISK).threshold is None
     assert certify(flawless(30), flawless(59), TARGET, RISK).cleared == 59
 
 
-def test_the_threshold_passes_an_exact_test_on_the_rounded_probabilities():
+def test_the_threshold_is_the_last_that_passes_scipys_exact_test():
     generator = np.random.default_rng(1)
     validation, test = (draw(generator, CURVES["calibrated"], rows) for rows in (500, 2000))
     found = certify(validation, test, TARGET, RISK)
-    cleared = np.round(test.confidence, 4) >= found.threshold
+    cleared = test.confidence >= found.threshold
+    laxer = test.confidence >= CANDIDATES[found.threshold > CANDIDATES][0]
+    assert binomtest((~test.correct[laxer]).sum(), laxer.sum(), TARGET, alternative="less").pvalue > RISK
     assert (found.cleared, found.errors) == (cleared.sum(), (~test.correct[cleared]).sum())
     assert binomtest(found.errors, found.cleared, TARGET, alternative="less").pvalue <= RISK
 
@@ -79,7 +87,7 @@ def test_the_rows_advised_are_enough_at_the_error_seen():
     few = certify(answers(50), answers(50), TARGET, RISK)
     assert few.threshold is None
     assert 50 < few.rows_needed < 600
-    assert certify(answers(50), answers(few.rows_needed), TARGET, RISK).threshold is not None
+    assert certify(answers(50), answers(math.ceil(few.rows_needed)), TARGET, RISK).threshold is not None
 
 
 def test_no_number_of_rows_is_advised_for_a_model_that_errs_too_often():
