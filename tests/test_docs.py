@@ -60,6 +60,16 @@ def test_each_command_has_a_section_with_its_options_and_no_others():
     assert documented == dict(commands(get_command(app)))
 
 
+def test_the_manuals_command_lines_use_real_commands_and_options():
+    options = dict(commands(get_command(app)))
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    shell = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+    calls = re.findall(r"\bdeciderflow ((?:audit )?\w+)([^&#\n]*)", shell, re.MULTILINE)
+    assert calls
+    for command, arguments in calls:
+        assert set(re.findall(r" (--[\w-]+)", arguments)) <= options[command], command + arguments
+
+
 def test_the_reference_has_the_servers_routes():
     routes = {f"{method} {route.path}" for route in create_app(None).routes for method in route.methods - {"HEAD"}}
     assert set(re.findall(r"^\| `([A-Z]+ /\S*)`", prose(REFERENCE / "http.md"), re.MULTILINE)) == routes
