@@ -50,7 +50,7 @@ def run_stages(workspace, first="inspect_library", last="register"):
     for stage in STAGES[STAGES.index(first) : STAGES.index(last) + 1]:
         if stage == "train" and is_own(workspace) and not database(workspace).exists():
             shutil.copy(database(_empty_store()[0]), database(workspace))
-        importlib.import_module(f"deciderflow.stages.{stage}.stage").run(workspace)
+        importlib.import_module(f"deciderflow.stages.{stage}").run(workspace)
 
 
 def reevaluate(workspace, **evaluate):
