@@ -20,26 +20,9 @@ from support.workspaces import sample_workspace
 
 CASES = int(os.environ.get("FUZZ_CASES", 60))
 ROWS = [{"text": f"message {n}", "label": "abc"[n % 3]} for n in range(24)]
-PIECES = [
-    *(bytes([each]) for each in b"\"',;\t\n\r[]{}:#&*!|>-\\\0\xff "),
-    *(
-        each.encode()
-        for each in ["null", "NaN", "1e999", "-1", "9" * 5000, "\\ud83d", "\ufeff", "é", "[[]]", "{}", "<<: ", "? "]
-    ),
-    *(
-        each.encode()
-        for each in [
-            '["a", "b"]',
-            '[{"value": []}]',
-            '{"choices": 1}',
-            "!!binary ",
-            "!!set ",
-            "2025-13-01",
-            "*a",
-            "&a ",
-        ]
-    ),
-]
+WORDS = ["null", "NaN", "1e999", "-1", "9" * 5000, "\\ud83d", "\ufeff", "é", "[[]]", "{}", "<<: ", "? "]
+STRUCTURES = ['["a", "b"]', '[{"value": []}]', '{"choices": 1}', "!!binary ", "!!set ", "2025-13-01", "*a", "&a "]
+PIECES = [*(bytes([byte]) for byte in b"\"',;\t\n\r[]{}:#&*!|>-\\\0\xff "), *map(str.encode, WORDS + STRUCTURES)]
 
 
 def mutated(content, chance):
@@ -52,7 +35,7 @@ def mutated(content, chance):
 
 def workbook(chance):
     book, saved, damaged = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
-    for row in [ROWS[0], *(each.values() for each in ROWS)]:
+    for row in [ROWS[0], *map(dict.values, ROWS)]:
         book.active.append(list(row))
     book.save(saved)
     with zipfile.ZipFile(saved) as old, zipfile.ZipFile(damaged, "w") as new:
@@ -76,7 +59,7 @@ TASKS = [
     for row in ROWS
 ]
 FILES = {
-    "t.csv": text(csv_text([list(ROWS[0]), *(each.values() for each in ROWS)])),
+    "t.csv": text(csv_text([list(ROWS[0]), *(row.values() for row in ROWS)])),
     "t.jsonl": text("\n".join(map(json.dumps, ROWS))),
     "t.json": text(json.dumps(TASKS)),
     "t.txt": text("".join(f"__label__{row['label']} {row['text']}\n" for row in ROWS)),

@@ -15,21 +15,21 @@ from support.workspaces import change_params, run_stages
 
 def test_versions_runs_and_folders_name_the_same_models(released, tmp_path, capsys):
     expected = compare(released, "v1", "champion", tmp_path / "changes.csv")
-    new = [each for each in open_split(released, "test") if each.decisions[0].label == "account"]
+    new = [record for record in open_split(released, "test") if record.decisions[0].label == "account"]
     changes = list(csv.DictReader((tmp_path / "changes.csv").read_text().splitlines()))
-    assert [each["state"] for each in changes if each["b"] == "account"] == [each.state for each in new]
+    assert [row["state"] for row in changes if row["b"] == "account"] == [row.state for row in new]
     print_comparison(released, "", expected, None)
     assert "team, shared classes" in capsys.readouterr().out
 
     export(released, tmp_path / "old", "1")
-    first, second = (each.mlflow_run for each in Index.of(released).versions)
+    first, second = (version.mlflow_run for version in Index.of(released).versions)
     assert compare(released, str(tmp_path / "old"), "out/model") == expected
     assert compare(released, first[:8], second) == expected
 
 
 def test_rows_that_either_trained_on_are_left_out(released):
-    trained = [each for each in open_split(released, "train") if each.source.endswith("week2.csv")][:10]
-    rows = [{"text": each.state.upper(), "team": each.decisions[0].label} for each in trained]
+    trained = [record for record in open_split(released, "train") if record.source.endswith("week2.csv")][:10]
+    rows = [{"text": record.state.upper(), "team": record.decisions[0].label} for record in trained]
     write_csv(released.root / "test.csv", rows + messages(30, list(WORDS), start=9000))
     change_params(released, data={"test": "test.csv"})
     run_stages(released, last="prepare_data")

@@ -18,8 +18,8 @@ def test_the_count_is_what_decider_cuts_and_the_slot_stays(tmp_path, layout):
     prepared = prepare(tmp_path, "base", conventions, train=write_csv(tmp_path / "t.csv", rows), **asking())
     question, roomy = prepared.questions["label"], Conventions(layout=layout, max_state_tokens=9999)
     cut, whole = (
-        [PromptBuilder(tiny_tokenizer(), each).rows(record.state, question)[0].tokens for record in prepared.records]
-        for each in (conventions, roomy)
+        [PromptBuilder(tiny_tokenizer(), used).rows(record.state, question)[0].tokens for record in prepared.records]
+        for used in (conventions, roomy)
     )
     lost = [len(long) - len(short) for short, long in zip(cut, whole, strict=True) if short != long]
     summary = prepared.summary.cut

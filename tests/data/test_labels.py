@@ -121,7 +121,11 @@ def test_a_test_label_that_training_lacks_is_an_unknown_case(tmp_path, criteria)
     train, test = write_csv(tmp_path / "a.csv", numbered("ab")), [("x", "a"), ("y", "New"), ("z", "new")]
     prepared = prepare(tmp_path, train=train, test=write_csv(tmp_path / "b.csv", test), **asking(criteria=criteria))
     decisions = [record.decisions[0] for record in prepared.splits["test"]]
-    assert [(each.label, each.answer) for each in decisions] == [("a", 0), ("New", UNKNOWN), ("New", UNKNOWN)]
+    assert [(decision.label, decision.answer) for decision in decisions] == [
+        ("a", 0),
+        ("New", UNKNOWN),
+        ("New", UNKNOWN),
+    ]
     assert prepared.summary.questions["label"].unknown == {"New": 2}
 
 
@@ -141,7 +145,7 @@ def test_an_empty_cell_leaves_one_question_unlabelled(tmp_path):
     train = write_csv(tmp_path / "t.csv", rows, ["text", "label", "is late"])
     prepared = prepare(tmp_path, train=train, state="text", questions=questions)
     assert prepared.labels[:2] == [{"late": "true"}, {"label": "a", "late": "false"}]
-    assert [(each.line, each.reason) for each in prepared.summary.set_aside] == [(3, "no label"), (4, "no state")]
+    assert [(row.line, row.reason) for row in prepared.summary.set_aside] == [(3, "no label"), (4, "no state")]
     assert prepared.summary.questions["label"].unlabelled == 1
 
 
@@ -190,7 +194,7 @@ def test_options_keep_their_letters_from_week_to_week(tmp_path):
 def test_none_is_no_option_but_its_rows_are_kept(tmp_path, type, labels):
     prepared = prepare_rows(tmp_path, numbered([*labels, "(none)", " (NONE)"]), type)
     assert len(prepared.questions["label"].names) == 2
-    assert [each["label"] for each in prepared.labels].count("(none)") == 40
+    assert [labels["label"] for labels in prepared.labels].count("(none)") == 40
     assert "(none)" not in prepared.notes
 
 

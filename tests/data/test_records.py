@@ -54,9 +54,9 @@ def test_every_dialect_gives_the_same_records(tmp_path, dialect):
 
 
 def test_the_three_fields_may_be_json_strings_even_in_a_csv(tmp_path):
-    records = [{key: json.dumps(value) for key, value in each.items()} for each in make_records(DIALECTS["gold"])]
+    records = [{key: json.dumps(value) for key, value in record.items()} for record in make_records(DIALECTS["gold"])]
     assert_is_the_usual(prepare_records(tmp_path, records))
-    train = write_csv(tmp_path / "t.csv", [each.values() for each in records], list(records[0]))
+    train = write_csv(tmp_path / "t.csv", [record.values() for record in records], list(records[0]))
     assert_is_the_usual(prepare(tmp_path, train=train))
 
 

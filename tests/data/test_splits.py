@@ -63,7 +63,7 @@ def test_no_row_is_lost_doubled_or_leaked(tmp_path_factory, train, test, group):
     for key in (lambda record: normalised(record.state), lambda record: record.group):
         keys = [set(map(key, records)) for records in prepared.splits.values()]
         assert sum(map(len, keys)) == len(set().union(*keys))
-    assert {each["reason"] for each in prepared.aside if each["source"] == "test.csv"} <= {"no state", "no label"}
+    assert {row["reason"] for row in prepared.aside if row["source"] == "test.csv"} <= {"no state", "no label"}
 
 
 @given(added=ROWS, order=st.randoms(use_true_random=False))

@@ -17,7 +17,7 @@ HEADER = ["text", "label"]
 ROWS = [['Zoë said "late", twice; then left', "007"], ["two\nlines", "7"], ["null", "NA"], ["None", "null"]]
 OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 CLEAN = csv_text([HEADER, *ROWS])
-JSON_LINES = "".join(json.dumps(each) + "\n" for each in OBJECTS)
+JSON_LINES = "".join(json.dumps(row) + "\n" for row in OBJECTS)
 AS_SAVED = {
     "clean.csv": CLEAN,
     "bom.csv": "\ufeff" + CLEAN,

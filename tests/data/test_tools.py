@@ -25,7 +25,7 @@ def read(tmp_path, monkeypatch):
 
     def run(name, content=None, state="text", label="label", **options):
         if content is not None:
-            lines = content if isinstance(content, str) else "".join(json.dumps(each) + "\n" for each in content)
+            lines = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
             (tmp_path / name).write_text(lines)
         creation.init_workspace(tmp_path / "w", tmp_path / name, [state], [label], **options)
         return prepare(tmp_path / "w", **YAML(typ="safe").load(tmp_path / "w/params.yaml")["data"])
@@ -64,7 +64,7 @@ ONE_LABEL = {
 @pytest.mark.parametrize("name", ONE_LABEL)
 def test_a_tools_own_export_gives_the_plain_rows(read, name):
     prepared = read(name, ONE_LABEL[name])
-    assert ([each.state for each in prepared.records], prepared.labels) == ([text for text, _ in ROWS], SINGLE)
+    assert ([record.state for record in prepared.records], prepared.labels) == ([text for text, _ in ROWS], SINGLE)
 
 
 @pytest.mark.parametrize("flat", [False, True])
@@ -77,7 +77,7 @@ def test_several_peoples_responses_are_a_soft_label(read, flat):
                 "q.responses.users": [],
                 "q.responses.status": ["submitted"] * len(votes) + ["discarded"],
             }
-        return {"fields": {"text": text}, "responses": {"q": [{"value": each, "user_id": "u"} for each in votes]}}
+        return {"fields": {"text": text}, "responses": {"q": [{"value": vote, "user_id": "u"} for vote in votes]}}
 
     rows = [record("torn", ["tax", "fee", "tax", "tax"]), *(record(text, [label]) for text, label in ROWS)]
     first, second, *_ = read(

@@ -98,7 +98,7 @@ def test_many_questions_with_options_that_differ_by_record(monkeypatch):
     monkeypatch.setattr(assessment, "MOST_DETAILED", 2)
     records, logits = [], []
     for index in range(400):
-        question = NOUL if index % 7 == 0 else choice([f"{index} {each}" for each in range(2 + index % 5)])
+        question = NOUL if index % 7 == 0 else choice([f"{index} {option}" for option in range(2 + index % 5)])
         name = f"rare {index}" if index < 200 else f"common {index % 2}"
         [record], [row] = scored_records(question, 1, spread=100, seed=index, name=name)
         records.append(record)

@@ -14,13 +14,13 @@ from support.workspaces import change_params, run_stages
 
 # A frame gives a width that a window is too wide for.
 PAGE = """<iframe width="{width}" height="800" srcdoc="{report}" onload='
-const page = this.contentDocument, box = (each) => each.getBoundingClientRect();
-const all = (selector) => [...page.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+const page = this.contentDocument, box = (node) => node.getBoundingClientRect();
+const all = (selector) => [...page.querySelectorAll(selector)].filter((node) => node.checkVisibility());
 document.body.append("@@" + JSON.stringify({{
   overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  first: all("h1, p, .item").filter((each) => box(each).bottom <= 800).map((each) => each.innerText).join(" "),
+  first: all("h1, p, .item").filter((node) => box(node).bottom <= 800).map((node) => node.innerText).join(" "),
   mistake: box(all(".mistake")[0]).top,
-  answers: Math.max(...all(".mistake b").map((each) => box(each).right)),
+  answers: Math.max(...all(".mistake b").map((node) => box(node).right)),
 }}) + "@@")'></iframe>"""
 
 
@@ -48,12 +48,12 @@ def test_the_verdict_and_the_mistakes_are_in_sight_on_a_phone_and_a_desktop(enco
     ]
     switches += [f"user-data-dir={tmp_path}/profile", *["no-sandbox"] * (os.geteuid() == 0)]
     shown = subprocess.run(
-        [chromium, *(f"--{each}" for each in switches), (tmp_path / "page.html").as_uri()],
+        [chromium, *(f"--{switch}" for switch in switches), (tmp_path / "page.html").as_uri()],
         capture_output=True,
         text=True,
         timeout=120,
     )
-    screens = [json.loads(html.unescape(each)) for each in re.findall(r'@@(\{"overflow.*?)@@', shown.stdout)]
-    for width, screen in zip((390, 1200), sorted(screens, key=lambda each: each["answers"]), strict=True):
-        assert all(each in screen["first"] for each in ("Rejected", "without a person", "deciderflow status"))
+    screens = [json.loads(html.unescape(found)) for found in re.findall(r'@@(\{"overflow.*?)@@', shown.stdout)]
+    for width, screen in zip((390, 1200), sorted(screens, key=lambda screen: screen["answers"]), strict=True):
+        assert all(words in screen["first"] for words in ("Rejected", "without a person", "deciderflow status"))
         assert (screen["overflow"], screen["answers"] <= width, screen["mistake"] < 1200) == (0, True, True)

@@ -13,12 +13,12 @@ def pairs_of(question, a_right, b_right):
 
 def test_accuracy_and_recall_are_those_of_scikit_learn():
     labels, a, b = np.random.default_rng(0).choice(list("xyz"), (3, 200)).tolist()
-    pairs = [Pair("q", str(row), *each, each[0] != "z") for row, each in enumerate(zip(labels, a, b, strict=True))]
+    pairs = [Pair("q", str(row), *cells, cells[0] != "z") for row, cells in enumerate(zip(labels, a, b, strict=True))]
     found = compare_pairs(pairs, []).questions["q"]
     assert (found.all.a, found.all.b) == (accuracy_score(labels, a), accuracy_score(labels, b))
     assert found.shared.decisions == 200 - labels.count("z")
-    classes = sorted(found.classes, key=lambda each: each.name)
-    assert [each.b for each in classes] == recall_score(labels, b, average=None).tolist()
+    classes = sorted(found.classes, key=lambda change: change.name)
+    assert [change.b for change in classes] == recall_score(labels, b, average=None).tolist()
 
 
 def test_a_gain_on_one_question_hides_no_loss_on_another():

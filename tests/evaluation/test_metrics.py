@@ -36,12 +36,12 @@ def test_precision_and_recall_agree_with_scikit_learn():
     outcomes = simulated(choice(30), 60).outcomes
     found = class_results(outcomes)
     precision, recall, _, support = metrics.precision_recall_fscore_support(
-        outcomes.label, outcomes.answer, labels=[each.name for each in found], zero_division=np.nan
+        outcomes.label, outcomes.answer, labels=[result.name for result in found], zero_division=np.nan
     )
     assert np.isnan(precision).any() and np.isnan(recall).any()
-    np.testing.assert_allclose(np.array([each.precision for each in found], dtype=float), precision)
-    np.testing.assert_allclose(np.array([each.recall for each in found], dtype=float), recall)
-    assert [each.labelled for each in found] == list(support)
+    np.testing.assert_allclose(np.array([result.precision for result in found], dtype=float), precision)
+    np.testing.assert_allclose(np.array([result.recall for result in found], dtype=float), recall)
+    assert [result.labelled for result in found] == list(support)
     assert question_metrics(outcomes, 0).min_recall == np.nanmin(recall)
 
 

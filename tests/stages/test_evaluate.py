@@ -74,7 +74,7 @@ def logged(workspace):
 def test_the_configuration_keeps_the_conventions_and_replaces_every_temperature(workspace):
     config = json.loads((workspace.model / "decider_config.json").read_text())
     fitted = json.loads((workspace.calibration / "calibration.json").read_text())
-    by_type = {kind: each["value"] for kind, each in fitted["by_type"].items()}
+    by_type = {kind: fit["value"] for kind, fit in fitted["by_type"].items()}
     assert config.pop("version").startswith("flow-")
     assert config == {
         **{key: RELEASED[key] for key in ("layout", "isolated_levels", "images")},
@@ -91,16 +91,16 @@ def test_the_call_in_the_model_card_gives_the_predictions(workspace, monkeypatch
     scope = {"state": record(201)["state"]}
     exec(call.replace("answers =", 'del questions["many"]; answers ='), scope)
     predictions = [
-        each for each in read_predictions(workspace.eval / "predictions.jsonl") if each.state == scope["state"]
+        line for line in read_predictions(workspace.eval / "predictions.jsonl") if line.state == scope["state"]
     ]
-    expected = {each.question: pytest.approx(each.probabilities, abs=1e-3) for each in predictions[:2]}
+    expected = {line.question: pytest.approx(line.probabilities, abs=1e-3) for line in predictions[:2]}
     assert {name: answer["probabilities"] for name, answer in scope["answers"].items()} == expected
 
 
 def test_the_metrics_follow_from_the_predictions(workspace):
     lines = [json.loads(line) for line in (workspace.eval / "predictions.jsonl").read_text().splitlines()]
     metrics = json.loads((workspace.eval / "metrics.json").read_text())["questions"]
-    assert {name: each["n"] for name, each in metrics.items()} == {ODD_ID: 21, "level": 21, "own": 21, "many": 3}
+    assert {name: found["n"] for name, found in metrics.items()} == {ODD_ID: 21, "level": 21, "own": 21, "many": 3}
     for name, found in metrics.items():
         own = [line for line in lines if line["question"] == name]
         labels = [line["label"] for line in own]

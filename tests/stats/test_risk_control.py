@@ -43,7 +43,6 @@ def trial(curve, rows, draws):
 @pytest.mark.parametrize("curve", ["calibrated", "too sure"])
 def test_the_promise_holds_and_covers_most_of_what_is_possible(curve):
     broken, covered, possible = trial(CURVES[curve], 3000, 1000)
-    print(f"{curve}: broken in {broken} of 1,000 draws, covers {covered:.1%} of a possible {possible:.1%}")
     assert broken <= 65
     assert covered > 0.7 * possible
 
