@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 
-from deciderflow.api import Workspace, load
+from deciderflow.api import Workspace
 from deciderflow.core.formats.evidence import Evidence, read_predictions
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.evaluation.comparison import Candidate, compare_models
+from deciderflow.evaluation.evidence import answers_of
 from deciderflow.models.folder import ModelFolder
+from deciderflow.models.kinds import kind_of
 from support.copies import TICKETS, as_email, copies
 from support.data import asking, write_csv
 from support.workspaces import change_params, run_stages
@@ -26,8 +28,10 @@ def workspace(tmp_path_factory):
 
 def test_the_interval_holds_the_accuracy_on_new_tickets(workspace):
     new = copies(TICKETS[80:], 1)
-    answers = load(workspace.root).predict([text for text, _ in new])
-    accuracy = sum(answer["label"].answer == team for answer, (_, team) in zip(answers, new, strict=True)) / len(new)
+    folder = ModelFolder(workspace.model)
+    scorer = kind_of(folder).open_scorer(folder, "cpu", workspace)  # `load` would first convert it to ONNX
+    answers = answers_of(scorer, [(text, folder.questions["label"]) for text, _ in new], "Scoring")
+    accuracy = (answers == [team for _, team in new]).mean()
     result = Evidence.read(workspace.eval / "evidence.json").questions["label"]
     assert result.calibrated["accuracy"].low < accuracy < result.calibrated["accuracy"].high
     assert result.n == 6 * result.groups
