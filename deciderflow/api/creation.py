@@ -22,8 +22,9 @@ from deciderflow.core.params.sources import patterns
 from deciderflow.core.questions import Question
 from deciderflow.core.text import listed
 from deciderflow.core.workspace import SPLITS, Workspace, template
-from deciderflow.data.columns import OptionOrder, as_number
+from deciderflow.data.columns import OptionOrder
 from deciderflow.data.dataset import Dataset, unlabelled_records
+from deciderflow.data.labels import as_number
 from deciderflow.data.summary import aside_notes
 from deciderflow.data.tables.table import open_table
 from deciderflow.flows.scaffold import commit_first, create_workspace

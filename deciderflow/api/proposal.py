@@ -15,9 +15,8 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.params.defaults import LARGE_BASE, RAW, Situation, default_value
 from deciderflow.core.text import as_text, listed, normalise, quoted
 from deciderflow.core.workspace import template
-from deciderflow.data.cells import NO_NUMBER, split_labels, written_list
-from deciderflow.data.columns import DECIMAL_COMMA, TRUTH, as_number
 from deciderflow.data.dataset import Dataset
+from deciderflow.data.labels import DECIMAL_COMMA, NO_NUMBER, TRUTH, as_number, split_labels, written_list
 from deciderflow.data.language import FOREIGN_SHARE, foreign_share
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
 from deciderflow.data.records import NONE, Record

@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+"""The command line: its list of commands, and the one place where a user's mistake is printed."""
 
 import io
 import os
@@ -6,8 +6,7 @@ import sys
 
 import typer
 
-from deciderflow.cli.pipeline import run, search, stage, up
-from deciderflow.cli.setup import doctor, init, params
+from deciderflow.cli.pipeline import doctor, init, params, run, search, stage, up
 from deciderflow.cli.traffic import add, audit, drift, suggest
 from deciderflow.cli.versions import compare, export, predict, promote, serve, status
 from deciderflow.core.console import print_bare_messages

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from deciderflow.cli.shared import current_workspace
+from deciderflow.cli import current_workspace
 
 
 def status(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:

@@ -5,7 +5,7 @@ from ruamel.yaml import YAML
 
 from deciderflow.api import creation, proposal
 from deciderflow.api.creation import init_workspace
-from deciderflow.cli.setup import init
+from deciderflow.cli.pipeline import init
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.defaults import LARGE_BASE
