@@ -8,8 +8,8 @@ from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
 from deciderflow.evaluation import listings
 from deciderflow.evaluation.evidence import gather_evidence
+from deciderflow.evaluation.report import log_results
 from deciderflow.evaluation.summary import summary_text
-from deciderflow.evaluation.tracking import log_results
 
 
 def run(workspace: Workspace) -> None:

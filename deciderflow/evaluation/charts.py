@@ -1,11 +1,16 @@
-"""The report's figures, as data URIs. They hold no text of the user's, which matplotlib would read as mathematics."""
+"""What the reports share: figures as data URIs, and the rendering of a page.
+
+A figure holds no text of the user's, which matplotlib would read as mathematics.
+"""
 
 import base64
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import matplotlib
 import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -92,3 +97,10 @@ def data_uri(figure: Figure) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "deciderflow", "svg.fonttype": "none"}):
         figure.savefig(drawing, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(drawing.getvalue()).decode()
+
+
+def render_page(template: Path, **values: object) -> str:
+    """The template may include those of this folder."""
+    loader = FileSystemLoader([template.parent, Path(__file__).parent])
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return pages.get_template(template.name).render(values)

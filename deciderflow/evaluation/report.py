@@ -1,20 +1,27 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""report.html, which is one file with no script and nothing to fetch, and its figures in the training's MLflow run."""
 
+import shutil
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from deciderflow.core.files import write_text
 from deciderflow.core.formats.calibration import Calibration
-from deciderflow.core.formats.evidence import Evidence, MetricName, Metrics
-from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, Evidence, MetricName, Metrics, Result
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.training import StepRecord, TrainingRun, ValidationRecord
+from deciderflow.core.formats.versions import Index
 from deciderflow.core.questions import Question
-from deciderflow.evaluation.charts import confidence_chart, learning_chart
+from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import takes_text
+from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.charts import confidence_chart, learning_chart, render_page
 from deciderflow.evaluation.listings import Disagreement, in_turns
 from deciderflow.evaluation.outcomes import Scored, worded
 from deciderflow.models.interface import Serving
@@ -77,14 +84,8 @@ class Report:
 
     def html(self, *, with_text: bool = True) -> str:
         """Without text it shows no state, and no option of a question that differs by record."""
-        templates = Environment(
-            loader=FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return templates.get_template("report.html.jinja").render(
+        return render_page(
+            Path(__file__).with_name("report.html.jinja"),
             report=self,
             evidence=self.evidence,
             thresholds=self.thresholds,
@@ -128,3 +129,40 @@ class Report:
         outcomes = self.test.of(question)
         labels = np.where(outcomes.known, outcomes.label, UNKNOWN_LABEL)
         return Confusions(self.thresholds.questions[question].asked, Counter(zip(labels, outcomes.answer, strict=True)))
+
+
+def log_results(workspace: Workspace, report: Report, *, log_text: bool | None) -> None:
+    """A release keeps its own files, so those of a later evaluation go in a folder."""
+    run = report.training.mlflow_run
+    released = any(version.mlflow_run == run for version in Index.of(workspace).versions)
+    with tracked_run(workspace, run) as tracker, TemporaryDirectory() as scratch:
+        tracker.log_metrics(dict(_metrics(report)))
+        folder = Path(scratch, "latest")
+        write_text(folder / REPORT_FILE, report.html(with_text=takes_text(workspace, log_text)))
+        for name in (METRICS_FILE, THRESHOLDS_FILE):
+            shutil.copyfile(workspace.eval / name, folder / name)
+        for path in [folder] if released else folder.iterdir():
+            tracker.log_artifact(path)
+
+
+def _metrics(report: Report) -> Iterator[tuple[str, float | None]]:
+    evidence = report.evidence
+    yield from _result_metrics("test", evidence.pooled or next(iter(evidence.questions.values())))
+    if evidence.retention:
+        yield "retention/accuracy", evidence.retention.tuned
+        yield "retention/untuned_accuracy", evidence.retention.base
+    for name, result in evidence.questions.items():
+        thresholds = report.thresholds.questions[name]
+        yield from _result_metrics(f"test/{name}", result)
+        yield f"test/{name}/coverage", thresholds.coverage
+        yield f"test/{name}/target_error", thresholds.target_error
+        # Options that differ by record are records' text, and may be countless.
+        for option in result.classes if thresholds.asked else []:
+            yield f"test/{name}/recall/{option.name}", option.recall
+
+
+def _result_metrics(prefix: str, result: Result) -> Iterator[tuple[str, float]]:
+    for metric, estimate in result.calibrated.items():
+        yield f"{prefix}/{metric}", estimate.value
+    for name, baseline in result.baselines.items():
+        yield f"{prefix}/{name}_accuracy", baseline.accuracy.value

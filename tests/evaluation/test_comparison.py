@@ -1,7 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 from sklearn.metrics import accuracy_score, recall_score
 
-from deciderflow.evaluation.comparison import Pair, compare_pairs
+from deciderflow.evaluation.comparison import Pair, compare_conversion, compare_pairs
+from support.simulation import choice, scored, scored_records
 
 
 def pairs_of(question, a_right, b_right):
@@ -34,3 +38,13 @@ def test_equal_models_seldom_lose_however_many_questions_there_are():
         pairs = [pair for name in range(30) for pair in pairs_of(str(name), *(generator.random((2, 100)) < 0.8))]
         lost += any(compare_pairs(pairs, []).losses())
     assert lost <= 3
+
+
+def test_a_conversion_that_swaps_two_options_loses_to_its_original():
+    records, logits = scored_records(choice(3), 200)
+    sound, swapped = scored(records, logits), scored(records, [row[:, [1, 0, 2]] for row in logits])
+    original = SimpleNamespace(probabilities=lambda requests: iter(sound.probabilities))
+    comparison, gap = compare_conversion(original, "v1", swapped)
+    [(_, loss)] = comparison.losses()
+    assert (loss.a, loss.b) == (sound.outcomes.correct.mean(), swapped.outcomes.correct.mean())
+    assert gap == pytest.approx(max(abs(row[0] - row[1]) for row in sound.probabilities))
