@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from deciderflow.core import migrations
 from deciderflow.core.errors import UserError
@@ -118,10 +119,11 @@ def _stage_inputs(
     test_sources = "".join(file.sha256 for file in files["test"] or files["train"])
     resumed = user_path(workspace.root, train.resume_from) if train.resume_from else None
     others = {name: files[name] for name in OTHER_QUESTIONS if files[name]}
-    decodes = model.is_decoder
-    replayed = text_hash(repr(others) + test_sources) if decodes and "replay" in others else None
-    if decodes and train.teacher and not encoder:
+    taught = model.is_decoder and train.teacher
+    if taught and not encoder:
         raise UserError(settings.about("train.teacher", "the teacher is `calibrate.encoder`. Name an encoder there."))
+    job: dict[str, Any] = {"base": base, "conventions": conventions, "model": model, "train": train}
+    job["replay_sha256"] = text_hash(repr(others) + test_sources) if model.is_decoder and "replay" in others else None
     return {
         "prepare_data": inputs.PrepareDataInput(
             code=code["prepare_data"],
@@ -133,26 +135,14 @@ def _stage_inputs(
             base=base,
             conventions=conventions,
         ),
-        "check_gpu": inputs.CheckGpuInput(
-            code=code["check_gpu"],
-            base=base,
-            conventions=conventions,
-            model=model,
-            train=train,
-            hardware=params.hardware,
-            replay_sha256=replayed,
-        ),
+        "check_gpu": inputs.CheckGpuInput(code=code["check_gpu"], hardware=params.hardware, **job),
         "train": inputs.TrainInput(
             code=code["train"],
-            base=base,
-            conventions=conventions,
-            model=model,
-            train=train,
             recipe_sha256=recipe.script.sha256 if params.recipe.mode and recipe.script else None,
             resume_sha256=hashes.of_folder(resumed) if resumed else None,
             test_sha256=text_hash(test_sources) if train.score_test else None,
-            teacher=encoder if decodes and train.teacher else None,
-            replay_sha256=replayed,
+            teacher=encoder if taught else None,
+            **job,
         ),
         "calibrate": inputs.CalibrateInput(code=code["calibrate"], calibrate=params.calibrate, encoder=encoder),
         "evaluate": inputs.EvaluateInput(code=code["evaluate"], evaluate=params.evaluate, encoder=encoder),
