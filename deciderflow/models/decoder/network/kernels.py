@@ -70,8 +70,9 @@ def bucketed(kernel: Kernel) -> Kernel:
 def _trial(kernel: Kernel, layer: Any, device: torch.device, precision: torch.dtype) -> list[Tensor]:
     """The output, and in training the gradients, where Hopper's fault lies."""
     noise, heads = torch.Generator().manual_seed(0), (*TRIAL_SHAPE, layer.num_v_heads)
-    shapes = [(*heads, layer.head_k_dim), (*heads, layer.head_k_dim), (*heads, layer.head_v_dim), heads, heads]
-    inputs = [torch.randn(each, generator=noise).to(device, precision).requires_grad_() for each in shapes]
+    keys = (*TRIAL_SHAPE, layer.num_k_heads, layer.head_k_dim)
+    shapes = [keys, keys, (*heads, layer.head_v_dim), heads, heads]
+    inputs = [torch.randn(shape, generator=noise).to(device, precision).requires_grad_() for shape in shapes]
     query, key, value, decay, beta = inputs
     output = kernel(query, key, value, g=-decay.float().sigmoid(), beta=beta.sigmoid(), use_qk_l2norm_in_kernel=True)[0]
     gradients = torch.autograd.grad(output, inputs, value.detach()) if torch.is_grad_enabled() else ()
