@@ -21,18 +21,18 @@ from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import Decision, Record
-from deciderflow.evaluation.assessment import Scored
 from deciderflow.evaluation.listings import suspect_labels
-from deciderflow.evaluation.outcomes import cases_of
+from deciderflow.evaluation.outcomes import Scored, cases_of
 from deciderflow.feedback.suggestions import most_useful
 from deciderflow.feedback.traffic import answered_rows
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.scoring import EncoderScorer
 from deciderflow.models.sentences.embedder import base_embedder
 from deciderflow.models.sentences.guard import Guard
-from deciderflow.monitoring.certificate import Trial, confidences, plan_draw
+from deciderflow.monitoring.certificate import ThresholdTest, confidences
 from deciderflow.monitoring.drift import signals
-from deciderflow.monitoring.out_of_scope import discounts, stranger_share
+from deciderflow.monitoring.planning import discounts, plan_draw
+from deciderflow.stats.shifts import out_of_scope_share
 
 TARGET = RISK = 0.05
 
@@ -47,15 +47,16 @@ class Traffic:
     def __post_init__(self) -> None:
         answers, references = [row.answers["q"] for row in self.rows], self.guard.references
         self.wrong, self.known = self.labels != [name for name, _ in answers], np.isin(self.labels, self.question.names)
-        self.share, self.plain = stranger_share(self.rows, references), confidences(answers, "any", {})
+        self.share = out_of_scope_share([row.familiarity for row in self.rows], references.usual)
+        self.plain = confidences(answers, "any", {})
         self.confidence = confidences(answers, "any", discounts(self.rows, "q", self.question, references))
 
-    def skewed(self, spread: float, seed: int, *, strangers: bool) -> "Traffic":
+    def skewed(self, spread: float, seed: int, *, out_of_scope: bool) -> "Traffic":
         """Drawn again, with log-normal frequencies for the classes."""
         generator, (classes, places) = np.random.default_rng(seed), np.unique(self.labels, return_inverse=True)
-        weights = generator.lognormal(0, spread, len(classes))[places] * (self.known | strangers)
+        weights = generator.lognormal(0, spread, len(classes))[places] * (self.known | out_of_scope)
         drawn = generator.choice(len(weights), len(weights), p=weights / weights.sum())
-        return Traffic([self.rows[each] for each in drawn], self.labels[drawn], self.question, self.guard)
+        return Traffic([self.rows[place] for place in drawn], self.labels[drawn], self.question, self.guard)
 
 
 class Bench:
@@ -93,12 +94,11 @@ def audited(traffic, confidence, wrong, batches, generator, skips=None):
     """The threshold after each look. A labeller leaves the rows in `skips` empty."""
     order, discounted = generator.permutation(len(wrong)), not np.array_equal(confidence, traffic.plain)
     confidence, wrong, labelled = confidence[order], wrong[order], np.zeros(len(wrong), bool)
-    (steps,), wanted, _ = plan_draw(
-        [Trial(confidence, labelled, labelled, TARGET, RISK, traffic.share, discounted)], [[]], [labelled], sum(batches)
-    )
+    unlabelled = ThresholdTest(confidence, labelled, labelled, TARGET, RISK, traffic.share, discounted)
+    (steps,), wanted, _ = plan_draw([unlabelled], [[]], [labelled], sum(batches))
     for done in np.cumsum(batches):
         labelled[wanted[:done]] = True if skips is None else ~skips[order][wanted[:done]]
-        yield Trial(confidence, labelled, wrong & labelled, TARGET, RISK).certified(steps) or 2
+        yield ThresholdTest(confidence, labelled, wrong & labelled, TARGET, RISK).certified(steps) or 2
 
 
 def most_coverage(confidence, wrong) -> float:
@@ -110,12 +110,12 @@ def most_coverage(confidence, wrong) -> float:
 def coverage(title: str, traffics: list[Traffic], labels: int) -> None:
     """The most is that of the better order, with the discounts or without."""
     generator, found = np.random.default_rng(0), []
-    for each in traffics:
-        most = max(most_coverage(order, each.wrong) for order in (each.confidence, each.plain))
+    for traffic in traffics:
+        most = max(most_coverage(order, traffic.wrong) for order in (traffic.confidence, traffic.plain))
         for _ in range(30):
             covered = [
-                (order >= next(audited(each, order, each.wrong, [labels], generator))).mean()
-                for order in (each.confidence, each.plain)
+                (order >= next(audited(traffic, order, traffic.wrong, [labels], generator))).mean()
+                for order in (traffic.confidence, traffic.plain)
             ]
             found.append((*covered, most))
     covered, plain, most = np.array(found).T
@@ -132,8 +132,16 @@ def audits(bench: Bench) -> None:
     traffics = list(map(bench.traffic, range(20)))
     for labels in (100, 200, 400):
         coverage("As published", traffics, labels)
-    for title, spread, strangers in (("Skewed", 0.4, True), ("Much skewed", 1, True), ("With no strangers", 1, False)):
-        coverage(title, [each.skewed(spread, seed, strangers=strangers) for seed, each in enumerate(traffics)], 200)
+    for title, spread, out_of_scope in (
+        ("Skewed", 0.4, True),
+        ("Much skewed", 1, True),
+        ("With none out of scope", 1, False),
+    ):
+        coverage(
+            title,
+            [traffic.skewed(spread, seed, out_of_scope=out_of_scope) for seed, traffic in enumerate(traffics)],
+            200,
+        )
 
 
 def guarantee(bench: Bench) -> None:
@@ -147,8 +155,11 @@ def guarantee(bench: Bench) -> None:
             if "throughout" in title:
                 wrong = np.argsort(np.argsort(-confidence)) % 19 == 0
             skips = (generator.random(len(wrong)) < np.where(wrong, 0.7, 0.005)) if "skipping" in title else None
-            cleared = (confidence >= each for each in audited(traffic, confidence, wrong, [20] * 20, generator, skips))
-            broken += any(wrong[each].sum() > TARGET * each.sum() for each in cleared)
+            cleared = (
+                confidence >= threshold
+                for threshold in audited(traffic, confidence, wrong, [20] * 20, generator, skips)
+            )
+            broken += any(wrong[rows].sum() > TARGET * rows.sum() for rows in cleared)
         print(f"{title}: the target is broken in {broken} of 1,000 audits", flush=True)
 
 
@@ -168,18 +179,18 @@ def drift(bench: Bench) -> None:
     question = QuestionThresholds(
         asked=None, target_error=TARGET, confidence=0.95, test_rows=0, labelled_rows=0, rules=[rule]
     )
-    for size, strangers, times in ((1000, 0, 500), (100_000, 0, 100), (1000, 150, 500)):
+    for size, out_of_scope, times in ((1000, 0, 500), (100_000, 0, 100), (1000, 150, 500)):
         alarms = 0
         for number in range(times):
             traffic = bench.traffic(number % 5)
             rows, known, guard = traffic.rows, traffic.known, traffic.guard
             thresholds = Thresholds(precision="", min_familiarity=guard.floor(0.05), questions={"q": question})
-            parts = ((known, 2000), (known, size - strangers), (~known, strangers))
+            parts = ((known, 2000), (known, size - out_of_scope), (~known, out_of_scope))
             reference, usual, odd = (
-                [rows[each] for each in generator.choice(np.flatnonzero(pool), count)] for pool, count in parts
+                [rows[place] for place in generator.choice(np.flatnonzero(pool), count)] for pool, count in parts
             )
-            alarms += any(each.drifted for each in signals(reference, usual + odd, thresholds))
-        print(f"{size:,} rows with {strangers} of unseen classes: {alarms} alarms in {times}", flush=True)
+            alarms += any(signal.drifted for signal in signals(reference, usual + odd, thresholds))
+        print(f"{size:,} rows with {out_of_scope} of unseen classes: {alarms} alarms in {times}", flush=True)
 
 
 def suggestions(bench: Bench) -> None:
@@ -195,7 +206,10 @@ def suggestions(bench: Bench) -> None:
                 sizes.append(len(rows))
                 accuracies.append(
                     np.mean(
-                        [each.answers["q"][0] == row["category"] for each, row in zip(answers, bench.test, strict=True)]
+                        [
+                            found.answers["q"][0] == row["category"]
+                            for found, row in zip(answers, bench.test, strict=True)
+                        ]
                     )
                 )
                 pool = [Record(text, []) for text in sorted(by_text.keys() - {row["text"] for row in rows})]
@@ -204,7 +218,7 @@ def suggestions(bench: Bench) -> None:
                     if way == "suggest"
                     else random.Random(seed).sample(pool, 250)
                 )
-                rows = [*rows, *(by_text[each.state] for each in chosen)]
+                rows = [*rows, *(by_text[record.state] for record in chosen)]
             needed.append(round(np.interp(0.9, accuracies[-2:], sizes[-2:])))
         print(f"{way}: 90% from {needed} labels in all, of which the first 231 are random", flush=True)
 
@@ -215,17 +229,15 @@ def suspects(bench: Bench) -> None:
         flipped = set(chance.sample(range(len(rows)), len(rows) // 20))
         for line in flipped:
             rows[line] = rows[line] | {
-                "category": chance.choice([each for each in bench.classes if each != rows[line]["category"]])
+                "category": chance.choice([name for name in bench.classes if name != rows[line]["category"]])
             }
         top = suspect_labels(bench.fit(rows)[2])[: len(flipped)]
-        print(
-            f"{np.mean([each.line in flipped for each in top]):.1%} of the top {len(flipped)} suspects are flipped",
-            flush=True,
-        )
+        share = np.mean([suspect.line in flipped for suspect in top])
+        print(f"{share:.1%} of the top {len(flipped)} suspects are flipped", flush=True)
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (audits, guarantee, drift, suggestions, suspects)}
+    parts = {part.__name__: part for part in (audits, guarantee, drift, suggestions, suspects)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of the public data sets")
     parser.add_argument("folder", type=Path, help="where the vectors are kept")

@@ -10,7 +10,7 @@ from prefect.states import Completed, Failed
 
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.audit import AUDITS, Audit
+from deciderflow.core.formats.audit import AUDITS
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.flows.prefect_internals import logging_to_prefect
 
@@ -73,14 +73,11 @@ def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet
 
 def _draw_next(workspace: Workspace, traffic: Path, rows: int) -> None:
     """Unless one is out being labelled."""
-    from deciderflow.feedback.traffic import Released
-    from deciderflow.monitoring.draw import draw_audit
+    from deciderflow.monitoring.draw import awaited_audit, draw_audit
 
     try:
-        model = Released.to_audit(workspace).version.model_hash
-        last = [each for each in Audit.all(workspace) if each.version.model_hash == model][-1:]
-        if last and not last[0].labels.keys() >= set(last[0].drawn):
-            log.info("Audit %d still waits for its labels, so no other is drawn.", last[0].number)
+        if awaited := awaited_audit(workspace):
+            log.info("Audit %d still waits for its labels, so no other is drawn.", awaited.number)
         else:
             draw_audit(workspace, traffic, rows, _new_sheet(workspace))
     except UserError as error:

@@ -14,10 +14,12 @@ from safetensors import SafetensorError
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.errors import disk_faults
 from deciderflow.core.formats.training import TrainingRun
-from deciderflow.core.formats.versions import Index, last_release
+from deciderflow.core.formats.versions import INDEX_FILE, Index, last_release
 from deciderflow.core.tracking.runs import start_run
 from deciderflow.core.tracking.store import connect
+from deciderflow.feedback import store
 from deciderflow.flows.scaffold import create_workspace
+from deciderflow.registry import releases
 from deciderflow.stages import prepare_data
 from support import SAMPLE
 from support.commands import command
@@ -64,10 +66,10 @@ def test_a_file_that_changes_under_a_run_is_not_kept(tmp_path, tiny_base, monkey
 
 def test_an_older_index_never_has_a_release_written_over(encoded):
     before, older = hashes_in(encoded.root / "releases/v2"), Index(champion=1, versions=Index.of(encoded).versions[:1])
-    older.save(encoded)
+    older.write(encoded.root / INDEX_FILE)
     run_stages(encoded, first="register")
     assert last_release(encoded).champion == 2
-    older.save(encoded)
+    older.write(encoded.root / INDEX_FILE)
     write_csv(encoded.root / "data/week3.csv", messages(30, start=3000))
     run_stages(encoded)
     assert (last_release(encoded).champion, hashes_in(encoded.root / "releases/v2")) == (3, before)
@@ -112,17 +114,17 @@ def test_what_a_kill_left_half_written_is_swept_and_live_work_is_not(encoded, tm
         tmp_path / f".served.x.{dead.pid}.draft",
     ]
     live = encoded.local / f".doctor.x.{os.getpid()}.draft"
-    for each in (*drafts, live):
-        each.mkdir()
+    for folder in (*drafts, live):
+        folder.mkdir()
     run_stages(encoded, first="register")
     encoded.export(tmp_path / "served")
-    assert [each.exists() for each in (*drafts, live)] == [False, False, False, True]
+    assert [folder.exists() for folder in (*drafts, live)] == [False, False, False, True]
 
 
 def test_a_damaged_or_older_store_gets_its_remedy(encoded, tmp_path):
     older = Workspace(shutil.copytree(encoded.root, tmp_path / "older"))
-    with closing(sqlite3.connect(older.root / "mlflow.db")) as store, store:
-        store.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    with closing(sqlite3.connect(older.root / "mlflow.db")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
     with pytest.raises(UserError, match=r"run: mlflow db upgrade sqlite:///.*older/mlflow\.db"):
         start_run(older)
     (encoded.root / "mlflow.db").write_bytes(b"damaged" * 999)
@@ -143,26 +145,26 @@ def test_a_label_prints_in_any_locale_and_a_new_workspace_has_a_commit(tmp_path)
     assert "data/t.csv.dvc\n" in (files := command(tmp_path / "w", "git ls-files")) and "t.csv\n" not in files
 
 
-@pytest.mark.parametrize(
-    "step", ["checking.write_amended", "checking.publish", "shipping._track_versions", "shipping.mirror_versions"]
-)
-def test_a_killed_check_is_finished_by_the_same_command(tracked, monkeypatch, step):
+def kill_at_each(monkeypatch, module, steps, command):
+    """Each try begins where the last was killed, and gets one step further."""
+    for step in steps:
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(module, step, lambda *_: sys.exit(137))
+            command()
+
+
+def test_a_killed_check_is_finished_by_the_same_command(tracked, monkeypatch):
     done = fill(tracked.audit_draw(traffic(tracked.root / "traffic.csv"), 100, tracked.root / "audit.csv"))
-    package = "flows.traffic" if step.startswith("checking") else "stages.register"
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(f"deciderflow.{package}.{step}", lambda *_: sys.exit(137))
-        tracked.audit_check(done)
+    steps = ["_write_amended", "restrict_git", "track_data", "mirror_versions"]
+    kill_at_each(monkeypatch, releases, steps, lambda: tracked.audit_check(done))
     assert tracked.audit_check(done).version == "v3"
     assert {path.name for path in tracked.root.glob("releases/v[3-9]*")} == {"v3", "v3.dvc"}
     assert connect(tracked).get_registered_model("deciderflow").aliases == {"champion": 3}
 
 
-@pytest.mark.parametrize("step", ["edit_params", "track_data"])
-def test_a_killed_add_is_finished_by_the_same_command(tracked, monkeypatch, step):
+def test_a_killed_add_is_finished_by_the_same_command(tracked, monkeypatch):
     sheet = write_csv(tracked.root / "rows.csv", messages(5, start=3000))
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(f"deciderflow.feedback.added_labels.{step}", lambda *_: sys.exit(137))
-        tracked.add(sheet)
+    kill_at_each(monkeypatch, store, ["edit_params", "track_data"], lambda: tracked.add(sheet))
     tracked.add(sheet)
     labels = tracked.root / "data/added/labels.jsonl"
     assert hashlib.md5(labels.read_bytes()).hexdigest() in labels.with_suffix(".jsonl.dvc").read_text()

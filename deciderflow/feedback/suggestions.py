@@ -13,7 +13,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.audit import Audit
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
@@ -21,10 +20,8 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.dataset import unlabelled_records
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Record
-from deciderflow.feedback.destinations import check_sheet_destination
-from deciderflow.feedback.labelled import current_dataset
-from deciderflow.feedback.row_ids import keep_suggestions
-from deciderflow.feedback.sheets import Sheet
+from deciderflow.feedback.sheets import Sheet, check_sheet_destination, suggestion_id
+from deciderflow.feedback.store import audit_rows, current_dataset, keep_suggestions, read_audits
 from deciderflow.feedback.traffic import STATES_AT_ONCE, Released
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
@@ -34,7 +31,7 @@ log = logging.getLogger(__name__)
 
 MOST_ROWS = 5000
 SHORTLIST = 6000  # the least certain rows, each of which is compared with every other
-RADIAL = 2
+GAMMA = 2  # of the radial kernel by which rows count as near
 
 
 def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
@@ -45,14 +42,16 @@ def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path)
         raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
     sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
     check_sheet_destination(workspace, out, sheet, [file] if file else [])
-    with current_dataset(workspace, data, data_files(workspace.root, data.added)) as dataset:
+    with current_dataset(workspace, data) as dataset:
         audited = _drawn_for_audits(workspace)
         pool = unlabelled_records(workspace.root, files, data, dataset, counts)
         fresh = (record for record in pool if state_key(record.state) not in audited)
         chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
     if not chosen:
         raise UserError(f"{file or 'data.unlabelled'} has only rows that are labelled, or drawn for an audit.")
-    sheet.write(out, keep_suggestions(workspace, [record.state for record in chosen]))
+    states = {suggestion_id(record.state): record.state for record in chosen}
+    keep_suggestions(workspace, states)
+    sheet.write(out, states)
     log.info(
         "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
         *(counted(len(chosen), "row"), out, f"{counts['kept']:,}", sheet.instructions(), shlex.quote(str(out))),
@@ -72,7 +71,7 @@ def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterabl
         words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000, dtype=np.float32)
         vectors = words.fit_transform(texts).toarray()
         labelled = vectors[:0]
-    vectors, labelled = (unit(each - vectors.mean(0)) for each in (vectors, labelled))
+    vectors, labelled = (unit(matrix - vectors.mean(0)) for matrix in (vectors, labelled))
     nearest = np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, labelled)])
     doubts = np.array([1 - margin for margin, _ in uncertain], np.float32)
     return [uncertain[index][1] for index in islice(_herd(vectors, doubts, _closeness(nearest)), count)]
@@ -93,7 +92,7 @@ def _herd(vectors: Matrix, doubts: Matrix, covered: Matrix) -> Iterator[int]:
 
 
 def _closeness(cosines: Matrix) -> Matrix:
-    return np.exp(RADIAL * (cosines - 1))
+    return np.exp(GAMMA * (cosines - 1))
 
 
 def _margins(
@@ -102,12 +101,12 @@ def _margins(
     """The lead of the answer over the runner-up, in the question where that is least."""
     pending = iter(counting(pool, "Answered"))
     while chunk := list(islice(pending, STATES_AT_ONCE)):
-        scored = scorer.probabilities((record.state, each) for record in chunk for each in questions.values())
-        leads = np.reshape([np.ptp(np.sort(each)[-2:]) for each in scored], (len(chunk), -1))
+        scored = scorer.probabilities((record.state, asked) for record in chunk for asked in questions.values())
+        leads = np.reshape([np.ptp(np.sort(probabilities)[-2:]) for probabilities in scored], (len(chunk), -1))
         yield from zip(leads.min(1).tolist(), chunk, strict=True)
 
 
 def _drawn_for_audits(workspace: Workspace) -> set[int]:
     """They have labels, or are out being labelled."""
-    audits = ((audit, audit.rows(workspace)) for audit in Audit.all(workspace))
+    audits = ((audit, audit_rows(workspace, audit)) for audit in read_audits(workspace))
     return {rows[place].key for audit, rows in audits for place in audit.drawn}

@@ -2,7 +2,6 @@
 
 import hashlib
 import heapq
-import logging
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.audit import AnsweredRow
+from deciderflow.core.formats.audit import AnsweredRow, Audit
 from deciderflow.core.formats.thresholds import SERVED_DECIMALS, THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import MANIFEST_FILE, Index, Manifest, Version
 from deciderflow.core.questions import Question
@@ -29,8 +28,6 @@ from deciderflow.models.opening import open_scorer
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.seen_rows import lookup_hashes
 from deciderflow.models.sentences.guard import UNREADABLE
-
-log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
@@ -56,6 +53,12 @@ class Released:
         """The one that a draw is for."""
         return cls.of(workspace, "challenger" if Index.of(workspace).challenger else "champion")
 
+    @classmethod
+    def audited(cls, workspace: Workspace, audit: Audit) -> "Released | None":
+        """The one that an audit was drawn for, if it is here. Its weights are unchecked, so it is not to answer."""
+        version = audit.version
+        return None if version.fault(workspace) else cls(version, ModelFolder(workspace.root / version.path))
+
     @cached_property
     def manifest(self) -> Manifest:
         return Manifest.read(self.folder.path / MANIFEST_FILE)
@@ -78,7 +81,7 @@ class Released:
     def states(self, file: Path) -> Iterator[JsonValue]:
         """Those of any file that `predict` reads. Empty ones are left out."""
         table, state = open_states(file, self.manifest.state, self.manifest.columns)
-        return (each for each in map(table.state_reader(state), table.rows) if each is not None)
+        return (found for found in map(table.state_reader(state), table.rows) if found is not None)
 
     def answered(self, states: Iterable[JsonValue]) -> Iterator[AnsweredRow]:
         return answered_rows(self.scorer, self.folder.questions, self.thresholds.min_familiarity, states)
@@ -89,15 +92,15 @@ def answered_rows(
 ) -> Iterator[AnsweredRow]:
     pending = iter(counting(states, "Answered"))
     while chunk := list(islice(pending, STATES_AT_ONCE)):
-        scored = iter(list(scorer.probabilities((state, each) for state in chunk for each in questions.values())))
+        scored = iter(list(scorer.probabilities((state, asked) for state in chunk for asked in questions.values())))
         found = np.reshape(
             scorer.familiarity([(state, name) for state in chunk for name in questions]), (len(chunk), -1)
         )
         for state, familiarities in zip(chunk, found.tolist(), strict=True):
             answers = {}
-            for (name, question), familiarity, each in zip(questions.items(), familiarities, scored, strict=False):
+            for (name, question), familiarity, shares in zip(questions.items(), familiarities, scored, strict=False):
                 passes = familiarity > UNREADABLE if floor is None else familiarity >= floor
-                answers[name] = question.names[each.argmax()], round(float(each.max()), SERVED_DECIMALS) * passes
+                answers[name] = question.names[shares.argmax()], round(float(shares.max()), SERVED_DECIMALS) * passes
             yield AnsweredRow(state=state, answers=answers, familiarity=min(familiarities))
 
 

@@ -9,27 +9,31 @@ import numpy as np
 from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
-from deciderflow.core.formats.audit import AnsweredRow, Audit
+from deciderflow.core.formats.audit import AnsweredRow
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.record_files import open_split
+from deciderflow.feedback.store import audit_rows, read_audit
 from deciderflow.feedback.traffic import Digest, Released, random_sample
-from deciderflow.models.answers import label_of
 from deciderflow.monitoring.certificate import clearing
 from deciderflow.registry.lookup import find_run
-from deciderflow.stats.shifts import Shift, frequency_shift, share_shift
+from deciderflow.stats.shifts import frequency_shift, share_shift
 
 SAMPLED = 20_000  # more would sharpen nothing, since the reference is smaller
 RISK = 0.04  # of a false alarm, over all the signals
 # The least change that matters, as a share of the traffic.
 LEAST_SIZES = {"clears": 0.05, "answers": 0.1, "unfamiliar": 0.03, "less_familiar": 0.04}
-LESS_FAMILIAR = 0.25  # of the reference; many strangers pass the guard, and still rank this low
+LESS_FAMILIAR = 0.25  # of the reference; many out-of-scope messages pass the guard, and still rank this low
 MOST_GROUPED, MOST_GROUPS, EXAMPLES, EXAMPLE_CHARACTERS = 2000, 5, 3, 200
 
 
-class Signal(Shift):
+class Signal(Frozen):
+    before: float
+    now: float
+    size: float
+    p_value: float
     kind: str  # a key of LEAST_SIZES
     question: str | None = None
     answer: str | None = None  # that moved most; `before` and `now` are its shares
@@ -69,12 +73,12 @@ class Drift(Frozen):
             f"{verdict}: {counted(self.rows, 'row')}{sampled}, "
             f"against the {self.reference_rows:,} of {self.reference}, with {self.version}."
         ]
-        shown = sorted(self.signals, key=lambda each: not each.drifted)[:12]
-        lines += [f"  {'!' if each.drifted else '-'} {each.describe()}" for each in shown]
+        shown = sorted(self.signals, key=lambda signal: not signal.drifted)[:12]
+        lines += [f"  {'!' if signal.drifted else '-'} {signal.describe()}" for signal in shown]
         if self.groups:
             lines.append("\nMessages unlike the training data, which may need an option of their own:")
         for group in self.groups:
-            lines += [f"  {counted(group.rows, 'row')} such as", *(f"    {each!r}" for each in group.examples)]
+            lines += [f"  {counted(group.rows, 'row')} such as", *(f"    {text!r}" for text in group.examples)]
         return "\n".join(lines)
 
 
@@ -89,7 +93,7 @@ def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None
     rows = [row for row in rows if not champion.has_learnt(row.state)] or rows
     found = signals(reference, rows, champion.thresholds)
     return Drift(
-        drifted=any(each.drifted for each in found),
+        drifted=any(signal.drifted for signal in found),
         version=champion.version.name,
         reference=name,
         reference_rows=len(reference),
@@ -102,37 +106,32 @@ def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None
 
 def signals(reference: Sequence[AnsweredRow], rows: Sequence[AnsweredRow], thresholds: Thresholds) -> list[Signal]:
     found = list(_shifts((reference, rows), thresholds))
+    risk = RISK / max(1, len(found))
     return [
-        each.model_copy(update={"drifted": each.p_value <= RISK / len(found) and each.size >= LEAST_SIZES[each.kind]})
-        for each in found
+        signal.model_copy(update={"drifted": signal.p_value <= risk and signal.size >= LEAST_SIZES[signal.kind]})
+        for signal in found
     ]
 
 
 def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) -> Iterator[Signal]:
-    for name in (each for each in samples[0][0].answers if each in thresholds.questions):
+    for name in (name for name in samples[0][0].answers if name in thresholds.questions):
         question = thresholds.questions[name]
         if rules := [rule for rule in question.rules if rule.threshold is not None]:
-            clears = (np.any([clearing(rows, name, rule) for rule in rules], axis=0).tolist() for rows in samples)
-            yield Signal(kind="clears", question=name, **vars(share_shift(*clears)))
-        answer, shift = frequency_shift(*([row.answers[name][0] for row in rows] for rows in samples))
-        yield Signal(
-            kind="answers",
-            question=name,
-            answer=label_of(question.asked, answer) if question.asked else answer,
-            **vars(shift),
-        )
+            clears = (np.any([clearing(rows, name, rule) for rule in rules], axis=0) for rows in samples)
+            yield Signal(kind="clears", question=name, **share_shift(*clears)._asdict())
+        moved, shift = frequency_shift(*([row.answers[name][0] for row in rows] for rows in samples))
+        answer = question.asked.label_of(moved) if question.asked else moved
+        yield Signal(kind="answers", question=name, answer=answer, **shift._asdict())
     if (floor := thresholds.min_familiarity) is not None:
-        low = float(np.quantile([row.familiarity for row in samples[0]], LESS_FAMILIAR))
-        for kind, limit in (("unfamiliar", floor), ("less_familiar", low)):
-            below = ([row.familiarity < limit for row in rows] for rows in samples)
-            yield Signal(kind=kind, **vars(share_shift(*below, rise_only=True)))
+        before, now = (np.array([row.familiarity for row in rows]) for rows in samples)
+        for kind, limit in (("unfamiliar", floor), ("less_familiar", np.quantile(before, LESS_FAMILIAR))):
+            yield Signal(kind=kind, **share_shift(before < limit, now < limit, rise_only=True)._asdict())
 
 
 def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[AnsweredRow]]:
-    rules = (rule for each in champion.thresholds.questions.values() for rule in each.rules)
-    if number := max((rule.audit or 0 for rule in rules), default=0):
-        audit = Audit.of(workspace, number)
-        rows = audit.rows(workspace)
+    if number := max((rule.audit or 0 for rule in champion.thresholds.rules.values()), default=0):
+        audit = read_audit(workspace, number)
+        rows = audit_rows(workspace, audit)
         if not audit.is_of(champion.version, champion.thresholds):  # it withdrew a rule of this one's predecessor
             rows = list(champion.answered(row.state for row in rows if not champion.has_learnt(row.state)))
         if rows:
@@ -148,20 +147,19 @@ def _groups(champion: Released, rows: Sequence[AnsweredRow]) -> list[Group]:
     from sklearn.cluster import AgglomerativeClustering
 
     guard, floor = champion.scorer.guard, champion.thresholds.min_familiarity
-    strange = [render_state(row.state) for row in rows if floor is not None and row.familiarity < floor][:MOST_GROUPED]
-    if guard is None or floor is None or len(strange) < EXAMPLES:
+    texts = [render_state(row.state) for row in rows if floor is not None and row.familiarity < floor][:MOST_GROUPED]
+    if guard is None or floor is None or len(texts) < EXAMPLES:
         return []
-    vectors = guard.embedder.embed(strange).sentences
+    vectors = guard.embedder.embed(texts).sentences
     # About as close to each other as an ordinary message is, at the least, to the training data.
     known = guard.references.known
     reach = 1.25 * (1 - np.quantile(np.sort(known[:200] @ known.T)[:, -2:].min(1), 0.05))
-    found = AgglomerativeClustering(None, metric="cosine", linkage="average", distance_threshold=reach).fit_predict(
-        vectors
-    )
+    clustering = AgglomerativeClustering(None, metric="cosine", linkage="average", distance_threshold=reach)
+    found = clustering.fit_predict(vectors)
     groups = []
     for number, size in Counter(found.tolist()).most_common(MOST_GROUPS):
         members = np.flatnonzero(found == number)
         central = members[np.argsort(-vectors[members] @ vectors[members].mean(0))]
-        examples = list(dict.fromkeys(strange[index][:EXAMPLE_CHARACTERS] for index in central))[:EXAMPLES]
+        examples = list(dict.fromkeys(texts[index][:EXAMPLE_CHARACTERS] for index in central))[:EXAMPLES]
         groups += [Group(rows=size, examples=examples)] * (size >= max(EXAMPLES, 0.005 * len(rows)))
     return groups

@@ -11,7 +11,9 @@ from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresh
 from deciderflow.core.formats.versions import Index, Version, last_release
 from deciderflow.core.text import counted, listed, wrapped
 from deciderflow.core.workspace import Workspace
+from deciderflow.feedback.store import read_audits
 from deciderflow.models.folder import ModelFolder
+from deciderflow.registry.succession import is_stricter, oldest_usable_audit
 from deciderflow.training.config.loading import given_params
 
 MOST_TOLD = 20
@@ -50,10 +52,10 @@ def read_status(workspace: Workspace) -> Status:
     if (champion := index.get("champion")) is None:
         notes = list(_rejection(workspace))
         return Status(champion=None, challenger=None, questions={}, notes=notes, next="Train one.\ndeciderflow run")
-    held, audits = index.in_force(champion, champion.thresholds(workspace)), Audit.present(workspace)
+    held, audits = index.in_force(champion, champion.thresholds(workspace)), read_audits(workspace, skip_absent=True)
     challenger, fixed = index.get("challenger"), ModelFolder(workspace.root / champion.path).questions
     audited = challenger if challenger and not challenger.fault(workspace) else champion
-    drawn, withdrawal = audited.thresholds(workspace), index.oldest_usable_audit(audited)
+    drawn, withdrawal = audited.thresholds(workspace), oldest_usable_audit(index, audited)
     usable = [audit for audit in audits if audit.number >= withdrawal]
     latest = next((audit for audit in reversed(usable) if audit.is_of(audited, drawn)), None)
     waiting = {plan.question: latest.waiting(plan.question) for plan in latest.plans} if latest else {}
@@ -61,10 +63,9 @@ def read_status(workspace: Workspace) -> Status:
         name: _question(name, held.questions.get(name), index, audits, waiting.get(name, 0))
         for name in dict.fromkeys([*fixed, *held.questions])
     }
-    laxer = _laxer_questions(workspace, held)
-    notes = [f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at."] * bool(
-        laxer
-    )
+    notes = []
+    if laxer := _laxer_questions(workspace, held):
+        notes.append(f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at.")
     if challenger:
         notes += [
             f"The challenger is {challenger.name}. It takes over once an audit certifies it for about as much.",
@@ -127,11 +128,7 @@ def _laxer_questions(workspace: Workspace, held: Thresholds) -> list[str]:
         evaluate = given_params(workspace).evaluate
     except UserError:  # `doctor` and `run` tell of a broken params.yaml
         return []
-    return [
-        name
-        for name, own in held.questions.items()
-        if own.coverage and (evaluate.target(name)[0] < own.target_error or evaluate.target(name)[1] > own.confidence)
-    ]
+    return [name for name, own in held.questions.items() if own.coverage and is_stricter(*evaluate.target(name), own)]
 
 
 def _rejection(workspace: Workspace) -> Iterator[str]:

@@ -1,91 +1,63 @@
-"""The folder of a new version: a candidate's, or released weights with other thresholds."""
+"""What becomes of the candidate, the model in out/: a new version, and the champion or the challenger."""
 
-import shutil
-from collections.abc import Sequence
+import logging
 
-import numpy as np
-
-from deciderflow.core.files import building, write_text
-from deciderflow.core.formats.estimates import Comparison
-from deciderflow.core.formats.evidence import (
-    EVIDENCE_FILE,
-    METRICS_FILE,
-    PREDICTIONS_FILE,
-    REPORT_FILE,
-    TEXTLESS_REPORT_FILE,
-    Evidence,
-    Metrics,
-    read_predictions,
-)
-from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, Version, link_or_copy
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.versions import Index, Version, without_refuted
 from deciderflow.core.params.data import DataParams
-from deciderflow.core.workspace import Workspace
-from deciderflow.data.prompts import CONFIG_FILE
-from deciderflow.evaluation.comparison import Candidate, compare_models
-from deciderflow.models.card import render_card
-from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
-from deciderflow.models.seen_rows import candidate_rows
-from deciderflow.registry import gate
-from deciderflow.registry.gate import about_withdrawn, with_verdict
+from deciderflow.core.text import listed
+from deciderflow.models.folder import ModelFolder
+from deciderflow.registry import succession
+from deciderflow.registry.releases import Releases
+
+log = logging.getLogger(__name__)
 
 
-def meet_champion(workspace: Workspace, champion: Version, device: str) -> Comparison:
-    folder = champion.folder(workspace)
-    answers = [each.answer for each in read_predictions(workspace.eval / PREDICTIONS_FILE)]
-    candidate = Candidate(
-        "the candidate", ModelFolder(workspace.model), candidate_rows(workspace, workspace.root), answers
-    )
-    found = compare_models(
-        workspace, Candidate(champion.name, ModelFolder(folder), ModelFolder(folder).seen_rows), candidate, device
-    ).comparison
-    doubts = gate.doubts(found, champion.name, Metrics.read(folder / METRICS_FILE))
-    return found.model_copy(update={"notes": [*found.notes, *doubts]})
+def released_before(index: Index, candidate: Version, tested: Thresholds) -> Version | None:
+    """New thresholds make a new version only of weights that are in use, or they could undo a rollback."""
+    same = [version for version in index.versions if version.model_hash == candidate.model_hash]
+    # It was released without the rules that had been withdrawn by then.
+    gone = succession.binding(index, candidate)
+    hashes = {without_refuted(tested, gone[:count]).hash for count in range(len(gone) + 1)}
+    exact = [version for version in same if version.thresholds_hash in hashes]
+    found = exact if exact or index.get("champion") in same or index.get("challenger") in same else same
+    return found[-1] if found else None
 
 
-def write_version(workspace: Workspace, version: Version, thresholds: Thresholds, data: DataParams) -> None:
-    with building(workspace.root / version.path) as folder:
-        shutil.copytree(workspace.model, folder, copy_function=link_or_copy, dirs_exist_ok=True)
-        shutil.copyfile(workspace.eval / METRICS_FILE, folder / METRICS_FILE)
-        thresholds.write(folder / THRESHOLDS_FILE)
-        model = ModelFolder(folder)
-        model.write_json(CONFIG_FILE, {**(model.config or {}), "version": version.name})
-        evidence = Evidence.read(workspace.eval / EVIDENCE_FILE)
-        # The calls name the folder as ".", which stays true wherever it is exported.
-        write_text(folder / CARD_FILE, render_card(model, ".", data.state, evidence, thresholds))
-        if (report := workspace.eval / TEXTLESS_REPORT_FILE).exists():
-            write_text(
-                folder / REPORT_FILE, with_verdict(report, version.name, [about_withdrawn(thresholds)], accepted=True)
-            )
-        np.save(folder / SEEN_FILE, candidate_rows(workspace, workspace.root))
-        Manifest.of(folder, version, data.state, data.columns).write(folder / MANIFEST_FILE)
+def admit(releases: Releases, candidate: Version, tested: Thresholds, data: DataParams) -> Version:
+    """The version of a candidate that has passed the gate. A new one waits if the champion has stronger evidence."""
+    workspace, index = releases.workspace, releases.index
+    if version := released_before(index, candidate, tested):
+        if version.number == index.champion and version.thresholds_hash == candidate.thresholds_hash:
+            releases.restore(version, tested, data)  # it may be a lost champion, whose absence was waived
+        return version
+    held = _champions_rules(releases)
+    thresholds = without_refuted(tested, succession.binding(index, candidate))
+    version = releases.ship(candidate, thresholds, data)
+    if held and succession.weaker(held, thresholds, ModelFolder(workspace.model).questions):
+        releases.set_challenger(version)
+    else:
+        releases.set_champion(version)
+    return version
 
 
-TEST_REPORT_FILE = "test_report.html"
-
-
-def write_amended(
-    workspace: Workspace,
-    source: Version,
-    version: Version,
-    thresholds: Thresholds,
-    notes: Sequence[str],
-    report: str | None = None,
-) -> None:
-    """`notes` go into its card. `report` is the page of the audit that it rests on."""
-    if not version.fault(workspace):  # a killed command has written it
+def tighten_champion(releases: Releases, candidate: Version, tested: Thresholds) -> None:
+    """A champion that goes on must not clear at a target that the user has tightened, or by a refuted rule."""
+    if (held := _champions_rules(releases)) is None:
         return
-    original = source.folder(workspace)
-    with building(workspace.root / version.path) as folder:
-        shutil.copytree(original, folder, copy_function=link_or_copy, dirs_exist_ok=True)
-        (folder / MANIFEST_FILE).unlink()
-        if (folder / REPORT_FILE).exists() and not (folder / TEST_REPORT_FILE).exists():
-            (folder / REPORT_FILE).rename(folder / TEST_REPORT_FILE)
-        if report:
-            write_text(folder / REPORT_FILE, report)
-        thresholds.write(folder / THRESHOLDS_FILE)
-        model, before = ModelFolder(folder), Manifest.read(original / MANIFEST_FILE)
-        model.write_json(CONFIG_FILE, {**(model.config or {}), "version": version.name})
-        notes = [f"It has the weights of {source.name}. metrics.json has their results on the test set.", *notes]
-        write_text(folder / CARD_FILE, render_card(model, ".", before.state, thresholds=thresholds, notes=notes))
-        Manifest.of(folder, version, before.state, before.columns).write(folder / MANIFEST_FILE)
+    champion = releases.index.require("champion")
+    newer = without_refuted(tested, succession.binding(releases.index, candidate))
+    thresholds = succession.tightened(held, newer, same_weights=champion.model_hash == candidate.model_hash)
+    released = champion.thresholds(releases.workspace).rules
+    if changed := [key[0] for key, rule in released.items() if rule.threshold and rule != thresholds.rules[key]]:
+        note = f"{champion.name}'s rule for {listed(dict.fromkeys(changed))} is not certified at the present target."
+        version = releases.amend(champion, thresholds, [note])
+        log.warning("%s So the champion is now %s, the same model with only the rules that are.", note, version.name)
+
+
+def _champions_rules(releases: Releases) -> Thresholds | None:
+    """Those in force. None where there is no champion, or its folder is not here."""
+    champion = releases.index.get("champion")
+    if champion is None or champion.fault(releases.workspace):
+        return None
+    return releases.index.in_force(champion, champion.thresholds(releases.workspace))

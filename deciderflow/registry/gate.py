@@ -1,22 +1,45 @@
-"""The release gate: the reasons to keep a candidate back, and its verdict in words."""
+"""The release gate: the reasons to keep a candidate back."""
 
-import html
-import math
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
-from pathlib import Path
+import logging
+from collections.abc import Iterator
 
+from deciderflow.core.files import file_hash, text_hash
 from deciderflow.core.formats.estimates import Comparison, Difference
-from deciderflow.core.formats.evidence import BASELINE_TITLES, VERDICT_PLACE, Evidence, Metrics
-from deciderflow.core.formats.thresholds import Thresholds
-from deciderflow.core.formats.versions import Index, Version
+from deciderflow.core.formats.evidence import (
+    BASELINE_TITLES,
+    EVIDENCE_FILE,
+    METRICS_FILE,
+    PREDICTIONS_FILE,
+    Evidence,
+    Metrics,
+)
+from deciderflow.core.formats.versions import ChampionComparison, Index, Version, last_release
+from deciderflow.core.params import Params
 from deciderflow.core.params.release import GateParams
-from deciderflow.core.text import listed
 from deciderflow.core.workspace import Workspace
-from deciderflow.registry.succession import rank
+from deciderflow.registry.mlflow_mirror import has_champion
 
-SUSPECT_FALL = 0.2
+log = logging.getLogger(__name__)
+
 WAIVER = "To release without the comparison, run once with `--set gate.against_champion=false`."
+
+
+def objections(
+    workspace: Workspace, params: Params, index: Index, candidate: Version, *, is_new: bool
+) -> tuple[list[str], ChampionComparison | None]:
+    """With the comparison that they rest on, if one was made. A candidate `is_new` if it has no version yet."""
+    metrics, evidence = Metrics.read(workspace.eval / METRICS_FILE), Evidence.read(workspace.eval / EVIDENCE_FILE)
+    reasons, compared = list(missed_limits(params.gate, metrics, evidence)), None
+    if params.gate.against_baselines:
+        reasons += _baseline_losses(evidence)
+    if params.gate.against_champion:
+        champion = index.require("champion") if index.versions else None
+        if absence := _absence(workspace, index, champion):
+            reasons.append(f"{absence} {WAIVER}")
+        elif champion and is_new and champion.model_hash != candidate.model_hash:
+            compared = _meet_champion(workspace, champion, candidate, params.hardware.device)
+            reasons += _losses(compared.comparison, champion.name)
+    return reasons, compared
 
 
 def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None) -> Iterator[str]:
@@ -39,7 +62,7 @@ def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None)
             yield f"{name}: certified coverage is {found.coverage:.4g}, below gate.min_coverage, {gate.min_coverage:g}."
 
 
-def baseline_losses(evidence: Evidence) -> Iterator[str]:
+def _baseline_losses(evidence: Evidence) -> Iterator[str]:
     """The frozen encoder is left out: a user may need a decoder all the same."""
     for name, result in evidence.questions.items():
         for rival, found in result.baselines.items():
@@ -52,72 +75,33 @@ def baseline_losses(evidence: Evidence) -> Iterator[str]:
                 )
 
 
-def losses(comparison: Comparison, champion: str) -> Iterator[str]:
+def _absence(workspace: Workspace, index: Index, champion: Version | None) -> str | None:
+    if champion:
+        fault = champion.fault(workspace)
+        return fault and f"The champion cannot be read: {fault}"
+    if has_champion(workspace, index.name):
+        return (
+            f"MLflow's registry has a champion of {index.name!r}, and releases/ has none. Restore releases/ from git, "
+            "or, if that is another workspace's model, set `tracking.model` to a name of your own."
+        )
+    return None
+
+
+def _meet_champion(workspace: Workspace, champion: Version, candidate: Version, device: str) -> ChampionComparison:
+    key = text_hash(champion.key + candidate.model_hash + file_hash(workspace.eval / PREDICTIONS_FILE))
+    if (last := last_release(workspace)) and last.trial and last.trial.key == key:
+        return last.trial
+    from deciderflow.evaluation.comparison import compare_with_champion  # a rerun should not wait for its imports
+
+    found = compare_with_champion(workspace, champion.name, champion.folder(workspace), device)
+    log.info("Accuracy, from the champion, %s, to this model:", champion.name)
+    for line in [*(f"{name}: {difference.describe()}" for name, difference in found.differences()), *found.notes]:
+        log.info("  %s", line)
+    return ChampionComparison(key=key, comparison=found)
+
+
+def _losses(comparison: Comparison, champion: str) -> Iterator[str]:
     if not comparison.questions:
         yield f"No test row can compare it with the champion, {champion}. {' '.join(comparison.notes)} {WAIVER}"
     for name, difference in comparison.losses():
         yield f"{name}: less accurate than the champion, {champion}: from {difference.describe()}."
-
-
-def doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Iterator[str]:
-    """Wrong test labels make a sound champion look as poor as the candidate, so no loss would show."""
-    for name, question in comparison.questions.items():
-        then, now = at_release.questions.get(name), question.shared or question.all
-        if then and then.accuracy - now.a > max(SUSPECT_FALL, 1.96 * math.sqrt(0.25 / then.n + 0.25 / now.decisions)):
-            yield (
-                f"Warning: {name}: {champion} was {then.accuracy:.1%} accurate at its release, and is {now.a:.1%} now. "
-                "Unless the traffic has changed, check the test labels. `gate.min_accuracy` guards against bad ones."
-            )
-
-
-def summary(workspace: Workspace, accepted: bool, version: Version | None, index: Index) -> str:
-    stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
-    if not accepted:
-        return f"This model fails the gate. {stays}"
-    if version is None:
-        return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
-    if version.number == index.champion:
-        off = "" if version.fault(workspace) else about_withdrawn(version.thresholds(workspace))
-        return f"This model is the champion, {version.name}, in {version.path}. {off}".rstrip()
-    if version.number == index.challenger:
-        return (
-            f"This model is the challenger, {version.name}, in {version.path}. "
-            f"The champion, v{index.champion}, has stronger evidence, and goes on until this one is certified too."
-        )
-    for role in ("challenger", "champion"):
-        if (holder := index.get(role)) and _is_audited_twin(workspace, holder, version):
-            return f"This model is {version.name}. The {role}, {holder.name}, is the same model after an audit."
-    # Its audits may have made later versions of it, which are the ones to go back to.
-    twins = (later for later in reversed(index.versions) if _is_audited_twin(workspace, later, version))
-    best = next(twins, version)
-    return f"This model is {version.name} already. {stays} `deciderflow promote {best.name}` changes that."
-
-
-def about_withdrawn(thresholds: Thresholds) -> str:
-    """For a version that the test set alone has judged."""
-    names = dict.fromkeys(name for (name, _), rule in thresholds.rules.items() if rule.audit and not rank(rule))
-    return f"An audit withdrew the rule of {listed(names)}, so only a new audit can certify it." * bool(names)
-
-
-def _is_audited_twin(workspace: Workspace, later: Version, version: Version) -> bool:
-    if later.model_hash != version.model_hash or version.fault(workspace) or not _is_audited(workspace, later):
-        return False
-    limits = ([rule.max_error for rule in one.thresholds(workspace).rules.values()] for one in (later, version))
-    return next(limits) == next(limits)
-
-
-def _is_audited(workspace: Workspace, version: Version) -> bool:
-    return not version.fault(workspace) and any(rule.audit for rule in version.thresholds(workspace).rules.values())
-
-
-def with_verdict(report: Path, version: str | None, sentences: Sequence[str], *, accepted: bool) -> str:
-    """A page stays as it is while the facts move on, so it says which day it speaks of."""
-    text = html.escape(" ".join(sentences).replace("`", ""))
-    verdict = "Rejected" if not accepted else "Released" if version else "Passed"
-    banner = (
-        f'<p class="{"released" if accepted else "loss"}"><b>{verdict}.</b> This report describes '
-        f"{version if version and accepted else 'a model with no version'} on {datetime.now(UTC):%Y-%m-%d}. "
-        f"{'The verdict on that day: ' * bool(text.strip())}{text} "
-        "For what holds now, run <code>deciderflow status</code>.</p>"
-    )
-    return VERDICT_PLACE.sub(lambda _: banner, report.read_text(encoding="utf-8"), count=1)

@@ -14,6 +14,8 @@ from deciderflow.core.formats.versions import Index
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.models.folder import LINEAGE_FILE, ModelFolder
 
+RUN_ID = re.compile(r"[0-9a-f]{6,32}")
+
 
 @contextmanager
 def find_run(workspace: Workspace, run_id: str) -> Iterator[Workspace | None]:
@@ -33,17 +35,6 @@ def find_run(workspace: Workspace, run_id: str) -> Iterator[Workspace | None]:
     yield None
 
 
-def _beside_its_data(workspace: Workspace) -> bool:
-    """A run that stopped early leaves new data beside the old model."""
-    hashes = ModelFolder(workspace.model).own_lineage.hashes
-    files = {"train": "train.arrow", "validation": "validation.arrow", "questions": "questions.json"}
-    present = all(each.is_dir() for each in (workspace.train, workspace.data, workspace.calibration))
-    return present and all(hashes[name] == file_hash(workspace.data / file) for name, file in files.items())
-
-
-RUN_ID = re.compile(r"[0-9a-f]{6,32}")
-
-
 @contextmanager
 def find_model(workspace: Workspace, name: str) -> Iterator[ModelFolder]:
     """A version's name wins over a folder's, which `./` in front then reaches."""
@@ -55,10 +46,18 @@ def find_model(workspace: Workspace, name: str) -> Iterator[ModelFolder]:
                 f"{name} is no model. Name a version such as v1 or champion, a model's folder or a run's id."
             )
         yield ModelFolder(folder)
-    elif released := [each for each in Index.of(workspace).versions if each.mlflow_run.startswith(name)]:
+    elif released := [version for version in Index.of(workspace).versions if version.mlflow_run.startswith(name)]:
         yield ModelFolder(released[-1].folder(workspace))
     else:
         with find_run(workspace, name) as run:
             if run is None:
                 raise UserError(f"No version, and no model in DVC's cache, comes from the run {name}. Check the id.")
             yield ModelFolder(run.model)
+
+
+def _beside_its_data(workspace: Workspace) -> bool:
+    """A run that stopped early leaves new data beside the old model."""
+    hashes = ModelFolder(workspace.model).own_lineage.hashes
+    files = {"train": "train.arrow", "validation": "validation.arrow", "questions": "questions.json"}
+    present = all(folder.is_dir() for folder in (workspace.train, workspace.data, workspace.calibration))
+    return present and all(hashes[name] == file_hash(workspace.data / file) for name, file in files.items())

@@ -1,4 +1,4 @@
-"""MLflow's model registry, as a mirror of releases/. A clone with no database gets a whole one at its first run."""
+"""MLflow, as a mirror of releases/ and of the gate's verdicts. A clone gets a whole registry at its first run."""
 
 import logging
 import shutil
@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from deciderflow.core.files import text_hash, write_text
-from deciderflow.core.formats.versions import Index, Version, link_or_copy
+from deciderflow.core.files import link_or_copy, text_hash, write_text
+from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, TEXTLESS_REPORT_FILE
+from deciderflow.core.formats.thresholds import THRESHOLDS_FILE
+from deciderflow.core.formats.versions import Index, Release, Version
 from deciderflow.core.tracking.mlflow_internals import registry_size
 from deciderflow.core.tracking.outbox import find_run
-from deciderflow.core.tracking.store import brief, connect, database, is_own, tracking_uri
+from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import brief, connect, database, is_own, takes_text, tracking_uri
 from deciderflow.core.workspace import Workspace
+from deciderflow.registry.outcome import release_report
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -28,7 +32,7 @@ ALIASES = ("champion", "challenger")
 KEY_TAG, VERSION_TAG, WITHHELD_TAG = "deciderflow.key", "deciderflow.version", "deciderflow.withheld"
 # A model that has this file holds a vector for each training text, from which much of that text can be recovered.
 VECTORS_FILE = "guard.safetensors"
-DESCRIPTIONS = ("README.md", "report.html", "metrics.json", "thresholds.json")
+DESCRIPTIONS = ("README.md", REPORT_FILE, METRICS_FILE, THRESHOLDS_FILE)
 # Stored MLmodel files name this module.
 LOADER = "deciderflow.core.tracking.pyfunc"
 
@@ -36,7 +40,7 @@ LOADER = "deciderflow.core.tracking.pyfunc"
 def mirror_versions(workspace: Workspace, index: Index) -> None:
     """MLflow is imported only when something has changed. An outage is made up for at the next call."""
     marker = workspace.local / "registry"
-    present = [each for each in index.versions if not each.fault(workspace)]
+    present = [version for version in index.versions if not version.fault(workspace)]
 
     def state() -> str:
         return text_hash(repr((tracking_uri(workspace), index, present, registry_size(database(workspace)))))
@@ -50,6 +54,25 @@ def mirror_versions(workspace: Workspace, index: Index) -> None:
         log.warning("MLflow's registry is behind releases/ (%s). The next run brings it up to date.", brief(error))
     else:
         write_text(marker, state())
+
+
+def mirror_verdict(workspace: Workspace, index: Index, run: str, release: Release, last: Release | None) -> None:
+    """On the `run` that trained the candidate, unless the `last` verdict was the same."""
+    verdict = {"model_hash", "reasons", "version"}
+    if last is not None and last.model_dump(include=verdict) == release.model_dump(include=verdict):
+        return
+    gate = "passed" if release.accepted else "failed"
+    with tracked_run(workspace, run) as tracker, tempfile.TemporaryDirectory() as scratch:
+        if not release.accepted and any(version.mlflow_run == run for version in index.versions):
+            tracker.set_tags({"latest.gate": gate})  # a release keeps its own verdict and report
+            return
+        name = f"v{release.version}" if release.version else "none"
+        tracker.set_tags({"gate": gate, "latest.gate": gate, "version": name})
+        report = workspace.eval / (REPORT_FILE if takes_text(workspace, index.log_text) else TEXTLESS_REPORT_FILE)
+        if report.exists():
+            write_text(Path(scratch, REPORT_FILE), release_report(report, release))
+            for path in (Path(scratch, REPORT_FILE), workspace.eval / METRICS_FILE, workspace.eval / THRESHOLDS_FILE):
+                tracker.log_artifact(path)
 
 
 def has_champion(workspace: Workspace, name: str) -> bool:
@@ -81,7 +104,7 @@ def _own_name(client: "MlflowClient", workspace: Workspace, index: Index) -> str
 
 def _mirror(client: "MlflowClient", workspace: Workspace, name: str, index: Index, present: list[Version]) -> None:
     model = _registered_model(client, name) or client.create_registered_model(name)
-    registered = {each.tags.get(KEY_TAG): each for each in client.search_model_versions(f"name = '{name}'")}
+    registered = {found.tags.get(KEY_TAG): found for found in client.search_model_versions(f"name = '{name}'")}
     with_vectors = is_own(workspace) or bool(index.log_text)
     for version in index.versions:  # also those not pulled, so that a new registry numbers them as releases/ does
         if version.key not in registered:
@@ -112,7 +135,7 @@ def _store(
                 shutil.copymode(folder, linked)
         return
     run, name = str(registered.run_id), Path(address.path).name
-    stored = any(Path(each.path).name == "MLmodel" for each in client.list_artifacts(run, name))
+    stored = any(Path(artifact.path).name == "MLmodel" for artifact in client.list_artifacts(run, name))
     withheld = not with_vectors and any(folder.rglob(VECTORS_FILE))
     if stored and (withheld or WITHHELD_TAG not in registered.tags):
         return
@@ -137,6 +160,6 @@ def _pyfunc_files() -> Iterator[str]:
 
     with tempfile.TemporaryDirectory() as scratch:
         # Given requirements, MLflow does not load the model to infer them.
-        requirements = [f"{each}=={metadata.version(each)}" for each in ("deciderflow", "decider-ai")]
+        requirements = [f"{name}=={metadata.version(name)}" for name in ("deciderflow", "decider-ai")]
         pyfunc.save_model(scratch, loader_module=LOADER, pip_requirements=requirements)
         yield scratch

@@ -1,10 +1,18 @@
-"""What a run came to, as its outputs tell it."""
+"""What a run came to, in words: the gate's verdict, the report's banner, and the commands to run next."""
 
+import html
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.evidence import VERDICT_PLACE
+from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.versions import Index, Release, Version, release_file
+from deciderflow.core.text import listed
 from deciderflow.core.workspace import Workspace
+from deciderflow.registry.succession import rank
 
 
 class RejectionError(UserError):
@@ -20,8 +28,6 @@ def training_run_id(workspace: Workspace) -> str:
 
 def check_release(workspace: Workspace) -> None:
     """The register stage exits 0 whatever its verdict, so that DVC records it."""
-    from deciderflow.core.formats.versions import Release, release_file
-
     release = Release.read(release_file(workspace))
     if not release.accepted:
         reasons = "".join(f"\n  {reason}" for reason in release.reasons)
@@ -30,7 +36,6 @@ def check_release(workspace: Workspace) -> None:
 
 def closing_lines(workspace: Workspace) -> Iterator[str]:
     """The verdict, and the commands to run next."""
-    from deciderflow.core.formats.versions import Index, Release, release_file
     from deciderflow.models.calls import serve_commands
     from deciderflow.models.folder import ModelFolder
 
@@ -48,7 +53,65 @@ def closing_lines(workspace: Workspace) -> Iterator[str]:
     elif not champion.fault(workspace):
         thresholds = champion.thresholds(workspace)
         yield "\nTo serve it, and to ask it from another terminal:"
-        yield from (f"  {each}" for each in serve_commands(folder, None))
-        if folder.questions and not all(each.coverage for each in thresholds.questions.values()):
+        yield from (f"  {command}" for command in serve_commands(folder, None))
+        if folder.questions and not all(question.coverage for question in thresholds.questions.values()):
             yield "\nTo certify it, label a sample of real messages. FILE holds them, or is the log of `serve --log`:"
             yield "  deciderflow audit draw FILE --rows 200 --out audit.xlsx"
+
+
+def summary(workspace: Workspace, accepted: bool, version: Version | None, index: Index) -> str:
+    stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
+    if not accepted:
+        return f"This model fails the gate. {stays}"
+    if version is None:
+        return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
+    if version.number == index.champion:
+        off = "" if version.fault(workspace) else about_withdrawn(version.thresholds(workspace))
+        return f"This model is the champion, {version.name}, in {version.path}. {off}".rstrip()
+    if version.number == index.challenger:
+        return (
+            f"This model is the challenger, {version.name}, in {version.path}. "
+            f"The champion, v{index.champion}, has stronger evidence, and goes on until this one is certified too."
+        )
+    for role in ("challenger", "champion"):
+        if (holder := index.get(role)) and _is_audited_twin(workspace, holder, version):
+            return f"This model is {version.name}. The {role}, {holder.name}, is the same model after an audit."
+    # Its audits may have made later versions of it, which are the ones to go back to.
+    twins = (later for later in reversed(index.versions) if _is_audited_twin(workspace, later, version))
+    best = next(twins, version)
+    return f"This model is {version.name} already. {stays} `deciderflow promote {best.name}` changes that."
+
+
+def about_withdrawn(thresholds: Thresholds) -> str:
+    """For a version that the test set alone has judged."""
+    names = dict.fromkeys(name for (name, _), rule in thresholds.rules.items() if rule.audit and not rank(rule))
+    return f"An audit withdrew the rule of {listed(names)}, so only a new audit can certify it." * bool(names)
+
+
+def with_verdict(report: Path, version: int | None, sentences: Sequence[str], *, accepted: bool) -> str:
+    """A page stays as it is while the facts move on, so it says which day it speaks of."""
+    text = html.escape(" ".join(sentences).replace("`", ""))
+    verdict = "Rejected" if not accepted else "Released" if version else "Passed"
+    subject = f"v{version}" if version and accepted else "a model with no version"
+    banner = (
+        f'<p class="{"released" if accepted else "loss"}"><b>{verdict}.</b> This report describes '
+        f"{subject} on {datetime.now(UTC):%Y-%m-%d}. "
+        f"{'The verdict on that day: ' * bool(text.strip())}{text} "
+        "For what holds now, run <code>deciderflow status</code>.</p>"
+    )
+    return VERDICT_PLACE.sub(lambda _: banner, report.read_text(encoding="utf-8"), count=1)
+
+
+def release_report(report: Path, release: Release) -> str:
+    return with_verdict(report, release.version, [release.summary, *release.reasons], accepted=release.accepted)
+
+
+def _is_audited_twin(workspace: Workspace, later: Version, version: Version) -> bool:
+    if later.model_hash != version.model_hash or version.fault(workspace) or not _is_audited(workspace, later):
+        return False
+    limits = ([rule.max_error for rule in one.thresholds(workspace).rules.values()] for one in (later, version))
+    return next(limits) == next(limits)
+
+
+def _is_audited(workspace: Workspace, version: Version) -> bool:
+    return not version.fault(workspace) and any(rule.audit for rule in version.thresholds(workspace).rules.values())

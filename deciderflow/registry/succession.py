@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
+from deciderflow.core.formats.versions import Index, Version, Withdrawal
 
 NOTHING, TEST_SET, TRAFFIC = range(3)
 
@@ -11,22 +12,23 @@ def rank(rule: Rule) -> int:
     return NOTHING if rule.threshold is None else TRAFFIC if rule.audit else TEST_SET
 
 
-def is_stricter(new: QuestionThresholds, old: QuestionThresholds) -> bool:
-    return new.target_error < old.target_error or new.confidence > old.confidence
+def binding(index: Index, version: Version) -> list[Withdrawal]:
+    """The withdrawals that hold for a version which is to become the champion."""
+    return [gone for gone in index.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
 
 
-def outdated(champion: Thresholds, newer: Thresholds) -> list[str]:
-    """The questions that the champion automates at a target which no longer does."""
-    return [
-        name
-        for name, own in champion.questions.items()
-        if name in newer.questions and is_stricter(newer.questions[name], own) and any(map(rank, own.rules))
-    ]
+def oldest_usable_audit(index: Index, version: Version) -> int:
+    """That of the last withdrawal which binds it, since the traffic before that has changed. 0: any."""
+    return max((gone.audit for gone in binding(index, version)), default=0)
+
+
+def is_stricter(target_error: float, confidence: float, old: QuestionThresholds) -> bool:
+    return target_error < old.target_error or confidence > old.confidence
 
 
 def weaker(champion: Thresholds, newer: Thresholds, asked: Collection[str]) -> list[str]:
     """The questions on which the newer version has weaker evidence. `asked` are its fixed questions."""
-    lapsed, found = outdated(champion, newer), []
+    lapsed, found = _outdated(champion, newer), []
     for (name, side), rule in champion.rules.items():
         question = champion.questions[name].asked
         own = newer.questions.get(newer.id_of(name, question) if question else name)
@@ -42,7 +44,7 @@ def weaker(champion: Thresholds, newer: Thresholds, asked: Collection[str]) -> l
 def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) -> Thresholds:
     """The champion's thresholds at the newer targets. It takes the newer rules if they are for its own answers."""
     questions = dict(champion.questions)
-    for name in outdated(champion, newer):
+    for name in _outdated(champion, newer):
         own, new = questions[name], newer.questions[name]
         if same_weights and champion.min_familiarity == newer.min_familiarity:
             questions[name] = new
@@ -55,3 +57,14 @@ def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) ->
             update={"target_error": new.target_error, "confidence": new.confidence, "rules": rules}
         )
     return champion.model_copy(update={"questions": questions})
+
+
+def _outdated(champion: Thresholds, newer: Thresholds) -> list[str]:
+    """The questions that the champion automates at a target which no longer does."""
+    return [
+        name
+        for name, own in champion.questions.items()
+        if (new := newer.questions.get(name))
+        and is_stricter(new.target_error, new.confidence, own)
+        and any(map(rank, own.rules))
+    ]

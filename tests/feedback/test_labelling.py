@@ -18,9 +18,9 @@ MIXED = [f"{n} {first} {second}" for first, second in (("invoice", "parcel"), ("
 
 
 def test_suggestions_are_uncertain_varied_and_new(encoded):
-    known = [each.state for split in SPLITS for each in open_split(encoded, split)]
+    known = [record.state for split in SPLITS for record in open_split(encoded, split)]
     easy = [row["text"] for row in messages(200, start=5000)]
-    write_csv(encoded.root / "pool.csv", [{"text": each} for each in [*known, *easy, *MIXED, *MIXED]])
+    write_csv(encoded.root / "pool.csv", [{"text": text} for text in [*known, *easy, *MIXED, *MIXED]])
     change_params(encoded, data={"unlabelled": "pool.csv"})
     texts = [row["text"] for row in sheet_rows(encoded.suggest(rows=8, out=encoded.root / "next.csv"))]
     assert len(set(texts)) == 8 and set(texts) <= set(MIXED)
@@ -34,7 +34,7 @@ def test_added_rows_only_train_and_adding_twice_changes_nothing(encoded):
     tested = open_split(encoded, "test")[0].state
     texts = [tested, "=1+1", *(f"{n} zebra" for n in range(40))]
     sheet = encoded.suggest(
-        write_csv(encoded.root / "pool.csv", [{"text": each} for each in texts]), rows=50, out=encoded.root / "a.csv"
+        write_csv(encoded.root / "pool.csv", [{"text": text} for text in texts]), rows=50, out=encoded.root / "a.csv"
     )
     done = write_csv(sheet, [*sheet_rows(fill(sheet)), {"sheet_id": "", "text": tested, "team": "account"}])
     assert encoded.add(done) == 41
@@ -45,7 +45,9 @@ def test_added_rows_only_train_and_adding_twice_changes_nothing(encoded):
     assert encoded.add(write_csv(done, [{"text": "=1+1", "team": "billing"}])) == 1
     run_stages(encoded, last="prepare_data")
     added = {
-        split: {each.state: each.decisions[0].label for each in open_split(encoded, split) if "added" in each.source}
+        split: {
+            record.state: record.decisions[0].label for record in open_split(encoded, split) if "added" in record.source
+        }
         for split in SPLITS
     }
     assert added == {"train": dict.fromkeys(texts[2:], "(none)") | {"=1+1": "billing"}, "validation": {}, "test": {}}
@@ -79,13 +81,13 @@ def test_a_sheet_speaks_as_the_training_file_and_keeps_text_as_text(tmp_path, su
     data = {"train": write_csv(tmp_path / "t.csv", rows).name, "state": ["subject", "body"], "questions": QUESTIONS}
     (tmp_path / "params.yaml").touch()
     sheet = Sheet.of(Workspace(tmp_path), DataParams(**data), data["state"], prepare(tmp_path, **data).questions)
-    assert {each.name: list(each.options) for each in sheet.columns} == {
+    assert {column.name: list(column.options) for column in sheet.columns} == {
         "author": ["human", "bot"],
         "stars": ["1", "2"],
         "tags": ["x", "y"],
     }
     sheet.write(
-        path := tmp_path / f"sheet{suffix}", {str(n): {"subject": each, "body": "b"} for n, each in enumerate(AWKWARD)}
+        path := tmp_path / f"sheet{suffix}", {str(n): {"subject": text, "body": "b"} for n, text in enumerate(AWKWARD)}
     )
     if suffix == ".xlsx":
         assert {cell.data_type for cell in openpyxl.load_workbook(path).active["B"]} == {"s"}

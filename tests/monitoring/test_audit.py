@@ -5,10 +5,10 @@ import openpyxl
 import pytest
 
 from deciderflow.api import UserError, Workspace, load
-from deciderflow.core.formats.audit import Audit
 from deciderflow.core.formats.versions import last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.data.record_files import open_split
+from deciderflow.feedback.store import audit_rows, read_audit, read_audits
 from deciderflow.models.folder import ModelFolder
 from deciderflow.monitoring import draw
 from deciderflow.monitoring.verdicts import judge
@@ -20,7 +20,7 @@ from support.workspaces import reevaluate, run_stages
 @pytest.fixture(scope="module")
 def drawn(encoder_weeks, tmp_path_factory):
     workspace = Workspace(shutil.copytree(encoder_weeks.root, tmp_path_factory.mktemp("drawn") / "own"))
-    workspace.audit_draw(traffic(workspace.root / "traffic.csv", strangers=50), 100, workspace.root / "audit.xlsx")
+    workspace.audit_draw(traffic(workspace.root / "traffic.csv", out_of_scope=50), 100, workspace.root / "audit.xlsx")
     return workspace
 
 
@@ -44,14 +44,14 @@ def test_labels_certify_on_the_traffic_as_a_new_version_that_reruns_and_exports_
     result = own.audit_check(write_csv(done, sorted(sheet_rows(done), key=lambda row: row["text"])))
     assert (result.version, result.changed, result.withdrawn) == ("v3", True, [])
     answers = load(own.root).predict([row["text"] for row in sheet_rows(own.root / "traffic.csv")])
-    assert result.coverage["team"] == sum(each["team"].clears for each in answers) / 450 > 0.3
+    assert result.coverage["team"] == sum(found["team"].clears for found in answers) / 450 > 0.3
     v2, v3 = (own.root / "releases" / name for name in ("v2", "v3"))
     assert (v3 / "model.safetensors").samefile(v2 / "model.safetensors")
     assert ModelFolder(v2).thresholds.questions["team"].rules[0].audit is None
     for name in ("README.md", "report.html"):
         assert "rests on audit 1" in (v3 / name).read_text() and "parcel parcel" not in (v3 / name).read_text()
     client = connect(own)
-    assert client.get_run(Audit.of(own, 1).mlflow_run).data.metrics["audit/team/coverage"] == result.coverage["team"]
+    assert client.get_run(read_audit(own, 1).mlflow_run).data.metrics["audit/team/coverage"] == result.coverage["team"]
     assert int(client.get_model_version_by_alias("deciderflow", "champion").version) == 3
 
     assert not own.audit_check(done).changed
@@ -71,8 +71,8 @@ def test_a_later_audit_of_a_grown_log_withdraws_only_with_evidence(own):
     more = own.audit_draw(log, 60, own.root / "more.csv")
     assert not {row["text"] for row in sheet_rows(few)} & {row["text"] for row in sheet_rows(more)}
     result = own.audit_check(fill(more, lambda text: "(none)" if int(text.split()[0]) % 2 else team_of(text)))
-    assert (result.version, result.withdrawn, len(Audit.all(own))) == ("v4", ["team"], 2)
-    assert not any(each["team"].clears for each in load(own.root).predict([row["text"] for row in sheet_rows(more)]))
+    assert (result.version, result.withdrawn, len(read_audits(own))) == ("v4", ["team"], 2)
+    assert not any(found["team"].clears for found in load(own.root).predict([row["text"] for row in sheet_rows(more)]))
     assert result.report.read_text().count("<tr><td") == 3
 
 
@@ -81,10 +81,10 @@ def test_an_audits_discounts_are_applied_and_counted_wherever_its_rule_is(own, t
     file = traffic(own.root / "other.csv", 600, 3000)
     result = own.audit_check(fill(own.audit_draw(file, 100, own.root / "other-audit.csv")))
     (rule,) = ModelFolder(own.root / "releases" / result.version).thresholds.questions["team"].rules
-    answers = [each["team"] for each in load(own.root).predict([row["text"] for row in sheet_rows(file)])]
-    assert result.coverage["team"] == rule.coverage == sum(each.clears for each in answers) / 600 > 0.3
-    sure = {each.answer for each in answers if each.probability >= rule.threshold and not each.unfamiliar}
-    assert sure - {each.answer for each in answers if each.clears} == {"billing"}
+    answers = [found["team"] for found in load(own.root).predict([row["text"] for row in sheet_rows(file)])]
+    assert result.coverage["team"] == rule.coverage == sum(answer.clears for answer in answers) / 600 > 0.3
+    sure = {answer.answer for answer in answers if answer.probability >= rule.threshold and not answer.unfamiliar}
+    assert sure - {answer.answer for answer in answers if answer.clears} == {"billing"}
     (exported,) = ModelFolder(own.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"].rules
     assert exported.discounts == {"billing": 1e9}
 
@@ -94,11 +94,11 @@ def test_an_audits_discounts_are_applied_and_counted_wherever_its_rule_is(own, t
     sheet = own.audit_draw(file, 150, own.root / "later-audit.csv")
     later = own.audit_check(fill(sheet, lambda text: "(none)" if "invoice" in text else team_of(text)))
     answers = load(own.root).predict([row["text"] for row in sheet_rows(file)])
-    assert (later.changed, later.coverage["team"]) == (False, sum(each["team"].clears for each in answers) / 600)
+    assert (later.changed, later.coverage["team"]) == (False, sum(found["team"].clears for found in answers) / 600)
 
 
 def test_rows_that_the_model_learnt_prove_nothing(own):
-    learnt = write_csv(own.root / "learnt.csv", [{"text": each.state.upper()} for each in open_split(own, "train")])
+    learnt = write_csv(own.root / "learnt.csv", [{"text": record.state.upper()} for record in open_split(own, "train")])
     with pytest.raises(UserError, match="trained on every row"):
         own.audit_draw(learnt, 10, own.root / "again.csv")
 
@@ -122,16 +122,16 @@ def test_a_sheet_that_cannot_be_trusted_changes_nothing(own, change, message):
     done = fill(own.root / "audit.xlsx")
     with pytest.raises(UserError, match=message):
         own.audit_check(write_csv(done, change(sheet_rows(done))))
-    assert not Audit.of(own, 1).labels
+    assert not read_audit(own, 1).labels
 
 
 def test_rows_are_found_without_their_ids_or_with_mangled_texts(own):
     rows = sheet_rows(done := fill(own.root / "audit.xlsx"))
     own.audit_check(write_csv(done, [{"Team": row["team"].upper(), "text": row["text"]} for row in rows[:3]]))
     own.audit_check(write_csv(done, [row | {"text": "7"} for row in rows[3:5]]))
-    audit = Audit.of(own, 1)
-    assert [team_of(audit.rows(own)[place].state) for place in audit.labels] == [
-        each["team"] for each in audit.labels.values()
+    audit = read_audit(own, 1)
+    assert [team_of(audit_rows(own, audit)[place].state) for place in audit.labels] == [
+        labels["team"] for labels in audit.labels.values()
     ]
     assert len(audit.labels) == 5
 
@@ -143,7 +143,7 @@ def test_labels_are_not_written_over_and_another_models_sheet_is_refused(own):
     own.promote("v1")
     with pytest.raises(UserError, match="was drawn for v2"):
         own.audit_check(done)
-    assert len(Audit.of(own, 1).labels) == 100
+    assert len(read_audit(own, 1).labels) == 100
     with pytest.raises(UserError, match="from no `deciderflow audit draw`"):
         own.audit_check(own.root / "data/week1.csv")
 
@@ -156,13 +156,13 @@ def test_a_repeated_message_is_one_label_and_skips_no_row(own, caplog):
         for row in (new, {"text": "7 parcel parcel parcel"})
     ]
     own.audit_check(fill(own.audit_draw(write_csv(own.root / "t.csv", rows), 10, own.root / "a.csv")))
-    (look,) = Audit.of(own, 2).checks[-1].looks
+    (look,) = read_audit(own, 2).checks[-1].looks
     assert 0 < look.labels <= 10 and "The rule stands" in caplog.text
 
 
 def test_a_question_that_nobody_labelled_is_not_checked(own):
-    audit, thresholds = Audit.of(own, 1), ModelFolder(own.root / "releases/v2").thresholds
-    (verdict,) = judge(audit, audit.rows(own), thresholds)
+    audit, thresholds = read_audit(own, 1), ModelFolder(own.root / "releases/v2").thresholds
+    (verdict,) = judge(audit, audit_rows(own, audit), thresholds)
     assert verdict.rule.threshold and "not checked" in verdict.sentence
 
 
@@ -175,11 +175,13 @@ def test_with_nothing_certified_it_says_how_many_more_labels_would_do(own, caplo
 
 
 def test_drift_tells_new_kinds_of_message_from_more_of_the_same(own):
-    same = own.drift(write_csv(own.root / "same.csv", [{"state": each.state} for each in open_split(own, "test")] * 5))
+    same = own.drift(
+        write_csv(own.root / "same.csv", [{"state": record.state} for record in open_split(own, "test")] * 5)
+    )
     assert (same.drifted, same.reference) == (False, "the test set")
     own.audit_check(fill(own.root / "audit.xlsx"))
     assert not own.drift(own.root / "traffic.csv").drifted
-    changed = own.drift(traffic(own.root / "new.csv", 200, strangers=200))
+    changed = own.drift(traffic(own.root / "new.csv", 200, out_of_scope=200))
     assert (changed.drifted, changed.reference, changed.rows) == (True, "audit 1", 400)
-    assert {each.kind for each in changed.signals if each.drifted} >= {"clears", "unfamiliar"}
-    assert all("zebra" in each for each in changed.groups[0].examples)
+    assert {signal.kind for signal in changed.signals if signal.drifted} >= {"clears", "unfamiliar"}
+    assert all("zebra" in text for text in changed.groups[0].examples)

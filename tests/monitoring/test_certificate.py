@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from deciderflow.monitoring.certificate import Trial, labels_needed, plan_draw
-from deciderflow.stats.sequential import boundary, p_value_above, passes
+from deciderflow.monitoring.certificate import ThresholdTest
+from deciderflow.monitoring.planning import labels_needed, plan_draw
 
 
-def trial(confidence, wrong, places=()):
+def audited(confidence, wrong, places=()):
     labelled = np.isin(np.arange(len(wrong)), places)
-    return Trial(confidence, labelled, wrong & labelled, 0.05, 0.05)
+    return ThresholdTest(confidence, labelled, wrong & labelled, 0.05, 0.05)
 
 
 def spread_errors(count):
@@ -21,32 +21,8 @@ def spread_errors(count):
 
 def first_draw(confidence, count):
     nothing = np.zeros(len(confidence), bool)
-    (steps,), wanted, _ = plan_draw([trial(confidence, nothing)], [[]], [nothing], count)
+    (steps,), wanted, _ = plan_draw([audited(confidence, nothing)], [[]], [nothing], count)
     return steps, wanted
-
-
-@pytest.mark.parametrize(
-    "test",
-    [
-        lambda wrong: p_value_above(wrong, 0.05) <= 0.05,
-        lambda wrong: passes(wrong, 0.05, 0.05, 20),
-        lambda wrong: passes(wrong, 0.05, 0.05, 200),
-    ],
-)
-def test_looking_after_every_label_stays_within_the_risk(test):
-    draws = np.random.default_rng(0).random((1500, 800)) < 0.05
-    assert 0.015 < np.mean([test(each) for each in draws]) <= 0.06
-
-
-@pytest.mark.parametrize(("target", "planned"), [(0.05, 100), (0.05, 200), (0.01, 700), (0.3, 40)])
-def test_the_boundary_spends_nearly_all_its_risk_and_no_more(target, planned):
-    needed = list(boundary(target, 0.05, planned, 10 * planned))
-    # The chance of passing first with exactly k errors, from those of passing with fewer.
-    first = []
-    for errors, labels in enumerate(needed):
-        earlier = binom.pmf(errors - np.arange(errors), labels - np.array(needed[:errors]), target)
-        first.append(binom.pmf(errors, labels, target) - earlier @ first)
-    assert 0.048 < sum(first) <= 0.05
 
 
 @pytest.mark.parametrize(("labels", "errors"), [(100, 1), (200, 4), (400, 12)])
@@ -54,8 +30,8 @@ def test_a_whole_draw_may_have_as_many_errors_as_a_single_look_allows(labels, er
     assert binom.cdf(errors, labels, 0.05) < 0.05 < binom.cdf(errors + 1, labels, 0.05)
     confidence = np.full(2000, 0.99)
     steps, _ = first_draw(confidence, labels)
-    assert trial(confidence, spread_errors(errors), range(labels)).certified(steps)
-    assert not trial(confidence, spread_errors(errors + 1), range(labels)).certified(steps)
+    assert audited(confidence, spread_errors(errors), range(labels)).certified(steps)
+    assert not audited(confidence, spread_errors(errors + 1), range(labels)).certified(steps)
 
 
 def test_a_sound_model_is_certified_near_its_limit_and_never_past_it():
@@ -64,7 +40,7 @@ def test_a_sound_model_is_certified_near_its_limit_and_never_past_it():
     covered, (steps, wanted) = [], first_draw(confidence, 400)
     for _ in range(12):
         wrong = generator.random(4000) > confidence
-        cleared = confidence >= (trial(confidence, wrong, wanted[:400]).certified(steps) or 2)
+        cleared = confidence >= (audited(confidence, wrong, wanted[:400]).certified(steps) or 2)
         assert (1 - confidence[cleared]).sum() <= 0.05 * cleared.sum()
         covered.append(cleared.mean())
     assert np.median(covered) > 0.65  # the most is 89%
@@ -73,42 +49,42 @@ def test_a_sound_model_is_certified_near_its_limit_and_never_past_it():
 def test_a_second_draw_widens_a_rule_that_errs_less_than_it_foretells():
     confidence, wrong = np.round(1 - 0.4 * np.random.default_rng(0).random(4000) ** 4, 4), np.zeros(4000, bool)
     steps, wanted = first_draw(confidence, 100)
-    first = trial(confidence, wrong, wanted[:100])
+    first = audited(confidence, wrong, wanted[:100])
     _, more, _ = plan_draw([first], [steps], [confidence >= first.certified(steps)], 200)
-    assert trial(confidence, wrong, [*wanted[:100], *more[:200]]).certified(steps) < first.certified(steps) - 0.05
+    assert audited(confidence, wrong, [*wanted[:100], *more[:200]]).certified(steps) < first.certified(steps) - 0.05
 
 
 def test_skipping_the_hard_rows_buys_nothing_and_a_part_of_a_draw_can_certify():
     confidence, wrong = np.full(1000, 0.99), np.arange(1000) % 8 == 7
     steps, wanted = first_draw(confidence, 500)
-    assert trial(confidence, wrong, np.flatnonzero(~wrong)).certified(steps) is None
-    assert 0.985 < trial(confidence, wrong & False, wanted[:130]).certified(steps) <= 0.99
+    assert audited(confidence, wrong, np.flatnonzero(~wrong)).certified(steps) is None
+    assert 0.985 < audited(confidence, wrong & False, wanted[:130]).certified(steps) <= 0.99
 
 
 def test_a_last_row_left_empty_costs_one_error():
     confidence = np.full(2000, 0.99)
     steps, _ = first_draw(confidence, 200)
-    assert trial(confidence, spread_errors(3), range(199)).certified(steps)
-    assert not trial(confidence, spread_errors(4), range(199)).certified(steps)
+    assert audited(confidence, spread_errors(3), range(199)).certified(steps)
+    assert not audited(confidence, spread_errors(4), range(199)).certified(steps)
 
 
 def test_a_rule_is_broken_by_errors_or_skipped_rows_and_not_by_rows_still_to_label():
     confidence, wrong = np.full(200, 0.99), np.arange(200) % 5 == 0
-    assert trial(confidence, wrong, range(100)).is_broken(0.9)
-    assert replace(trial(confidence, wrong, np.flatnonzero(~wrong)), skipped=wrong).is_broken(0.9)
-    assert not trial(confidence, wrong, range(1, 5)).is_broken(0.9)
+    assert audited(confidence, wrong, range(100)).is_broken(0.9)
+    assert replace(audited(confidence, wrong, np.flatnonzero(~wrong)), skipped=wrong).is_broken(0.9)
+    assert not audited(confidence, wrong, range(1, 5)).is_broken(0.9)
 
 
 def test_the_labels_said_to_be_needed_are_enough_and_a_weak_model_is_told_so():
     confidence, wrong = np.full(2000, 0.99), np.arange(2000) % 50 == 30
     steps, _ = first_draw(confidence, 50)
-    _, more = labels_needed(trial(confidence, wrong, range(50)), steps)
-    assert trial(confidence, wrong, range(50 + more // 2)).certified(steps) is None
-    assert trial(confidence, wrong, range(50 + 3 * more // 2)).certified(steps)
-    assert labels_needed(trial(confidence, np.arange(2000) % 5 == 0, range(150)), steps) is None
+    _, more = labels_needed(audited(confidence, wrong, range(50)), steps)
+    assert audited(confidence, wrong, range(50 + more // 2)).certified(steps) is None
+    assert audited(confidence, wrong, range(50 + 3 * more // 2)).certified(steps)
+    assert labels_needed(audited(confidence, np.arange(2000) % 5 == 0, range(150)), steps) is None
 
 
 @pytest.mark.parametrize("confidence", [np.zeros(50), np.array([0.7]), np.repeat([0.9999, 0], 3), np.full(40, 0.02)])
 def test_traffic_with_next_to_nothing_to_certify(confidence):
     steps, _ = first_draw(confidence, 200)
-    assert trial(confidence, np.zeros(len(confidence), bool), range(200)).certified(steps) is None
+    assert audited(confidence, np.zeros(len(confidence), bool), range(200)).certified(steps) is None

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.cli.main import app
-from deciderflow.core.formats.audit import Audit
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.tracking.store import connect
+from deciderflow.feedback.store import keep_audit, read_audit
 from deciderflow.models.folder import ModelFolder
-from deciderflow.monitoring import takeover
+from deciderflow.monitoring import check
 from support.sheets import fill, sheet_rows, team_of, traffic
 from support.weeks import WORDS, messages, write_csv
 from support.workspaces import change_params, reevaluate, run_stages
@@ -91,21 +91,21 @@ def test_a_retrained_model_waits_and_takes_over_on_the_labels_that_it_never_lear
 
 def test_reused_labels_have_no_say_in_which_thresholds_are_tested(challenged, tmp_path):
     other = Workspace(shutil.copytree(challenged.root, tmp_path / "other"))
-    first = Audit.of(other, 1)
+    first = read_audit(other, 1)
     wrong = {place: {"team": "(none)"} for place in list(first.labels)[::4]}
-    first.model_copy(update={"labels": first.labels | wrong}).write(first.folder(other) / "audit.json")
+    keep_audit(other, first.with_labels(wrong))
     for workspace in (challenged, other):
         workspace.audit_draw(workspace.root / "traffic.csv", 10, workspace.root / "more.csv")
-    assert Audit.of(other, 2).reused != Audit.of(challenged, 2).reused
-    assert Audit.of(other, 2).plans == Audit.of(challenged, 2).plans
+    assert read_audit(other, 2).reused != read_audit(challenged, 2).reused
+    assert read_audit(other, 2).plans == read_audit(challenged, 2).plans
 
 
 @pytest.mark.parametrize(("days", "reused", "new"), [(0, 100, 0), (15, 0, 40)])
 def test_a_grown_logs_old_and_new_rows_are_never_mixed(challenged, days, reused, new):
-    first, log = Audit.of(challenged, 1), challenged.root / "traffic.csv"
-    first.model_copy(update={"time": first.time - timedelta(days)}).write(first.folder(challenged) / "audit.json")
+    first, log = read_audit(challenged, 1), challenged.root / "traffic.csv"
+    keep_audit(challenged, first.model_copy(update={"time": first.time - timedelta(days)}))
     write_csv(log, [*sheet_rows(log), *sheet_rows(traffic(challenged.root / "later.csv", 400, 1300))])
-    sheet, second = challenged.audit_draw(log, 40, challenged.root / "more.csv"), Audit.of(challenged, 2)
+    sheet, second = challenged.audit_draw(log, 40, challenged.root / "more.csv"), read_audit(challenged, 2)
     assert sum(int(row["text"].split()[0]) >= 1300 for row in sheet_rows(sheet)) == new
     assert (len(second.reused), second.traffic.rows, second.time == first.time) == (reused, 400, bool(reused))
 
@@ -118,7 +118,7 @@ def test_labels_are_not_reused_once_learnt_or_once_their_errors_are_picked_out(a
     audited.add(write_csv(audited.root / "picked.csv", rows[learnt]))
     run_stages(audited)
     audited.audit_draw(audited.root / "traffic.csv", 10, audited.root / "more.csv")
-    assert len(Audit.of(audited, 2).reused) == reused
+    assert len(read_audit(audited, 2).reused) == reused
 
 
 def test_a_challenger_that_clears_far_less_goes_on_waiting(challenged, monkeypatch):
@@ -127,7 +127,7 @@ def test_a_challenger_that_clears_far_less_goes_on_waiting(challenged, monkeypat
     result = challenged.audit_check(done := fill(sheet))
     assert (result.version, result.changed, result.challenger) == ("v3", False, "v5")
     assert 0 < clearing(challenged, "challenger") < clearing(challenged) - 0.2
-    monkeypatch.setattr(takeover, "COVERAGE_MARGIN", 1)
+    monkeypatch.setattr(check, "COVERAGE_MARGIN", 1)
     assert challenged.audit_check(done).version == "v5"
 
 
@@ -228,7 +228,7 @@ def test_status_and_the_reports_say_what_they_speak_for(challenged, monkeypatch)
     assert (found["champion"], found["challenger"]) == ("v3", "v4")
     assert found["questions"]["team"].items() >= (team | {"error_bound": 0.1}).items()
     assert "deciderflow audit draw traffic.csv" in CliRunner().invoke(app, ["status"]).output
-    day = f"{Audit.of(challenged, 1).time:%Y-}"
+    day = f"{read_audit(challenged, 1).time:%Y-}"
     for name, version in (("out", "v4"), ("audits", "v3"), ("releases/v2", "v2"), ("releases/v3", "v3")):
         page = (challenged.root / name / "report.html").read_text()
         assert (f"{version} on {day}" in page or f"{version}, on {day}" in page) and "deciderflow status" in page

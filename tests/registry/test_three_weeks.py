@@ -3,11 +3,11 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from deciderflow.api.comparison import compare
-from deciderflow.core.dvc import DVC
 from deciderflow.core.formats.versions import Index, last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
@@ -18,6 +18,7 @@ from deciderflow.registry.outcome import RejectionError, check_release
 from support.weeks import first_week, second_week, third_week
 from support.workspaces import change_params, run_stages
 
+DVC = [sys.executable, "-m", "dvc"]
 GIT = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
 
 
@@ -63,7 +64,7 @@ def test_three_weeks(tmp_path, tiny_base):
     team = release.trial.comparison.questions["team"]
     assert team.all.gain.low > 0
     assert team.shared.a > 0.95 > team.all.a
-    assert [(each.name, each.a) for each in team.classes if not each.shared] == [("account", 0)]
+    assert [(change.name, change.a) for change in team.classes if not change.shared] == [("account", 0)]
     options = json.loads((workspace.root / "releases/v2/questions.json").read_text())["team"]["criteria"]
     assert options == ["billing", "shipping", "technical", "account"]
 
@@ -73,7 +74,7 @@ def test_three_weeks(tmp_path, tiny_base):
     run_stages(workspace)
     with pytest.raises(RejectionError, match="team: less accurate than the champion, v2"):
         check_release(workspace)
-    assert [each.name for each in Index.of(workspace).versions] == ["v1", "v2"]
+    assert [version.name for version in Index.of(workspace).versions] == ["v1", "v2"]
     assert str(connect(workspace).get_model_version_by_alias("deciderflow", "champion").version) == "2"
 
     # The rejected model can still be studied from DVC's cache, after the next run has replaced it.

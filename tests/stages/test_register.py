@@ -50,7 +50,7 @@ def test_a_version_is_the_candidate_with_its_evidence_and_no_text(released):
     assert not any(b"parcel parcel" in path.read_bytes() for path in folder.iterdir())
     assert len(list(released.root.glob("mlartifacts/*/artifacts/v1-*/MLmodel"))) == 2
     linked = released.root.glob("mlartifacts/*/artifacts/v1-*/model.safetensors")
-    assert any(each.samefile(folder / "model.safetensors") for each in linked)
+    assert any(path.samefile(folder / "model.safetensors") for path in linked)
 
 
 def test_a_rerun_registers_nothing_and_imports_nothing_slow(released):
@@ -172,7 +172,7 @@ def test_a_model_started_from_the_champion_keeps_its_ways_and_its_rows(released)
 
 
 def test_rows_that_the_champion_trained_on_cannot_pass_a_model(released):
-    known = [{"text": each.state, "team": each.decisions[0].label} for each in open_split(released, "train")][:40]
+    known = [{"text": record.state, "team": record.decisions[0].label} for record in open_split(released, "train")][:40]
     write_csv(released.root / "test.csv", known)
     change_params(released, data={"test": "test.csv"})
     run_stages(released)

@@ -7,9 +7,9 @@ import openpyxl
 from support.weeks import WORDS, messages, write_csv
 
 
-def traffic(path, count=400, start=600, strangers=0):
+def traffic(path, count=400, start=600, out_of_scope=0):
     rows = [{"text": row["text"]} for row in messages(count, list(WORDS), start)]
-    return write_csv(path, rows + [{"text": f"{n} quarterly zebra xylophone"} for n in range(strangers)])
+    return write_csv(path, rows + [{"text": f"{n} quarterly zebra xylophone"} for n in range(out_of_scope)])
 
 
 def team_of(text):

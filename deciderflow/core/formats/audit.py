@@ -1,8 +1,8 @@
 """audits/N: a random sample of real traffic, the model's answers to it, and the labels that people have given."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 from pydantic import JsonValue
@@ -11,9 +11,10 @@ from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.formats.thresholds import Side, Thresholds
 from deciderflow.core.formats.versions import Version
 from deciderflow.core.text import state_key
-from deciderflow.core.workspace import Workspace
 
 AUDITS, AUDIT_FILE, ROWS_FILE = "audits", "audit.json", "rows.jsonl"
+
+Labels = dict[int, dict[str, str]]  # by place in rows.jsonl, and by question
 
 
 class AnsweredRow(Frozen):
@@ -24,6 +25,9 @@ class AnsweredRow(Frozen):
     @cached_property
     def key(self) -> int:
         return state_key(self.state)
+
+    def contradicts(self, labels: Mapping[str, str]) -> bool:
+        return any(name in self.answers and self.answers[name][0] != label for name, label in labels.items())
 
 
 class Span(Frozen):
@@ -82,34 +86,25 @@ class Audit(StoredFile):
     mlflow_run: str | None = None
     traffic: Span
     learnt_rows: int  # which the model trained on, and so are never drawn
-    stranger_share: float  # an estimate, from the guard
+    stranger_share: float  # of out-of-scope messages: an estimate, from the guard
     plans: list[RulePlan]
     drawn: list[int] = []  # noqa: RUF012 - places in rows.jsonl
-    labels: dict[int, dict[str, str]] = {}  # noqa: RUF012 - by place and question
-    reused: dict[int, dict[str, str]] = {}  # noqa: RUF012 - the labels that an earlier audit gave
+    labels: Labels = {}  # noqa: RUF012
+    reused: Labels = {}  # noqa: RUF012 - the labels that an earlier audit gave
     checks: list[Check] = []  # noqa: RUF012
 
-    @classmethod
-    def all(cls, workspace: Workspace) -> list[Self]:
-        """The oldest first."""
-        names = {path.name.removesuffix(".dvc") for path in (workspace.root / AUDITS).glob("[0-9]*")}
-        numbers = sorted(int(name) for name in names if name.isdigit())
-        return [cls.of(workspace, number) for number in numbers]
-
-    @classmethod
-    def present(cls, workspace: Workspace) -> list[Self]:
-        """A clone may not have pulled them all."""
-        folders = (path.parent.name for path in (workspace.root / AUDITS).glob(f"[0-9]*/{AUDIT_FILE}"))
-        return [cls.of(workspace, number) for number in sorted(int(name) for name in folders if name.isdigit())]
-
-    @classmethod
-    def of(cls, workspace: Workspace, number: int) -> Self:
-        audit = cls.read(workspace.root / AUDITS / str(number) / AUDIT_FILE)
-        return audit.model_copy(update={"format": 2})  # format 1 only lacks `reused`
-
     @property
-    def all_labels(self) -> dict[int, dict[str, str]]:
-        return {place: self.reused.get(place, {}) | self.labels.get(place, {}) for place in self.reused | self.labels}
+    def all_labels(self) -> Labels:
+        return _merged(self.reused, self.labels)
+
+    def with_labels(self, labels: Labels) -> Self:
+        """A new label replaces the earlier one for its row and question, and the others stay."""
+        return self.model_copy(update={"labels": dict(sorted(_merged(self.labels, labels).items()))})
+
+    def with_check(self, check: Check) -> Self:
+        """A check that finds what the last one did is not kept twice."""
+        repeats = self.checks and (self.checks[-1].version, self.checks[-1].looks) == (check.version, check.looks)
+        return self if repeats else self.model_copy(update={"checks": [*self.checks, check]})
 
     def is_of(self, version: Version, thresholds: Thresholds) -> bool:
         """Whether that version gives the answers that were audited."""
@@ -120,10 +115,6 @@ class Audit(StoredFile):
         labels = self.all_labels
         return sum(question not in labels.get(place, {}) for place in self.drawn)
 
-    def folder(self, workspace: Workspace) -> Path:
-        return workspace.root / AUDITS / str(self.number)
 
-    def rows(self, workspace: Workspace) -> list[AnsweredRow]:
-        """In their random order."""
-        with (self.folder(workspace) / ROWS_FILE).open("rb") as lines:
-            return list(map(AnsweredRow.model_validate_json, lines))
+def _merged(old: Labels, new: Labels) -> Labels:
+    return {place: old.get(place, {}) | new.get(place, {}) for place in old | new}

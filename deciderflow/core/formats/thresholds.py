@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.files import Frozen, StoredFile, text_hash
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted
 
@@ -28,7 +28,7 @@ AUDITED_PROMISE = PROMISE.replace(
 # A noul's yes and no are certified apart. "any" is whatever a choice or a score answers.
 Side = Literal["any", "true", "false"]
 RuleKey = tuple[str, Side]  # with the question's id
-
+SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
 
 # Strictest first, and closer together near 1, where a good model's answers crowd.
 CANDIDATES = np.unique(np.round(1 / (1 + np.exp(-np.linspace(-6, 9.2, 305))), SERVED_DECIMALS))[::-1]
@@ -147,15 +147,17 @@ class QuestionThresholds(Frozen):
         return f"{test_rows:,} test rows, or {in_all:,} labelled rows in all"
 
 
-SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
-
-
 class Thresholds(StoredFile):
     format: int = 2
     promise: str = PROMISE
     min_familiarity: float | None = None  # the guard's part of every rule; None: there is no guard
     precision: str  # that the test set was scored in
     questions: dict[str, QuestionThresholds]
+
+    @property
+    def hash(self) -> str:
+        """Of the file."""
+        return text_hash(self.to_json())
 
     @property
     def rules(self) -> dict[RuleKey, Rule]:
@@ -183,7 +185,7 @@ class Thresholds(StoredFile):
 
     @cached_property
     def _ids(self) -> dict[str, str]:
-        return {each.asked.key: name for name, each in self.questions.items() if each.asked}
+        return {question.asked.key: name for name, question in self.questions.items() if question.asked}
 
     def id_of(self, asked_as: str, question: Question) -> str:
         """The model never reads an id, so a certified question is the same under any other."""
@@ -195,7 +197,7 @@ class Thresholds(StoredFile):
     def describe(self, most: int = 6) -> list[str]:
         """A sentence for each rule of the questions that are automated most."""
         by_coverage = sorted(self.questions.items(), key=lambda pair: -pair[1].coverage)
-        return [f"{name}: {sentence}" for name, each in by_coverage[:most] for sentence in each.describe()]
+        return [f"{name}: {sentence}" for name, question in by_coverage[:most] for sentence in question.describe()]
 
     def describe_guard(self) -> str:
         if self.min_familiarity is None:

@@ -1,11 +1,9 @@
 """releases/: a folder for each version, which DVC tracks, and an index that names the champion, which git tracks.
 
-A rule that an audit refuted. After that, only the same audit or a later one can certify its question.
+This says how to read them, and which of a version's rules the index has withdrawn. Only registry/ writes them.
 """
 
 import math
-import os
-import shutil
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -17,8 +15,15 @@ from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, QuestionThresholds, Rule, RuleKey, Side, Thresholds
 from deciderflow.core.workspace import Workspace
 
+RELEASES = "releases"
+INDEX_FILE = f"{RELEASES}/index.json"
+MANIFEST_FILE = "version.json"
+PROSE = (".md", ".html")  # no answer depends on these
+
 
 class Withdrawal(Frozen):
+    """A rule that an audit refuted. After that, only the same audit or a later one can certify its question."""
+
     model_hash: str
     question: str
     wording: str | None  # a hash of the question, by which it is known under another id
@@ -28,19 +33,35 @@ class Withdrawal(Frozen):
     version: int  # the first without it
     of_champion: bool  # then the traffic is unlike the test set, which cannot certify a later model either
 
+    @classmethod
+    def of(
+        cls, key: RuleKey, audit: int, source: int | None, version: "Version", held: Thresholds, *, of_champion: bool
+    ) -> Self:
+        """`held` are the thresholds of `version`."""
+        return cls(
+            model_hash=version.model_hash,
+            question=key[0],
+            wording=_wording(held.questions[key[0]]),
+            side=key[1],
+            audit=audit,
+            source=source,
+            version=version.number,
+            of_champion=of_champion,
+        )
+
     @property
     def key(self) -> RuleKey:
         return self.question, self.side
 
     def is_about(self, name: str, question: QuestionThresholds, rule: Rule) -> bool:
-        same = name == self.question or (self.wording is not None and self.wording == wording(question))
+        same = name == self.question or (self.wording is not None and self.wording == _wording(question))
         return same and rule.answer == self.side
 
     def outdates(self, rule: Rule, version: float) -> bool:
         return (rule.audit or 0) < self.audit or (rule.audit == self.audit and version < self.version)
 
 
-def wording(question: QuestionThresholds) -> str | None:
+def _wording(question: QuestionThresholds) -> str | None:
     return text_hash(question.asked.meaning)[:16] if question.asked else None
 
 
@@ -54,19 +75,6 @@ def without_refuted(thresholds: Thresholds, withdrawals: Iterable[Withdrawal], v
         if gone.is_about(name, question, rule) and gone.outdates(rule, version)
     }
     return thresholds.with_rules(changed)
-
-
-RELEASES = "releases"
-INDEX_FILE = f"{RELEASES}/index.json"
-MANIFEST_FILE = "version.json"
-PROSE = (".md", ".html")  # no answer depends on these
-
-
-def link_or_copy(source: Path | str, target: Path | str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # another disk, or one without hard links
-        shutil.copyfile(source, target)
 
 
 class Version(Frozen):
@@ -175,35 +183,18 @@ class Index(StoredFile):
 
     def _from_format_1(self, workspace: Workspace) -> Self:
         """There a withdrawal shows only as an audited rule with no threshold."""
-        found: dict[tuple[str, str, Side, int], Withdrawal] = {}
+        found: dict[tuple[str, RuleKey, int], Withdrawal] = {}
         for version in (version for version in self.versions if not version.fault(workspace)):
             thresholds = version.thresholds(workspace)
-            for (name, side), rule in thresholds.rules.items():
+            for key, rule in thresholds.rules.items():
                 if rule.audit and rule.threshold is None:
-                    gone = Withdrawal(
-                        model_hash=version.model_hash,
-                        question=name,
-                        wording=wording(thresholds.questions[name]),
-                        side=side,
-                        audit=rule.audit,
-                        source=None,
-                        version=version.number,
-                        of_champion=True,
-                    )
-                    found.setdefault((version.model_hash, name, side, rule.audit), gone)
+                    gone = Withdrawal.of(key, rule.audit, None, version, thresholds, of_champion=True)
+                    found.setdefault((version.model_hash, key, rule.audit), gone)
         return self.model_copy(update={"format": 2, "withdrawals": list(found.values())})
 
     def withdrawn(self, version: Version) -> list[Withdrawal]:
         """The rules of its own weights."""
         return [gone for gone in self.withdrawals if gone.model_hash == version.model_hash]
-
-    def binding(self, version: Version) -> list[Withdrawal]:
-        """Those that hold for a version which is to become the champion."""
-        return [gone for gone in self.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
-
-    def oldest_usable_audit(self, version: Version) -> int:
-        """That of the last withdrawal which binds it, since the traffic before that has changed. 0: any."""
-        return max((gone.audit for gone in self.binding(version)), default=0)
 
     def in_force(self, version: Version, thresholds: Thresholds) -> Thresholds:
         """Its thresholds, less what audits have refuted since its release."""
@@ -213,24 +204,11 @@ class Index(StoredFile):
         rules = self.in_force(version, thresholds).rules
         return any(rule.threshold != rules[key].threshold for key, rule in thresholds.rules.items())
 
-    def adding(self, version: Version, withdrawals: Iterable[Withdrawal] = (), **roles: int | None) -> Self:
-        """`roles` are the champion and the challenger, where they change."""
-        lists = {"versions": [*self.versions, version], "withdrawals": [*self.withdrawals, *withdrawals]}
-        return self.model_copy(update=lists | roles)
-
-    def next_number(self, workspace: Workspace) -> int:
-        """Past every folder too: git may have brought back an older index, and a release is never written again."""
-        names = (path.name.removesuffix(".dvc")[1:] for path in (workspace.root / RELEASES).glob("v[0-9]*"))
-        return 1 + max([0, *(each.number for each in self.versions), *(int(name) for name in names if name.isdigit())])
-
-    def save(self, workspace: Workspace) -> None:
-        self.write(workspace.root / INDEX_FILE)
-
     def get(self, name: str) -> Version | None:
         """By `3`, `v3`, `champion` or `challenger`."""
         roles = {"champion": self.champion, "challenger": self.challenger}
         wanted = str(roles[name]) if name in roles else name.lower().removeprefix("v")
-        return next((each for each in self.versions if str(each.number) == wanted), None)
+        return next((version for version in self.versions if str(version.number) == wanted), None)
 
     def require(self, name: str) -> Version:
         if found := self.get(name):
@@ -239,11 +217,11 @@ class Index(StoredFile):
             raise UserError("No model has been released yet. `deciderflow run` releases one that passes the gate.")
         if name == "challenger":
             raise UserError("No challenger is waiting. `deciderflow status` says what holds now.")
-        known = ", ".join(each.name for each in self.versions)
+        known = ", ".join(version.name for version in self.versions)
         raise UserError(f"{INDEX_FILE} has no version {name!r}. The versions are {known}.")
 
 
-class Trial(Frozen):
+class ChampionComparison(Frozen):
     """The champion as A and the candidate as B. It is kept, so that a rerun need not score the champion again."""
 
     key: str  # of the two models and the test set
@@ -259,7 +237,10 @@ class Release(StoredFile):
     version: int | None  # the candidate's, if it has been released, now or earlier
     champion: int | None  # after this run
     summary: str
-    trial: Trial | None
+    trial: ChampionComparison | None
+
+    def is_about(self, candidate: Version) -> bool:
+        return (self.model_hash, self.thresholds_hash) == (candidate.model_hash, candidate.thresholds_hash)
 
 
 def release_file(workspace: Workspace) -> Path:
