@@ -1,3 +1,4 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -5,9 +6,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 from transformers import AutoModel, AutoTokenizer
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.sentences import onnx_conversion, onnx_runtime, vectors
@@ -55,6 +58,50 @@ def test_a_vector_follows_the_bases_own_pooling_and_prompt(tmp_path, family, poo
         assert found == pytest.approx((expected / expected.norm()).numpy(), abs=1e-5)
 
 
+def add_dense(base, place, sizes, activation="Tanh", **settings):
+    """As sentence-transformers saves one."""
+    (folder := base / f"{place}_Dense").mkdir(exist_ok=True)
+    linear = torch.nn.Linear(*sizes, bias=settings.get("bias", True)).requires_grad_(False)
+    shape = {"in_features": sizes[0], "out_features": sizes[1], "activation_function": f"torch.nn.{activation}"}
+    (folder / "config.json").write_text(json.dumps(shape | settings))
+    save_file(linear.state_dict(prefix="linear."), folder / "model.safetensors")
+    return linear
+
+
+def test_dense_modules_project_the_pooled_vector_in_torch_and_in_each_ones_own_graph(tmp_path):
+    base = save_tiny_encoder(tmp_path / "base")
+    model, tokenizer = AutoModel.from_pretrained(base).requires_grad_(False), AutoTokenizer.from_pretrained(base)
+    pooled = torch.cat([model(torch.tensor([tokenizer.encode(text)])).last_hidden_state.mean(1) for text in TEXTS])
+    first = add_dense(base, 2, (32, 20))
+    for revision in "12":
+        second = add_dense(base, 3, (20, 8), "Identity", bias=False)
+        expected = torch.nn.functional.normalize(second(first(pooled).tanh())).numpy()
+        in_torch = embedder(base, revision=revision)
+        in_torch.network.save(tmp_path / revision)
+        in_onnx = open_embedder(tmp_path / revision, "cpu", None)
+        assert in_onnx.network.runtime == "onnxruntime"
+        for found in (in_torch, in_onnx):
+            assert found.embed(TEXTS).sentences == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("place", "settings"),
+    [(3, {}), (2, {"use_residual": True}), (2, {"module_input_name": "token_embeddings"}), (2, {"activation": "Own"})],
+)
+def test_a_dense_module_of_another_sort_is_refused(tmp_path, place, settings):
+    add_dense(save_tiny_encoder(tmp_path), place, (32, 32), **settings)
+    with pytest.raises(UserError, match="no plain projection"):
+        embedder(tmp_path)
+
+
+def test_a_pickled_dense_module_is_refused(tmp_path):
+    linear = add_dense(save_tiny_encoder(tmp_path), 2, (32, 8))
+    (tmp_path / "2_Dense/model.safetensors").unlink()
+    torch.save(linear.state_dict(prefix="linear."), tmp_path / "2_Dense/pytorch_model.bin")
+    with pytest.raises(UserError, match="pickled weights are never loaded"):
+        embedder(tmp_path)
+
+
 def test_a_long_state_is_read_past_the_encoders_limit_and_up_to_the_users(encoder_base, tmp_path):
     texts = ["parcel " * 150 + ending * 30 for ending in ("invoice ", "password ")]
     whole, cut = (embedder(encoder_base, tmp_path, limit).embed(texts).sentences for limit in (1536, 100))
@@ -83,7 +130,7 @@ def upgrade(tmp_path, monkeypatch):
     vectors.code_version.cache_clear()
 
 
-@pytest.mark.parametrize("module", ["sentences/network.py", "sentences/windows.py", "pretrained.py"])
+@pytest.mark.parametrize("module", ["sentences/network.py", "sentences/reading.py", "pretrained.py"])
 def test_vectors_of_older_code_are_neither_returned_nor_kept(encoder_base, tmp_path, upgrade, module):
     right = embedder(encoder_base, tmp_path).embed(TEXTS)
     with closing(sqlite3.connect(tmp_path / ".deciderflow/vectors.db")) as store:

@@ -69,10 +69,10 @@ class Embedder:
             new = self._compute([text for text, row in rows.items() if row is None])
             store.executemany(
                 "REPLACE INTO vectors VALUES (?, ?, ?)",
-                ((keys[text], each.sentences.tobytes(), each.layers.tobytes()) for text, each in new.items()),
+                ((keys[text], vectors.sentences.tobytes(), vectors.layers.tobytes()) for text, vectors in new.items()),
             )
         return new | {
-            text: Vectors(*(np.frombuffer(each, np.float32) for each in row)) for text, row in rows.items() if row
+            text: Vectors(*(np.frombuffer(blob, np.float32) for blob in row)) for text, row in rows.items() if row
         }
 
     def _compute(self, texts: Sequence[str]) -> dict[str, Vectors]:

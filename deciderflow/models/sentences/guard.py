@@ -1,4 +1,4 @@
-"""The guard: how like the training data a state is. A message that fits no option is far from all of it."""
+"""The guard: how like the training data a state is. An out-of-scope message is far from all of it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 from safetensors.numpy import load_file
 
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.language import texts_of
 from deciderflow.data.prompts import render_state
-from deciderflow.data.records import UNKNOWN, Record, group_numbers, random_subset
+from deciderflow.data.records import UNKNOWN, Record, fixed_questions, group_numbers, random_subset
 from deciderflow.models.sentences.embedder import Embedder, open_embedder
 from deciderflow.models.sentences.vectors import Matrix, save_tensors, similarities
 
@@ -32,8 +34,12 @@ class References:
 
     known: Matrix
     usual: Matrix  # the familiarity of ordinary rows that are not among them
-    strangers: dict[str, Matrix]  # by question: the rows labelled (none)
+    out_of_scope: dict[str, Matrix]  # by question: the rows labelled (none)
     answers: dict[str, NDArray[np.intp]]  # by fixed choice or score: each known row's label, by its place, or UNKNOWN
+
+    @property
+    def strangers(self) -> dict[str, Matrix]:
+        return self.out_of_scope
 
     @classmethod
     def of(
@@ -45,16 +51,20 @@ class References:
         doubts: Matrix | None = None,
     ) -> "References":
         """The encoder has not learnt from the first `held_out` records. `doubts` are theirs, as held out."""
-        strangers = defaultdict(list)
-        answers = {name: np.full(len(records), UNKNOWN) for name, each in questions.items() if each.type != "noul"}
+        out_of_scope = defaultdict(list)
+        answers = {
+            name: np.full(len(records), UNKNOWN) for name, question in questions.items() if question.type != "noul"
+        }
         for index, record in enumerate(records):
             for decision in record.decisions:
                 if decision.answer == UNKNOWN:
-                    strangers[decision.id].append(index)
+                    out_of_scope[decision.id].append(index)
                 elif decision.id in answers:
                     answers[decision.id][index] = decision.answer
         fitting = [
-            index for index, record in enumerate(records) if any(each.answer != UNKNOWN for each in record.decisions)
+            index
+            for index, record in enumerate(records)
+            if any(decision.answer != UNKNOWN for decision in record.decisions)
         ]
         known = np.array(fitting, int)[random_subset(len(fitting), MOST_REFERENCES, 0)]
         groups, asked = group_numbers(records)[known], known[known < held_out]
@@ -65,31 +75,31 @@ class References:
         return cls(
             vectors[known],
             np.concatenate([np.empty(0), *usual], dtype=np.float32) - (0 if doubts is None else doubts[asked]),
-            {name: vectors[rows] for name, rows in strangers.items()},
-            {name: each[known] for name, each in answers.items()},
+            {name: vectors[rows] for name, rows in out_of_scope.items()},
+            {name: labels[known] for name, labels in answers.items()},
         )
 
     @classmethod
     def read(cls, folder: Path) -> "References":
         tensors = load_file(folder / GUARD_FILE)
-        strangers, answers = (
-            {name.removeprefix(start): each for name, each in tensors.items() if name.startswith(start)}
+        out_of_scope, answers = (
+            {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
             for start in ("none/", "answers/")
         )
-        return cls(tensors["known"], tensors["usual"], strangers, answers)
+        return cls(tensors["known"], tensors["usual"], out_of_scope, answers)
 
     def write(self, folder: Path) -> None:
-        strangers = {f"none/{name}": each for name, each in self.strangers.items()}
-        answers = {f"answers/{name}": each for name, each in self.answers.items()}
-        save_tensors({"known": self.known, "usual": self.usual, **strangers, **answers}, folder / GUARD_FILE)
+        out_of_scope = {f"none/{name}": rows for name, rows in self.out_of_scope.items()}
+        answers = {f"answers/{name}": labels for name, labels in self.answers.items()}
+        save_tensors({"known": self.known, "usual": self.usual, **out_of_scope, **answers}, folder / GUARD_FILE)
 
 
 @dataclass(frozen=True)
 class Guard:
     embedder: Embedder
     references: References
-    # From 0 to 1: how far the rows around a vector are from agreeing on an answer. It tells a stranger that lies
-    # between the classes, which the distance alone does not.
+    # From 0 to 1: how far the rows around a vector are from agreeing on an answer. It tells an out-of-scope message
+    # that lies between the classes, which the distance alone does not.
     doubts: Callable[[Matrix], Matrix] | None = None
 
     def floor(self, share: float) -> float | None:
@@ -110,9 +120,9 @@ class Guard:
         nearest = _nearest(vectors, self.references.known)
         usual = nearest - self.doubts(vectors) if self.doubts else nearest
         by_question = {
-            # A row may be a stranger to one question and known to another, so a tie counts.
+            # A row may be out of scope for one question and known to another, so a tie counts.
             name: np.where(_nearest(vectors, rows) >= nearest - 1e-5, NEVER, usual)
-            for name, rows in self.references.strangers.items()
+            for name, rows in self.references.out_of_scope.items()
         }
         found = [by_question.get(name, usual)[places[text]] for text, (_, name) in zip(texts, asked, strict=True)]
         return np.where(self.readable([state for state, _ in asked]), np.array(found), np.float32(UNREADABLE))
@@ -120,6 +130,20 @@ class Guard:
 
 def open_guard(folder: Path, device: str, workspace: Workspace | None) -> Guard:
     return Guard(open_embedder(folder, device, workspace), References.read(folder))
+
+
+def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
+    """For a model that is no sentence encoder itself: a guard with one of its own, in the model's `folder`."""
+    # An export answers without torch and pyarrow.
+    from deciderflow.data.record_files import learnt_records
+    from deciderflow.models.sentences.network import base_network
+
+    records = learnt_records(workspace)
+    network = base_network(workspace, encoder, TrainingRun.of(workspace.train).model.max_state_tokens, device)
+    records = [records[index] for index in random_subset(len(records), MOST_REFERENCES, 0)]
+    vectors = Embedder(network, workspace).embed([render_state(record.state) for record in records]).sentences
+    network.save(folder / GUARD_FOLDER)
+    References.of(records, fixed_questions(workspace).questions, vectors, len(records)).write(folder / GUARD_FOLDER)
 
 
 def _nearest(vectors: Matrix, rows: Matrix) -> Matrix:

@@ -2,13 +2,17 @@
 
 import copy
 import math
+import shutil
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
@@ -17,10 +21,12 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.devices import autocast, best_device, to_device
+from deciderflow.models.folder import ModelFolder
 from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.network import Parts, TokenBudget
 from deciderflow.models.pretrained import load_pretrained, save_pretrained
 from deciderflow.models.sentences.reading import (
+    DENSE_FOLDERS,
     PASS_OVERHEAD,
     PASS_TOKENS,
     READING_FILE,
@@ -35,12 +41,14 @@ from deciderflow.models.sentences.vectors import Vectors
 MOST_LAYERS = 6
 # Attention grows with the square of a window, and an encoder with no stated limit was rarely trained past this.
 USUAL_WINDOW = 512
+ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "SiLU", "Sigmoid")  # of torch.nn
 
 
 class SentenceNetwork(nn.Module):
     runtime, precision = "torch", "float32"
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
+    def __init__(self, folder: Path, reading: Reading, *, dense: bool = True) -> None:
+        """Without `dense`, it ends at the pooling."""
         super().__init__()
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -51,6 +59,8 @@ class SentenceNetwork(nn.Module):
             ) from None
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler.requires_grad_(False)  # nothing reads it
+        self._dense_folders = sorted(folder.glob(DENSE_FOLDERS)) if dense else []
+        self.dense = nn.Sequential(*map(_dense_module, self._dense_folders, count(2)))
         self.reading = reading
         positions = min(
             self.tokenizer.model_max_length, getattr(self.model.config, "max_position_embeddings", math.inf)
@@ -63,7 +73,7 @@ class SentenceNetwork(nn.Module):
         )
 
     def pack(self, states: Sequence[Tokens]) -> Windows:
-        return Windows(*(to_device(each, self.model.device) for each in self.windowing.pack(states)))
+        return Windows(*(to_device(array, self.model.device) for array in self.windowing.pack(states)))
 
     def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
         return self.windowing.cut(states, self._budget.tokens, PASS_OVERHEAD[self.model.device.type])
@@ -77,7 +87,7 @@ class SentenceNetwork(nn.Module):
         def attempt(parts: Parts) -> Vectors:
             with autocast(self.model.device, getattr(torch, self.precision)):
                 found = [self(self.pack([states[index] for index in part]), layers=True) for part in parts]
-            joined = Vectors(*(torch.cat(each).cpu().numpy() for each in zip(*found, strict=True)))
+            joined = Vectors(*(torch.cat(output).cpu().numpy() for output in zip(*found, strict=True)))
             return joined.take(np.argsort(np.concatenate(parts)))
 
         return self._budget.run(partial(self.windowing.cut, states), attempt)
@@ -93,15 +103,39 @@ class SentenceNetwork(nn.Module):
             pooled = torch.cat(
                 [_pool(mode, output.last_hidden_state.float(), mask) for mode in self.reading.pooling], -1
             )
-            sentences = functional.normalize(batch.shares @ functional.normalize(pooled))
+            sentences = functional.normalize(batch.shares @ functional.normalize(self.dense(pooled)))
             if not layers:
                 return sentences, None
             depths = output.hidden_states[: 0 : -math.ceil((len(output.hidden_states) - 1) / MOST_LAYERS)]
-            return sentences, batch.shares @ torch.cat([_pool("mean", each.float(), mask) for each in depths], -1)
+            return sentences, batch.shares @ torch.cat([_pool("mean", depth.float(), mask) for depth in depths], -1)
 
     def save(self, folder: Path) -> None:
         save_pretrained(self.model, self.tokenizer, folder)
         self.reading.write(folder / READING_FILE)
+        for module in self._dense_folders:
+            (folder / module.name).mkdir()
+            for name in ("config.json", "model.safetensors"):
+                shutil.copyfile(module / name, folder / module.name / name)
+
+
+def _dense_module(folder: Path, place: int) -> nn.Module:
+    """One of sentence-transformers' projections. `place` is its own if only such lie between it and the pooling."""
+    config = ModelFolder(folder).architecture
+    activation = config.get("activation_function", "Tanh").rpartition(".")[2]
+    ends = {config.get(f"module_{end}_name") or "sentence_embedding" for end in ("input", "output")}
+    plain = ends == {"sentence_embedding"} and activation in ACTIVATIONS and not config.get("use_residual")
+    if not plain or folder.name != f"{place}_Dense":
+        raise UserError(f"{folder} is no plain projection of the pooled vector. Choose another encoder.")
+    try:
+        linear = nn.utils.skip_init(nn.Linear, config["in_features"], config["out_features"], config.get("bias", True))
+        weights = load_file(folder / "model.safetensors")
+        linear.load_state_dict({name.removeprefix("linear."): tensor for name, tensor in weights.items()})
+    except (OSError, KeyError, RuntimeError, SafetensorError):
+        raise UserError(
+            f"{folder} lacks a sound model.safetensors, and pickled weights are never loaded. "
+            "Save the encoder again with sentence-transformers, or choose another."
+        ) from None
+    return nn.Sequential(linear, getattr(nn, activation)())
 
 
 def _pool(mode: Pooling, states: Tensor, mask: Tensor) -> Tensor:

@@ -91,7 +91,7 @@ def _trace(network: SentenceNetwork, example: Windows, graph: Path) -> None:
             graph,
             input_names=list(axes),
             output_names=list(Vectors._fields),
-            dynamic_axes={name: dict(enumerate(each)) for name, each in shapes.items()},
+            dynamic_axes={name: dict(enumerate(shape)) for name, shape in shapes.items()},
             opset_version=20,
             dynamo=False,  # several times quicker, which a first `load` feels
         )
@@ -100,7 +100,7 @@ def _trace(network: SentenceNetwork, example: Windows, graph: Path) -> None:
 def _describe(graph: Path, windowing: Windowing, precision: str) -> None:
     model = onnx.load(graph)
     facts = {"window": windowing.window, "padding": windowing.padding, "precision": precision}
-    onnx.helper.set_model_props(model, {name: str(each) for name, each in facts.items()})
+    onnx.helper.set_model_props(model, {name: str(fact) for name, fact in facts.items()})
     onnx.save(model, graph)
 
 

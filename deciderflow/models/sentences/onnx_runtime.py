@@ -5,7 +5,6 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from safetensors import safe_open
@@ -15,7 +14,15 @@ from deciderflow.core.environment import may_have_gpu
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.workspace import user_cache
 from deciderflow.models.folder import ONNX_FILE
-from deciderflow.models.sentences.reading import PASS_OVERHEAD, PASS_TOKENS, READING_FILE, Reading, Tokens, Windowing
+from deciderflow.models.sentences.reading import (
+    DENSE_FOLDERS,
+    PASS_OVERHEAD,
+    PASS_TOKENS,
+    READING_FILE,
+    Reading,
+    Tokens,
+    Windowing,
+)
 from deciderflow.models.sentences.vectors import Vectors, code_version
 
 log = logging.getLogger(__name__)
@@ -58,9 +65,7 @@ def open_onnx(folder: Path, device: str) -> OnnxNetwork | None:
     if (folder / ONNX_FILE).exists():
         return OnnxNetwork(folder, folder / ONNX_FILE)
     on_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
-    if os.environ.get(RUNTIME_VARIABLE) == "torch" or not (on_cpu and find_spec("onnxruntime") and find_spec("onnx")):
-        return None
-    if not fits_a_graph(folder):
+    if os.environ.get(RUNTIME_VARIABLE) == "torch" or not on_cpu or not fits_a_graph(folder):
         return None
     graph = _cached_graph(folder)
     if not (graph.exists() or graph.with_suffix(".failed").exists()):
@@ -96,6 +101,7 @@ def _convert(folder: Path, graph: Path) -> None:
 def _cached_graph(folder: Path) -> Path:
     """By content, so that all the versions over one frozen base share a graph."""
     reading = Reading.read(folder / READING_FILE).model_dump_json(exclude={"revision", "max_state_tokens"})
-    files = sorted([*folder.glob("model*.safetensors"), folder / "config.json", folder / TOKENIZER_FILE])
+    patterns = ("model*.safetensors", "config.json", TOKENIZER_FILE, f"{DENSE_FOLDERS}/*")
+    files = sorted(path for pattern in patterns for path in folder.glob(pattern))
     content = text_hash(repr((reading, list(map(file_hash, files)))))[:32]
     return user_cache() / f"{content}.{code_version('onnx', 'onnxruntime')}.onnx"

@@ -1,6 +1,6 @@
 """How a sentence encoder reads a state: its prompt, its pooling, and the windows of a state past its limit.
 
-A state as an encoder's input. One past its limit is read in windows, whose vectors are averaged.
+sentence-transformers' files are read here and not by that library, which an ONNX export must do without.
 """
 
 import math
@@ -17,10 +17,19 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.formats.base_model import Base
 from deciderflow.models.folder import ModelFolder
 
-READING_FILE = "sentence_encoder.json"
+Tokens = tuple[int, ...]
 Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+READING_FILE = "sentence_encoder.json"
+DENSE_FOLDERS = "*_Dense"  # as sentence-transformers names them, after their place among its modules
 # The older form of a pooling configuration has a switch for each mode.
 SWITCHES = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens", "weightedmean": "weightedmean_tokens"}
+
+# What a pass costs before its first token, in tokens. More padding than this is worth a pass of its own.
+PASS_OVERHEAD = {"cpu": 24, "mps": 2048, "cuda": 8192}
+PASS_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32768}
+MOST_UNKNOWN = 0.2  # of a text's letters. English with a name in another script is still read
+IN_NO_VOCABULARY = "\N{EGYPTIAN HIEROGLYPH NL017A}"
 
 
 class Reading(StoredFile):
@@ -39,20 +48,13 @@ class Reading(StoredFile):
                 update={"max_state_tokens": max_state_tokens, "revision": base.revision}
             )
         files = ModelFolder(folder)
-        text, general = (
-            files.read_json(name) or {} for name in ("sentence_bert_config.json", "config_sentence_transformers.json")
-        )
-        pooling = (
-            next(
-                (files.read_json(f"{each.parent.name}/{each.name}") for each in folder.glob("*_Pooling/config.json")),
-                None,
-            )
-            or {}
-        )
+        text = files.read_json("sentence_bert_config.json") or {}
+        general = files.read_json("config_sentence_transformers.json") or {}
+        pooling = next((ModelFolder(module).architecture for module in folder.glob("*_Pooling")), {})
         modes = pooling.get("pooling_mode") or [
             mode for mode in get_args(Pooling) if pooling.get(f"pooling_mode_{SWITCHES.get(mode, mode)}")
         ]
-        prompts = {name.lower(): each for name, each in (general.get("prompts") or {}).items()}
+        prompts = {name.lower(): prompt for name, prompt in (general.get("prompts") or {}).items()}
         preferred = (str(general.get("default_prompt_name")).lower(), "classification", "query")
         # The first E5 models name their prefix on their card alone.
         unstated = "query: " if re.search(r"(^|[/-])e5-", base.public_name) else ""
@@ -67,14 +69,6 @@ class Reading(StoredFile):
         )
 
 
-Tokens = tuple[int, ...]
-# What a pass costs before its first token, in tokens. More padding than this is worth a pass of its own.
-PASS_OVERHEAD = {"cpu": 24, "mps": 2048, "cuda": 8192}
-PASS_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 32768}
-MOST_UNKNOWN = 0.2  # of a text's letters. English with a name in another script is still read
-IN_NO_VOCABULARY = "\N{EGYPTIAN HIEROGLYPH NL017A}"
-
-
 class Windows(NamedTuple):
     tokens: Any  # padded on the right
     mask: Any
@@ -82,11 +76,13 @@ class Windows(NamedTuple):
 
 
 class Windowing:
+    """Makes an encoder's input. A state past its limit is read in windows, whose vectors are averaged."""
+
     def __init__(self, tokenizer: Tokenizer, reading: Reading, window: int, padding: int) -> None:
         tokenizer.no_truncation()
         tokenizer.no_padding()
         self._tokenizer, self._reading, self.window, self.padding = tokenizer, reading, window, padding
-        marked, plain = (tokenizer.encode("a", add_special_tokens=each).ids for each in (True, False))
+        marked, plain = (tokenizer.encode("a", add_special_tokens=marks).ids for marks in (True, False))
         start = next(place for place in range(len(marked)) if marked[place : place + len(plain)] == plain)
         prompt = tokenizer.encode(reading.prompt.rstrip(), add_special_tokens=False).ids
         self.opening, self._closing = marked[:start] + prompt, marked[start + len(plain) :]

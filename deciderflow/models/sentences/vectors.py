@@ -1,4 +1,4 @@
-"""What is known of a state once the encoder has read it."""
+"""What is known of a state once the encoder has read it, and the version of the code that read it."""
 
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -12,18 +12,9 @@ from safetensors.numpy import save
 
 from deciderflow.core.files import file_hash, text_hash
 
-MODELS = Path(__file__).parents[1]
-
-
-@cache
-def code_version(*libraries: str) -> str:
-    """A hash of the modules that load and run a sentence encoder, and of the versions of the libraries under them."""
-    modules = sorted([*MODELS.glob("*.py"), *MODELS.glob("sentences/*.py")])
-    versions = [metadata.version(name) for name in ("torch", "transformers", "tokenizers", *libraries)]
-    return text_hash(repr((list(map(file_hash, modules)), versions)))[:16]
-
-
 Matrix = NDArray[np.float32]
+
+MODELS = Path(__file__).parents[1]
 CELLS_AT_ONCE = 20_000_000
 
 
@@ -48,4 +39,12 @@ def similarities(queries: Matrix, references: Matrix) -> Iterator[tuple[slice, M
 
 def save_tensors(tensors: Mapping[str, NDArray[Any]], path: Path) -> None:
     # Not by safetensors' own writer, which leaves a file to its owner alone: a server may run as another user.
-    path.write_bytes(save({name: np.ascontiguousarray(each) for name, each in tensors.items()}))
+    path.write_bytes(save({name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}))
+
+
+@cache
+def code_version(*libraries: str) -> str:
+    """A hash of the modules that load and run a sentence encoder, and of the versions of the libraries under them."""
+    modules = sorted([*MODELS.glob("*.py"), *MODELS.glob("sentences/*.py")])
+    versions = [metadata.version(name) for name in ("torch", "transformers", "tokenizers", *libraries)]
+    return text_hash(repr((list(map(file_hash, modules)), versions)))[:16]
