@@ -45,12 +45,15 @@ def medical(data: Path) -> tuple[Rows, Rows]:
 def nlupp(data: Path) -> tuple[Rows, Rows]:
     """Every intent that the first four folds have, tested on the last ten."""
     folds = [json.loads((data / f"nlupp/banking/fold{number}.json").read_bytes()) for number in range(20)]
-    train, test = ([each for fold in part for each in fold] for part in (folds[:4], folds[10:]))
-    intents = sorted({name for each in train for name in each.get("intents", ())})
+    train, test = ([example for fold in part for example in fold] for part in (folds[:4], folds[10:]))
+    intents = sorted({name for example in train for name in example.get("intents", ())})
     return tuple(
         [
-            {"text": each["text"], **{name: "yes" if name in each.get("intents", ()) else "no" for name in intents}}
-            for each in part
+            {
+                "text": example["text"],
+                **{name: "yes" if name in example.get("intents", ()) else "no" for name in intents},
+            }
+            for example in part
         ]
         for part in (train, test)
     )
@@ -78,7 +81,7 @@ def ours(workspace: Workspace, overrides: dict) -> str:
     with redirect_stdout(io.StringIO()):
         metrics = workspace.run({"gate.against_champion": False, **overrides}).metrics.values()
     accuracy, ece, coverage = (
-        np.mean([getattr(each, name) for each in metrics]) for name in ("accuracy", "ece", "coverage")
+        np.mean([getattr(question, name) for question in metrics]) for name in ("accuracy", "ece", "coverage")
     )
     return f"{accuracy:.2%} (ECE {ece:.3f}, {coverage:.1%} certified, {time.perf_counter() - started:.0f} s)"
 
@@ -111,13 +114,13 @@ def measure(name: str, data: Path, folder: Path) -> None:
         found[rival] = f"{np.mean([answers[question] == right[question] for question in right]):.2%}"
     print(
         f"{name}, {len(train):,} rows, {len(test):,} to test:",
-        *(f"{key} {each}" for key, each in found.items()),
+        *(f"{key} {figure}" for key, figure in found.items()),
         sep="\n  ",
         flush=True,
     )
 
 
-def strangers(data: Path, folder: Path) -> None:
+def out_of_scope(data: Path, folder: Path) -> None:
     """A seventh of Banking77's classes are kept out of training, and of the test set that certifies the rule."""
     train, test = banking(data)
     unseen = set(random.Random(0).sample(sorted({row["category"] for row in train}), 11))
@@ -125,24 +128,28 @@ def strangers(data: Path, folder: Path) -> None:
         folder / "banking", *([row for row in rows if row["category"] not in unseen] for rows in (train, test))
     )
     ours(workspace, {"data.questions.category.criteria": sorted({row["category"] for row in train} - unseen)})
-    answers = [each["category"] for each in load(workspace.model).predict([row["text"] for row in test])]
-    strange = np.array([row["category"] in unseen for row in test])
-    clears, probability = np.array([each.clears for each in answers]), np.array([each.probability for each in answers])
-    alone = probability >= np.sort(probability[~strange])[-clears[~strange].sum()]
+    answers = [found["category"] for found in load(workspace.model).predict([row["text"] for row in test])]
+    outside = np.array([row["category"] in unseen for row in test])
+    clears, probability = (
+        np.array([answer.clears for answer in answers]),
+        np.array([answer.probability for answer in answers]),
+    )
+    alone = probability >= np.sort(probability[~outside])[-clears[~outside].sum()]
     print(
-        f"strangers: at {clears[~strange].mean():.1%} coverage of the rest, {clears[strange].mean():.1%} of "
-        f"{strange.sum()} clear the rule, and {alone[strange].mean():.1%} a threshold on probability alone"
+        f"out of scope: at {clears[~outside].mean():.1%} coverage of the rest, {clears[outside].mean():.1%} of "
+        f"{outside.sum()} clear the rule, and {alone[outside].mean():.1%} a threshold on probability alone"
     )
 
 
 def main() -> None:
+    parts = {name: partial(measure, name) for name in SETS} | {"out-of-scope": out_of_scope}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of the public data sets")
     parser.add_argument("folder", type=Path, help="where the workspaces go")
-    parser.add_argument("--set", choices=[*SETS, "strangers"], nargs="+", default=[*SETS, "strangers"])
+    parser.add_argument("--set", choices=parts, nargs="+", default=list(parts))
     arguments = parser.parse_args()
     for name in arguments.set:
-        (strangers if name == "strangers" else partial(measure, name))(arguments.data, arguments.folder.resolve())
+        parts[name](arguments.data, arguments.folder.resolve())
 
 
 if __name__ == "__main__":

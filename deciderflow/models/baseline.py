@@ -25,7 +25,8 @@ def fit_baseline(
 
     fixed, embedder = fixed_questions(workspace).questions, base_embedder(workspace, base, max_state_tokens, device)
     records = [
-        replace(each, decisions=[decision for decision in each.decisions if decision.id in fixed]) for each in records
+        replace(record, decisions=[decision for decision in record.decisions if decision.id in fixed])
+        for record in records
     ]
     fitted = fit_heads(embedder, fixed, records, held_out=len(records), unlabelled=unlabelled)
     return EncoderScorer(embedder, fitted.heads, {}), list(records), fitted.held_out

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,20 +16,18 @@ from sklearn.utils.extmath import randomized_svd
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Decision, Record, group_numbers, random_subset
-from deciderflow.models.encoder import pool as pools
-from deciderflow.models.encoder.heads import (
-    RADIALS,
-    Head,
-    Heads,
+from deciderflow.models.encoder.features import (
+    MOST_POOL_STATES,
+    NEIGHBOURS,
+    Pool,
+    SparseRow,
     Tensors,
-    name_scores,
-    name_vectors,
-    option_texts,
+    Terms,
+    Vocabulary,
     views_of,
 )
-from deciderflow.models.encoder.pool import Pool
+from deciderflow.models.encoder.heads import GAMMAS, Head, Heads, name_scores, name_vectors, option_texts
 from deciderflow.models.encoder.ridge import Ridge, Rows
-from deciderflow.models.encoder.words import SparseRow, Terms, Vocabulary
 from deciderflow.models.examples import decision_target
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import References
@@ -44,14 +41,14 @@ MIXTURE_PENALTY = 0.01  # keeps a question that the rows answer flawlessly from 
 
 
 @dataclass(frozen=True)
-class Labels:
+class _Labels:
     """Of all the questions, side by side."""
 
     targets: Matrix  # zero where the label is (none)
     labelled: NDArray[np.bool_]  # (rows, questions)
 
     @classmethod
-    def of(cls, records: Sequence[Record], heads: Mapping[str, Head]) -> "Labels":
+    def of(cls, records: Sequence[Record], heads: Mapping[str, Head]) -> "_Labels":
         places = {name: place for place, name in enumerate(heads)}
         targets = np.zeros((len(records), max(head.columns.stop for head in heads.values())), np.float32)
         labelled = np.zeros((len(records), len(heads)), bool)
@@ -80,11 +77,8 @@ def fit_heads(
     """The encoder has not learnt from the first `held_out` records, so they alone choose the mixtures."""
     heads = _blank_heads(questions, class_weights or {})
     examples = [*records, *(_names_as_records(questions) if len(records) < MANY_RECORDS else ())]
-    texts, groups, labels = (
-        [render_state(each.state) for each in examples],
-        group_numbers(examples),
-        Labels.of(examples, heads),
-    )
+    texts = [render_state(record.state) for record in examples]
+    groups, labels = group_numbers(examples), _Labels.of(examples, heads)
     vectors, terms = embedder.embed(texts), list(map(Terms.of, texts))
     tensors = _features(embedder, questions, vectors.take(slice(len(records))), terms, unlabelled)
     views = views_of(tensors, terms, vectors)
@@ -92,18 +86,16 @@ def fit_heads(
     scores = _regress(tensors, views, labels, heads, groups)
     members = [np.flatnonzero(column > 0.5) for column in labels.targets.T]
     tensors |= {"members": np.concatenate(members), "members/ends": np.cumsum(list(map(len, members)))}
-    scores |= {
-        "nearest": _nearest_outside_group(Heads(heads, tensors), groups),
-        "names": name_scores(tensors, vectors),
-    }
-    scores = {name: each[:held_out] for name, each in scores.items()}
+    scores["nearest"] = _nearest_outside_group(Heads(heads, tensors), groups)
+    scores["names"] = name_scores(tensors, vectors)
+    scores = {name: rows[:held_out] for name, rows in scores.items()}
     for name, head in heads.items():
         mixture = _mixture(head.evidence(scores), labels.targets[:held_out, head.columns])
         heads[name] = head.model_copy(update={"mixture": mixture})
     if not any(head.mixture.get("pool") for head in heads.values()):
-        tensors = {name: each for name, each in tensors.items() if not name.startswith("pool/")}
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("pool/")}
     logits = {name: head.logits(scores) for name, head in heads.items()}
-    answers = [logits[each.id][row][None] for row, record in enumerate(records[:held_out]) for each in record.decisions]
+    answers = [logits[decision.id][[row]] for row in range(held_out) for decision in records[row].decisions]
     fitted = Heads(heads, tensors)
     doubts = fitted.shortfall(scores["meaning"])
     return Fitted(fitted, answers, References.of(records, questions, vectors.sentences, held_out, doubts))
@@ -111,16 +103,12 @@ def fit_heads(
 
 def _blank_heads(questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]) -> dict[str, Head]:
     """Weighting a class in the loss would, at its best, add the weight's logarithm to its logit."""
-    starts = accumulate((len(each.names) for each in questions.values()), initial=0)
-    return {
-        name: Head(
-            question=question,
-            start=start,
-            mixture={},
-            biases=[math.log(weights.get((name, each), 1)) for each in question.names],
-        )
-        for (name, question), start in zip(questions.items(), starts, strict=False)
-    }
+    heads, start = {}, 0
+    for name, question in questions.items():
+        biases = [math.log(weights.get((name, option), 1)) for option in question.names]
+        heads[name] = Head(question=question, start=start, mixture={}, biases=biases)
+        start += len(question.names)
+    return heads
 
 
 def _names_as_records(questions: Mapping[str, Question]) -> Iterator[Record]:
@@ -142,23 +130,21 @@ def _features(
         "layers/centre": vectors.layers.mean(0),
         "layers/spread": spread + 0.01 * spread.mean() + 1e-6,
         "names": name_vectors(embedder, questions.values()),
-        **{f"words/{name}": each for name, each in Vocabulary.of(terms)._asdict().items()},
+        **{f"words/{name}": tensor for name, tensor in Vocabulary.of(terms)._asdict().items()},
     }
     if len(vectors.layers) >= MANY_RECORDS:
         sample = vectors.layers[random_subset(len(vectors.layers), MANY_RECORDS, 0)]
         scaled = unit((sample - tensors["layers/centre"]) / tensors["layers/spread"])
         tensors["detail/axes"] = randomized_svd(scaled, DETAIL_AXES, n_iter=2, random_state=0)[2].T
-    if len(unlabelled) > 2 * pools.NEIGHBOURS:
-        texts = [
-            render_state(unlabelled[index].state) for index in random_subset(len(unlabelled), pools.MOST_STATES, 0)
-        ]
+    if len(unlabelled) > 2 * NEIGHBOURS:
+        texts = [render_state(unlabelled[index].state) for index in random_subset(len(unlabelled), MOST_POOL_STATES, 0)]
         found = Pool.of(unit(embedder.embed(texts).sentences - centre))
         tensors |= {"pool/vectors": found.vectors, "pool/diffused": found.diffused}
     return tensors
 
 
 def _regress(
-    tensors: Tensors, views: Mapping[str, Any], labels: Labels, heads: Mapping[str, Head], groups: Rows
+    tensors: Tensors, views: Mapping[str, Any], labels: _Labels, heads: Mapping[str, Head], groups: Rows
 ) -> dict[str, Matrix]:
     """Adds the weights to `tensors`, and returns the left-out scores. Questions with the same rows share a system."""
     shared: dict[bytes, list[int]] = defaultdict(list)
@@ -166,15 +152,14 @@ def _regress(
         shared[labelled.tobytes()] += range(head.columns.start, head.columns.stop)
     scores = {}
     for name, features in views.items():
-        ridge = Ridge(RADIALS[name])
-        weights = np.zeros((features.shape[0 if ridge.radial else 1] + 1, labels.targets.shape[1]), np.float32)
+        ridge = Ridge(GAMMAS[name])
+        weights = np.zeros((features.shape[0 if ridge.gamma else 1] + 1, labels.targets.shape[1]), np.float32)
         scores[name] = np.zeros_like(labels.targets)
         for labelled, columns in shared.items():
             if len(rows := np.flatnonzero(np.frombuffer(labelled, bool))):
-                weights[:, columns], scores[name][:, columns] = ridge.fit(
-                    features, labels.targets[:, columns], rows, groups
-                )
-        tensors |= {f"{name}/weights": weights} | ({f"{name}/rows": features} if ridge.radial else {})
+                targets = labels.targets[:, columns]
+                weights[:, columns], scores[name][:, columns] = ridge.fit(features, targets, rows, groups)
+        tensors |= {f"{name}/weights": weights} | ({f"{name}/rows": features} if ridge.gamma else {})
     return scores
 
 
@@ -191,7 +176,7 @@ def _nearest_outside_group(heads: Heads, groups: Rows) -> Matrix:
 def _mixture(evidence: Mapping[str, Matrix], targets: Matrix) -> dict[str, float]:
     """The weights, none below zero, under which the labels are likeliest."""
     known = targets.any(1)
-    stacked, targets = np.stack([each[known] for each in evidence.values()]).astype(float), targets[known]
+    stacked, targets = np.stack([source[known] for source in evidence.values()]).astype(float), targets[known]
 
     def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         found = log_softmax(np.tensordot(weights, stacked, 1), axis=1)

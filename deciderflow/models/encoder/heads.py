@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +11,14 @@ from safetensors.numpy import load_file
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text
-from deciderflow.models.encoder.pool import Pool
-from deciderflow.models.encoder.words import Terms, Vocabulary
+from deciderflow.models.encoder.features import Tensors, Terms, views_of
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, similarities, unit
 
 HEADS_FILE, MIXTURES_FILE = "heads.safetensors", "heads.json"
-# Each regression is linear, or on the kernel exp(radial * (cosine - 1)), with a weight for each training row.
-RADIALS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1}
+# Of each ridge regression. One with a kernel has a weight for each training row, and one with 0 is linear.
+GAMMAS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1}
 KNEE = 0.1
-Tensors = dict[str, NDArray[Any]]
 
 
 class Head(Frozen):
@@ -35,17 +32,19 @@ class Head(Frozen):
         return slice(self.start, self.start + len(self.question.names))
 
     def evidence(self, scores: Mapping[str, Matrix]) -> dict[str, Matrix]:
-        own = {name: each[:, self.columns] for name, each in scores.items()}
-        if self.question.type == "score":
-            # The levels near the one that the regressions expect.
+        own = {name: source[:, self.columns] for name, source in scores.items()}
+        if "order" in self.mixture:
+            # Only a score that an older release fitted has it: the levels near the one that the regressions expect.
             levels = np.linspace(0, 1, len(self.question.names), dtype=np.float32)
-            expected = np.mean([own[name] for name in RADIALS if name in own], axis=0) @ levels
+            expected = np.mean([own[name] for name in GAMMAS if name in own], axis=0) @ levels
             own["order"] = -np.square(expected[:, None] - levels)
         # A regression estimates probabilities, and a logit is nearer to their logarithm.
-        return {name: 2 * KNEE * np.arcsinh(each / KNEE) if name in RADIALS else each for name, each in own.items()}
+        return {
+            name: 2 * KNEE * np.arcsinh(source / KNEE) if name in GAMMAS else source for name, source in own.items()
+        }
 
     def logits(self, scores: Mapping[str, Matrix]) -> NDArray[np.float64]:
-        mixed = sum(self.mixture[name] * each for name, each in self.evidence(scores).items())
+        mixed = sum(self.mixture[name] * source for name, source in self.evidence(scores).items())
         return np.asarray(mixed + np.array(self.biases))
 
 
@@ -70,23 +69,21 @@ class Heads:
         """Of all the options of all the questions, by the source of the evidence."""
         tensors, scores = self.tensors, {"names": name_scores(self.tensors, vectors)}
         for name, view in views_of(tensors, list(map(Terms.of, texts)), vectors).items():
-            weights, intercept = tensors[f"{name}/weights"][:-1], tensors[f"{name}/weights"][-1]
+            weights = tensors[f"{name}/weights"]
             if name == "words":
-                scores[name] = np.array([values @ weights[columns] for columns, values in view]) + intercept
-            elif not RADIALS[name]:
-                scores[name] = view @ weights + intercept
-            else:
-                cosines = view @ tensors[f"{name}/rows"].T
-                scores[name] = np.exp(RADIALS[name] * (cosines - 1)) @ weights + intercept
-                scores |= {"nearest": self.nearest(cosines)} if name == "meaning" else {}
+                scores[name] = np.array([values @ weights[columns] for columns, values in view]) + weights[-1]
+                continue
+            inputs = view @ tensors[f"{name}/rows"].T if GAMMAS[name] else view
+            scores[name] = regression(inputs, weights, GAMMAS[name])
+            if name == "meaning":
+                scores["nearest"] = self.nearest(inputs)
         return scores
 
     def doubts(self, sentences: Matrix) -> Matrix:
         """For the guard."""
         tensors = self.tensors
         blocks = similarities(unit(sentences - tensors["meaning/centre"]), tensors["meaning/rows"])
-        weights, intercept = tensors["meaning/weights"][:-1], tensors["meaning/weights"][-1]
-        scores = (np.exp(RADIALS["meaning"] * (cosines - 1)) @ weights + intercept for _, cosines in blocks)
+        scores = (regression(cosines, tensors["meaning/weights"], GAMMAS["meaning"]) for _, cosines in blocks)
         return np.concatenate(list(map(self.shortfall, scores)))
 
     def shortfall(self, scores: Matrix) -> Matrix:
@@ -98,24 +95,19 @@ class Heads:
         """From the cosines to all the examples, that to each option's nearest."""
         members, ends = self.tensors["members"], self.tensors["members/ends"]
         sizes, nearest = np.diff(ends, prepend=0), np.zeros((len(cosines), len(ends)), np.float32)
-        for row, each in zip(nearest, cosines if len(members) else (), strict=False):
-            row[sizes > 0] = np.maximum.reduceat(each.take(members), (ends - sizes)[sizes > 0])
+        for row, cosine_row in zip(nearest, cosines if len(members) else (), strict=False):
+            row[sizes > 0] = np.maximum.reduceat(cosine_row.take(members), (ends - sizes)[sizes > 0])
         return np.maximum(nearest, 0)
 
 
-def views_of(tensors: Tensors, terms: Sequence[Terms], vectors: Vectors) -> dict[str, Any]:
-    """What each regression reads, as rows of length 1."""
-    meanings = unit(vectors.sentences - tensors["meaning/centre"])
-    views = {
-        "meaning": meanings,
-        "layers": unit((vectors.layers - tensors["layers/centre"]) / tensors["layers/spread"]),
-        "words": list(map(Vocabulary(tensors["words/hashes"], tensors["words/idf"]).features, terms)),
-    }
-    if "detail/axes" in tensors:
-        views["detail"] = unit(views["layers"] @ tensors["detail/axes"])
-    if "pool/vectors" in tensors:
-        views["pool"] = Pool(tensors["pool/vectors"], tensors["pool/diffused"]).smoothed(meanings)
-    return views
+def rbf(inputs: Matrix, gamma: float) -> Matrix:
+    """The kernel, from cosines. A gamma of 0 stands for none."""
+    return np.exp(gamma * (inputs - 1)) if gamma else inputs
+
+
+def regression(inputs: Matrix, weights: Matrix, gamma: float) -> Matrix:
+    """From the cosines to the training rows, or with no kernel from the features. The last weight is the intercept."""
+    return np.asarray(rbf(inputs, gamma) @ weights[:-1] + weights[-1])
 
 
 def name_scores(tensors: Tensors, vectors: Vectors) -> Matrix:

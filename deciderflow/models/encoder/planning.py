@@ -23,7 +23,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.record_files import open_split, open_unlabelled
 from deciderflow.data.records import fixed_questions, random_subset
-from deciderflow.models.encoder.pool import MOST_STATES
+from deciderflow.models.encoder.features import MOST_POOL_STATES
 from deciderflow.models.encoder.ridge import MOST_ROWS
 from deciderflow.models.encoder.settings import training_seconds
 from deciderflow.models.interface import TrainingSetup
@@ -69,19 +69,19 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
     _check_questions(setup.workspace)
     folder, tunes, train = setup.base_folder(weights=False), setup.model.descends, setup.train
     model, tokenizer = _hollow_model(folder)
-    weights = sum(each.numel() for each in model.parameters())
-    active = sum(each.weight.numel() for each in model.modules() if isinstance(each, nn.Linear))
+    weights = sum(parameter.numel() for parameter in model.parameters())
+    active = sum(module.weight.numel() for module in model.modules() if isinstance(module, nn.Linear))
     hidden, layers = model.config.hidden_size, model.config.num_hidden_layers
     sample = [
         render_state(setup.records[int(index)].state)[: 100 * setup.model.max_state_tokens]
         for index in random_subset(len(setup.records), SAMPLED, 0)
     ]
     length = 2 + fmean(
-        min(len(each), setup.model.max_state_tokens) for each in tokenizer(sample, verbose=False)["input_ids"]
+        min(len(ids), setup.model.max_state_tokens) for ids in tokenizer(sample, verbose=False)["input_ids"]
     )
     trained = min(len(setup.records), train.max_records or len(setup.records))
     labelled = trained + len(open_split(setup.workspace, "validation"))
-    states = labelled + min(len(open_unlabelled(setup.workspace)), MOST_STATES)
+    states = labelled + min(len(open_unlabelled(setup.workspace)), MOST_POOL_STATES)
 
     def peak(tokens: int) -> int:
         tuning = 12 * weights + tokens * layers * hidden * ACTIVATION_BYTES

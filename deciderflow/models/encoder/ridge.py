@@ -10,44 +10,38 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from deciderflow.data.records import random_subset
+from deciderflow.models.encoder.heads import rbf, regression
 from deciderflow.models.sentences.vectors import Matrix, similarities
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
-TRIAL_ROWS = 1500  # the penalty is chosen on this many
+PENALTY_ROWS = 1500  # the penalty is chosen on this many
 MOST_ROWS = 12_000  # in one system, whose matrix takes 1.2 GB; more rows make several, which are averaged
 Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
 class Ridge:
-    """On the kernel exp(radial * (cosine - 1)), or linear where that is 0."""
-
-    radial: float = 0
+    gamma: float  # 0: linear
 
     def scores(self, features: Any, references: Matrix, weights: Matrix) -> Matrix:
-        """The weights' last row is the intercept."""
-        if not self.radial:
-            return np.asarray(features @ weights[:-1] + weights[-1])
-        return np.concatenate(
-            [
-                np.exp(self.radial * (each - 1)) @ weights[:-1] + weights[-1]
-                for _, each in similarities(features, references)
-            ]
-        )
+        if not self.gamma:
+            return regression(features, weights, 0)
+        blocks = similarities(features, references)
+        return np.concatenate([regression(cosines, weights, self.gamma) for _, cosines in blocks])
 
     def fit(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> tuple[Matrix, Matrix]:
         """Weights that learn from `rows`, and each row's scores as they would be without its group."""
-        penalty = self._best_penalty(features, targets, rows[random_subset(len(rows), TRIAL_ROWS, 0)], groups)
+        penalty = self._best_penalty(features, targets, rows[random_subset(len(rows), PENALTY_ROWS, 0)], groups)
         systems = math.ceil(len(rows) / MOST_ROWS)
         parts = [
             part for index in range(systems) if len(part := rows[groups[rows] % systems == index][: 2 * MOST_ROWS])
         ]
-        weights = np.zeros((features.shape[0 if self.radial else 1] + 1, targets.shape[1]), np.float32)
+        weights = np.zeros((features.shape[0 if self.gamma else 1] + 1, targets.shape[1]), np.float32)
         unseen = np.zeros_like(targets)
         for part in parts:
             dual, left_out = _solve(self._kernel(features[part]), targets[part], penalty, groups[part])
             own = np.zeros_like(weights)
-            own[part if self.radial else slice(-1)] = dual if self.radial else features[part].T @ dual
+            own[part if self.gamma else slice(-1)] = dual if self.gamma else features[part].T @ dual
             own[-1] = dual.sum(0)
             if len(others := np.setdiff1d(np.arange(len(targets)), part)):
                 unseen[others] += self.scores(features[others], features, own) / len(parts)
@@ -57,9 +51,8 @@ class Ridge:
 
     def _best_penalty(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> float:
         kernel, wanted = self._kernel(features[rows]), targets[rows]
-        return min(
-            PENALTIES, key=lambda each: np.square(_solve(kernel.copy(), wanted, each, groups[rows])[1] - wanted).sum()
-        )
+        left_out = {penalty: _solve(kernel.copy(), wanted, penalty, groups[rows])[1] for penalty in PENALTIES}
+        return min(PENALTIES, key=lambda penalty: np.square(left_out[penalty] - wanted).sum())
 
     def _kernel(self, features: Any) -> NDArray[np.float64]:
         """With a constant added, which stands for the intercept."""
@@ -67,9 +60,7 @@ class Ridge:
         for start in range(0, len(kernel), 512):
             block, rest = features[start : start + 512], features[start:]
             products = rest @ (block.T.toarray(order="C") if sparse.issparse(block) else block.T)
-            kernel[start:, start : start + 512] = 1 + (
-                np.exp(self.radial * (products - 1)) if self.radial else products
-            )
+            kernel[start:, start : start + 512] = 1 + rbf(products, self.gamma)
         return kernel
 
 

@@ -47,7 +47,7 @@ class EncoderScorer(Scorer):
 
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
         by_state = groupby(requests, key=lambda request: render_state(request[0]))
-        pending = ((text, [(each, self._head(each)) for _, each in asked]) for text, asked in by_state)
+        pending = ((text, [(question, self._head(question)) for _, question in asked]) for text, asked in by_state)
         while chunk := list(islice(pending, STATES_AT_ONCE)):
             vectors = self._embedder.embed([text for text, _ in chunk])
             for start in range(0, len(chunk), SCORED_AT_ONCE):
@@ -86,9 +86,8 @@ class NameScorer(Scorer):
 
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
         asked = [(render_state(state), question) for state, question in requests]
-        names = {
-            key: name_vectors(self._embedder, [each]) for key, each in {each.key: each for _, each in asked}.items()
-        }
+        questions = {question.key: question for _, question in asked}
+        names = {key: name_vectors(self._embedder, [question]) for key, question in questions.items()}
         places = {text: place for place, text in enumerate(dict.fromkeys(text for text, _ in asked))}
         vectors = self._embedder.embed(list(places)).sentences
         vectors -= vectors.mean(0)

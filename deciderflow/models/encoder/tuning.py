@@ -77,7 +77,7 @@ class EncoderNetwork(Network):
         starts, options = np.array([(getattr(row, "start", 0), row.options) for row in rows]).T[..., None]
         offsets = np.arange(options.max())
         parts = [places[row.tokens] for row in rows], starts + np.minimum(offsets, options - 1), offsets >= options
-        return EncoderBatch(self.sentences.pack(list(places)), *(to_device(each, self.device) for each in parts))
+        return EncoderBatch(self.sentences.pack(list(places)), *(to_device(part, self.device) for part in parts))
 
     def forward(self, batch: EncoderBatch) -> tuple[Tensor, Tensor]:
         vectors = self.sentences(batch.windows)[0]
@@ -90,8 +90,8 @@ class StateExamples:
     def __init__(
         self, sentences: SentenceNetwork, questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]
     ) -> None:
-        starts = accumulate((len(each.names) for each in questions.values()), initial=0)
-        self._starts = dict(zip((each.key for each in questions.values()), starts, strict=False))
+        starts = accumulate((len(question.names) for question in questions.values()), initial=0)
+        self._starts = dict(zip((question.key for question in questions.values()), starts, strict=False))
         self._tokens = lru_cache(maxsize=1)(lambda text: sentences.windowing.tokenize([text])[0])
         self._weights = weights
 
@@ -101,18 +101,20 @@ class StateExamples:
     def examples(self, records: Iterable[Record], seed: str) -> list[Example]:
         return [
             Example(
-                self.rows(record.state, each.question)[0],
-                training_target(each),
-                self._weights.get((each.id, each.label), 1.0),
+                self.rows(record.state, decision.question)[0],
+                training_target(decision),
+                self._weights.get((decision.id, decision.label), 1.0),
             )
             for record in records
-            for each in record.decisions
+            for decision in record.decisions
         ]
 
 
 def load_network(base: Base, folder: Path, max_state_tokens: int, questions: Mapping[str, Question]) -> EncoderNetwork:
+    """Without the base's Dense modules, which were fitted to the weights that tuning changes."""
     reading = Reading.of(base, folder, max_state_tokens).model_copy(update={"revision": None})
-    return EncoderNetwork(SentenceNetwork(folder, reading), sum(len(each.names) for each in questions.values()))
+    options = sum(len(question.names) for question in questions.values())
+    return EncoderNetwork(SentenceNetwork(folder, reading, dense=False), options)
 
 
 def encoder_trainee(
@@ -125,12 +127,10 @@ def encoder_trainee(
         """From random heads, the first steps would pull the encoder towards noise."""
         drawn = chosen[random_subset(len(chosen), WARM_START_RECORDS, train.seed)]
         examples = writer.examples([records[int(index)] for index in drawn], "")
-        vectors, shares = (
-            runner.score([each.row for each in examples])[1],
-            torch.zeros(len(examples), len(network.biases)),
-        )
-        for place, each in enumerate(examples):
-            shares[place, getattr(each.row, "start", 0) :][: each.row.options] = torch.tensor(each.target)
+        vectors = runner.score([example.row for example in examples])[1]
+        shares = torch.zeros(len(examples), len(network.biases))
+        for place, example in enumerate(examples):
+            shares[place, getattr(example.row, "start", 0) :][: example.row.options] = torch.tensor(example.target)
         centre, counts = vectors.mean(0), shares.sum(0)
         directions = shares.T @ (vectors - centre) / (counts[:, None] + 1)
         biases = (counts + 0.5).log() / SHARPNESS - directions @ centre - directions.square().sum(1) / 2

@@ -38,21 +38,12 @@ def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Pa
     validation = list(open_split(workspace, "validation"))
     chosen = random_subset(len(setup.records), setup.train.max_records, setup.train.seed)
     records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)
-    log.info(
-        "Fitting the heads to %s%s.",
-        counted(len(records), "record"),
-        f", with {len(unlabelled):,} unlabelled states" if unlabelled else "",
-    )
+    pool = f", with {len(unlabelled):,} unlabelled states" if unlabelled else ""
+    log.info("Fitting the heads to %s%s.", counted(len(records), "record"), pool)
     # A tuned encoder knows its training rows too well to be judged on them.
     held_out = len(validation) if weights else len(records)
-    fitted = fit_heads(
-        embedder,
-        questions,
-        records,
-        held_out=held_out,
-        unlabelled=unlabelled,
-        class_weights=class_weights(setup.records, setup.train),
-    )
+    weighting = class_weights(setup.records, setup.train)
+    fitted = fit_heads(embedder, questions, records, held_out=held_out, unlabelled=unlabelled, class_weights=weighting)
     log.info("Embedded %s.", counted(embedder.computed, "new text"))
     for name, head in islice(fitted.heads.heads.items(), 8):
         log.info("  %s mixes %s", name, ", ".join(f"{source} {weight:.1f}" for source, weight in head.mixture.items()))
@@ -60,7 +51,7 @@ def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Pa
     fitted.references.write(folder)
     # The calibration takes them in the order of the splits, which a subset would break.
     whole = held_out if len(chosen) == len(setup.records) else len(validation)
-    logits = fitted.held_out[: sum(len(each.decisions) for each in records[:whole])]
+    logits = fitted.held_out[: sum(len(record.decisions) for record in records[:whole])]
     write_logits(folder / HELD_OUT_FILE, logits)
     return logits
 

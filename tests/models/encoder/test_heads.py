@@ -6,28 +6,29 @@ from sklearn.kernel_ridge import KernelRidge
 
 from deciderflow.data.records import Decision, Record
 from deciderflow.models.encoder import fitting, ridge
+from deciderflow.models.encoder.features import Terms, Vocabulary
 from deciderflow.models.encoder.fitting import fit_heads
+from deciderflow.models.encoder.heads import Head
 from deciderflow.models.encoder.ridge import Ridge
 from deciderflow.models.encoder.scoring import EncoderScorer
-from deciderflow.models.encoder.words import Terms, Vocabulary
 from deciderflow.models.sentences.vectors import Vectors, unit
 from support.simulation import SCORE, choice
 from support.training import RECORDS
 
 
-@pytest.mark.parametrize(("radial", "form"), [(0, np.asarray), (0, sparse.csr_array), (2, np.asarray)])
-def test_left_out_scores_are_those_of_a_fit_without_the_group(monkeypatch, radial, form):
+@pytest.mark.parametrize(("gamma", "form"), [(0, np.asarray), (0, sparse.csr_array), (2, np.asarray)])
+def test_left_out_scores_are_those_of_a_fit_without_the_group(monkeypatch, gamma, form):
     monkeypatch.setattr(ridge, "PENALTIES", (0.3,))
     generator = np.random.default_rng(0)
     features, targets = unit(generator.normal(size=(30, 8))).astype("f"), generator.random((30, 3), "f")
     groups, rows = np.minimum(np.arange(30), generator.integers(8, 30, 30)), np.arange(26)
-    weights, unseen = Ridge(radial).fit(form(features), targets, rows, groups)
-    kernel = 1 + (np.exp(radial * (features @ features.T - 1)) if radial else features @ features.T)
+    weights, unseen = Ridge(gamma).fit(form(features), targets, rows, groups)
+    kernel = 1 + (np.exp(gamma * (features @ features.T - 1)) if gamma else features @ features.T)
     for row in range(30):
         others = rows[groups[rows] != groups[row]] if row in rows else rows
         fit = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[np.ix_(others, others)], targets[others])
         assert unseen[row] == pytest.approx(fit.predict(kernel[[row]][:, others])[0], abs=1e-4)
-    assert Ridge(radial).scores(form(features), features, weights)[26:] == pytest.approx(unseen[26:], abs=1e-5)
+    assert Ridge(gamma).scores(form(features), features, weights)[26:] == pytest.approx(unseen[26:], abs=1e-5)
 
 
 def test_rows_past_one_system_all_count_and_none_sees_its_own_label(monkeypatch):
@@ -40,12 +41,12 @@ def test_rows_past_one_system_all_count_and_none_sees_its_own_label(monkeypatch)
 
 
 def test_word_features_are_tf_idf():
-    texts = [each.state for each in RECORDS[:40]] + ["", "Ünï  42?"]
+    texts = [record.state for record in RECORDS[:40]] + ["", "Ünï  42?"]
     vocabulary = Vocabulary.of(list(map(Terms.of, texts[:30])))
     ours = fitting._stacked([vocabulary.features(Terms.of(text)) for text in texts], len(vocabulary.idf))
     sorts = {"ngram_range": (1, 2), "token_pattern": r"\w+|[^\w\s]"}, {"ngram_range": (2, 5), "analyzer": "char_wb"}
     theirs = sparse.hstack(
-        [TfidfVectorizer(sublinear_tf=True, **each).fit(texts[:30]).transform(texts) for each in sorts]
+        [TfidfVectorizer(sublinear_tf=True, **sort).fit(texts[:30]).transform(texts) for sort in sorts]
     )
     assert (ours @ ours.T).toarray() == pytest.approx((theirs @ theirs.T).toarray() / 2, abs=1e-4)
 
@@ -106,8 +107,14 @@ def test_a_scores_mistakes_fall_on_the_neighbouring_levels():
     vectors = vectors - clusters(400, 4, 0)[2] + np.eye(24)[0] * (labels[:, None] - 1.5) / 2
     planted = Planted(vectors)
     found = planted.answers(SCORE, {row: str(labels[row]) for row in range(60)}, range(60, 400, 4)).mean(0)
-    assert planted.fitted.heads.heads["q"].mixture["order"] > 1
     assert found[0] > found[1] > found[2] > found[3]
+
+
+def test_a_stored_score_that_mixes_order_still_favours_the_expected_level():
+    stored = Head(question=SCORE, start=0, mixture={"meaning": 0, "order": 9}, biases=[0] * 4)
+    # The two ends at 1/3 and 2/3 expect the level 2, which the regression itself gives nothing.
+    logits = stored.logits({"meaning": np.array([[1 / 3, 0, 0, 2 / 3]], "f")})
+    assert logits[0] == pytest.approx([-4, -1, 0, -1], abs=1e-5)
 
 
 def test_soft_labels_and_class_weights_move_the_probabilities():

@@ -73,7 +73,7 @@ def state(text):
 def test_every_label_outside_the_test_set_trains_and_calibrates(frozen):
     metrics = Metrics.read(frozen.eval / "metrics.json").questions
     assert list(metrics) == ["team", "bill", "size", "tags/any", "tags/billing", "tags/shipping"]
-    assert min(each.accuracy for each in metrics.values()) > 0.97
+    assert min(question.accuracy for question in metrics.values()) > 0.97
     learnt = 400 - metrics["team"].n
     assert Calibration.read(frozen.calibration / "calibration.json").by_type["choice"].decisions == learnt
     assert len(References.read(frozen.model).known) == learnt
@@ -84,9 +84,9 @@ def test_the_folder_needs_no_base_and_holds_no_pickle_and_no_text(own, tmp_path)
     export = own.export(tmp_path / "export")
     assert {path.suffix for path in export.rglob("*")} <= {".json", ".safetensors", ".md", ".npy", ".html"}
     assert not any(b"parcel parcel" in path.read_bytes() for path in export.iterdir())
-    evaluated = [each for each in read_predictions(own.eval / "predictions.jsonl") if each.question == "team"]
+    evaluated = [row for row in read_predictions(own.eval / "predictions.jsonl") if row.question == "team"]
     shutil.rmtree(own.root)
-    for then, now in zip(evaluated, load(export).predict([each.state for each in evaluated]), strict=True):
+    for then, now in zip(evaluated, load(export).predict([row.state for row in evaluated]), strict=True):
         assert now["team"].probabilities == pytest.approx(then.probabilities, abs=1e-4)
 
 
@@ -102,7 +102,7 @@ def test_it_answers_its_own_questions_in_any_order_and_no_others(frozen):
 
 def test_the_guard_is_part_of_the_rule_everywhere(frozen, tmp_path, monkeypatch):
     records = [state("17 invoice invoice invoice"), state(f"{ODD} invoice invoice invoice {ODD}")]
-    usual, odd = (each["team"] for each in load(frozen.model).predict(records))
+    usual, odd = (answers["team"] for answers in load(frozen.model).predict(records))
     (rule,) = Thresholds.read(frozen.eval / "thresholds.json").questions["team"].rules
     assert odd.probability > rule.threshold
     assert (usual.clears, usual.unfamiliar, odd.clears, odd.unfamiliar) == (True, False, False, True)
@@ -111,17 +111,19 @@ def test_the_guard_is_part_of_the_rule_everywhere(frozen, tmp_path, monkeypatch)
     assert [(row["team_clears"], row["team_unfamiliar"]) for row in rows] == [("true", "false"), ("false", "true")]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(frozen))
     served = mlflow.pyfunc.load_model("models:/deciderflow@champion").predict(records)
-    assert [each["answers"]["team"]["clears"] for each in served] == [True, False]
+    assert [row["answers"]["team"]["clears"] for row in served] == [True, False]
 
     model = load(frozen.root)
-    cleared = [each["team"].clears for each in model.predict([record.state for record in open_split(frozen, "test")])]
+    cleared = [
+        answers["team"].clears for answers in model.predict([record.state for record in open_split(frozen, "test")])
+    ]
     assert rule.cleared == sum(cleared) < len(cleared)
 
 
 def test_new_rows_alone_are_embedded_and_none_rows_teach_the_guard(own, caplog):
     caplog.set_level(logging.INFO)
-    strangers = [labelled(1)[0] | {"text": f"{n} {ODD}", "team": "(None) "} for n in range(50)]
-    write_csv(own.root / "data/more.csv", strangers)
+    out_of_scope = [labelled(1)[0] | {"text": f"{n} {ODD}", "team": "(None) "} for n in range(50)]
+    write_csv(own.root / "data/more.csv", out_of_scope)
     change_params(own, evaluate={"baseline_records": 0})
     run_stages(own)
     new = sum(record.source.endswith("more.csv") for record in learnt_records(own))
@@ -159,11 +161,11 @@ def test_no_test_state_gets_in_through_the_pool(own):
 def test_few_rows_get_a_warning_first_and_estimates_after(tmp_path, encoder_base):
     workspace = make(tmp_path, encoder_base, 40, evaluate={"target_error": 0.05})
     checkup = workspace.doctor()
-    assert any("too small to certify" in each["message"] for each in checkup.findings)
+    assert any("too small to certify" in finding["message"] for finding in checkup.findings)
     assert "With `model.kind: decoder`" in checkup.stages["check_gpu"][0]
     run_stages(workspace, last="evaluate")
     trades = Evidence.read(workspace.eval / "evidence.json").trades["team"]
-    assert [each.coverage for each in trades] == [0.25, 0.5, 0.75, 1]
+    assert [trade.coverage for trade in trades] == [0.25, 0.5, 0.75, 1]
     assert "NOT certified" in (workspace.eval / "summary.txt").read_text()
     assert "Estimates, not certified" in (workspace.eval / "report.html").read_text()
 
@@ -226,7 +228,9 @@ def test_questions_that_differ_by_record_are_refused_with_the_remedy(tmp_path, e
     ],
 )
 def test_settings_that_do_not_suit_it(frozen, overrides, level, told):
-    assert any(each["level"] == level and told in each["message"] for each in frozen.doctor(overrides).findings)
+    assert any(
+        finding["level"] == level and told in finding["message"] for finding in frozen.doctor(overrides).findings
+    )
 
 
 @pytest.mark.gpu
@@ -234,6 +238,6 @@ def test_settings_that_do_not_suit_it(frozen, overrides, level, told):
 def test_a_model_from_a_gpu_answers_alike_on_the_cpu(tmp_path, encoder_base, method):
     run_stages(make(tmp_path, encoder_base, model={"method": method}, hardware={"device": "cuda"}))
     there, here = (
-        load(tmp_path, device=each).predict([state("invoice parcel")])[0]["team"] for each in ("cuda", "cpu")
+        load(tmp_path, device=device).predict([state("invoice parcel")])[0]["team"] for device in ("cuda", "cpu")
     )
     assert there.probabilities == pytest.approx(here.probabilities, abs=1e-3)
