@@ -21,7 +21,7 @@ async def empty() -> dict:
 @app.post("/v1/predict")
 def predict(request: dict) -> list[dict[str, float]]:
     found = head.predict_proba(
-        encoder.encode([each["state"] for each in request["records"]], normalize_embeddings=True)
+        encoder.encode([record["state"] for record in request["records"]], normalize_embeddings=True)
     )
     return [dict(zip(head.classes_.tolist(), row, strict=True)) for row in found.tolist()]
 

@@ -60,7 +60,7 @@ def main() -> None:
         for count in (arguments.rows, 10 * arguments.rows):
             write_input(file, count)
             figures = (file.stat().st_size / 2**20, *measure(arguments.workspace, arguments.command, file))
-            lines.append(f"| {count:,} | " + " | ".join(f"{each:.0f}" for each in figures) + " |")
+            lines.append(f"| {count:,} | " + " | ".join(f"{figure:.0f}" for figure in figures) + " |")
     print("\n".join(lines))
 
 

@@ -62,8 +62,8 @@ def server(folder: Path, *words, ready: str = "/health", **settings):
                     time.sleep(0.05)
             yield port, psutil.Process(process.pid), time.perf_counter() - started
         finally:
-            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                each.kill()
+            for running in [*psutil.Process(process.pid).children(recursive=True), process]:
+                running.kill()
 
 
 def send(port: int, texts, clients: int, path: str = "/v1/predict", key: str = "records", on_answer=None):
@@ -181,15 +181,15 @@ def export(data: Path, folder: Path, texts) -> None:
         ["compileall", "-q", "."],
     ):
         subprocess.run([python, "-m", *step], cwd=target, env=os.environ | bare, check=True, capture_output=True)
-    sizes = [sum(each.lstat().st_size for each in root.rglob("*")) / 1e6 for root in (folder / "fresh", target)]
+    sizes = [sum(path.lstat().st_size for path in root.rglob("*")) / 1e6 for root in (folder / "fresh", target)]
     expected, gaps = (
-        {each.state: each.probabilities for each in read_predictions(workspace.eval / "predictions.jsonl")},
+        {row.state: row.probabilities for row in read_predictions(workspace.eval / "predictions.jsonl")},
         [],
     )
 
     def compare(text, answer):
         found = answer["predictions"][0]["category"]["probabilities"]
-        gaps.append(max(abs(found[name] - each) for name, each in expected[text].items()))
+        gaps.append(max(abs(found[name] - share) for name, share in expected[text].items()))
 
     with server(target, python, "serve.py", "--port", **bare) as (port, _, seconds):
         send(port, list(expected), 8, on_answer=compare)
@@ -212,7 +212,7 @@ def endurance(data: Path, folder: Path, texts) -> None:
             versions.append(answer["version"])
             found, wanted = answer["predictions"][0]["category"], expected[answer["version"]][text]["category"]
             crossed.append(
-                max(abs(each - wanted.probabilities[name]) for name, each in found["probabilities"].items()) > 1e-3
+                max(abs(share - wanted.probabilities[name]) for name, share in found["probabilities"].items()) > 1e-3
             )
             if len(versions) in (4000, 12000):
                 promote = ["deciderflow", "promote", "v1" if len(versions) == 4000 else "v2"]
@@ -228,7 +228,7 @@ def endurance(data: Path, folder: Path, texts) -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (encoder, decoder, export, endurance)}
+    parts = {part.__name__: part for part in (encoder, decoder, export, endurance)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of the public data sets")
     parser.add_argument("folder", type=Path, help="where the workspaces go")

@@ -15,12 +15,13 @@ from deciderflow.stats.probabilities import Probabilities
 
 Asked = tuple[JsonValue, Mapping[str, Question]]  # a state, and its questions by id
 RECORDS_AT_ONCE = 4096
+BRIEF_FIELDS = ("answer", "probability", "clears")  # those of an Answer that files and logs take
 
 
 class Answer(NamedTuple):
     """The answer to one question. `clears` says that it may be acted on without a person."""
 
-    answer: str  # the most probable option, as `label_of` words it
+    answer: str  # the most probable option, as the user wrote it
     probability: float
     clears: bool
     probabilities: dict[str, float]
@@ -29,13 +30,13 @@ class Answer(NamedTuple):
 
 def in_learnt_order(asked: Mapping[str, Question], learnt: Mapping[str, Question]) -> Mapping[str, Question]:
     """The model knows options by their letters, and a client may list them otherwise. None asked means all learnt."""
-    known = {each.meaning: each for each in learnt.values()} if asked else {}
+    known = {question.meaning: question for question in learnt.values()} if asked else {}
 
     def as_learnt(name: str, question: Question) -> Question:
         own = learnt.get(name)
         return own if own and own.meaning == question.meaning else known.get(question.meaning, question)
 
-    return {name: as_learnt(name, each) for name, each in asked.items()} or learnt
+    return {name: as_learnt(name, question) for name, question in asked.items()} or learnt
 
 
 def label_of(question: Question, name: str) -> str:
@@ -67,4 +68,4 @@ def answer_all(scorer: Scorer, thresholds: Thresholds | None, records: Iterable[
 
 def _answer(question: Question, found: Probabilities, clears: bool, familiar: bool) -> Answer:
     best, by_name = int(found.argmax()), dict(zip(question.names, found.tolist(), strict=True))
-    return Answer(label_of(question, question.names[best]), float(found[best]), clears, by_name, not familiar)
+    return Answer(question.label_of(question.names[best]), float(found[best]), clears, by_name, not familiar)

@@ -1,11 +1,8 @@
-"""What lets an ONNX export serve by itself: this installation's own serving modules, and what they need."""
+"""What lets an ONNX export serve by itself: this installation's own code, and the libraries that it needs."""
 
-import json
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator
-from importlib import metadata
+from importlib import metadata, resources
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -13,20 +10,14 @@ from packaging.utils import canonicalize_name
 
 from deciderflow.core.files import write_text
 
-ENTRIES = ("deciderflow.serving.server.launch", "deciderflow.models.encoder.scoring")
-# decider-ai would bring torch along, so the few modules in use are carried, with its licence.
-CARRIED = ("deciderflow", "decider")
+# Whole folders, so that it does not matter which of their modules answering imports. Those that train are never
+# imported there. decider-ai is carried, with its licence, because installing it would bring torch along.
+CARRIED = (*(f"deciderflow/{name}" for name in ("core", "stats", "data", "models", "serving")), "decider")
 LIBRARIES = [
     *("numpy", "onnxruntime", "safetensors", "tokenizers", "threadpoolctl", "pydantic", "ruamel.yaml"),
     *("fastapi", "uvicorn", "uvloop", "httptools", "prometheus-client"),
     *(["backports.zstd"] if sys.version_info < (3, 14) else []),
 ]
-LIST_MODULES = f"""
-import importlib, json, sys
-for name in {ENTRIES}:
-    importlib.import_module(name)
-print(json.dumps({{name: getattr(each, "__file__", None) for name, each in sys.modules.items()}}))
-"""
 SCRIPT = """\
 from pathlib import Path
 
@@ -49,12 +40,11 @@ CMD ["python", "serve.py", "--host", "0.0.0.0", "--port", "8000"]
 
 
 def write_server(folder: Path) -> None:
-    for name, file in _modules().items():
-        if file and name.partition(".")[0] in CARRIED:
-            source, place = Path(file), folder.joinpath(*name.split("."))
-            target = place / source.name if source.stem == "__init__" else place.with_suffix(".py")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
+    for carried in CARRIED:
+        package, _, inner = carried.partition("/")
+        source = Path(str(resources.files(package)), inner)
+        for module in source.rglob("*.py"):
+            write_text(folder / carried / module.relative_to(source), module.read_text(encoding="utf-8"))
     # Without it, an installed deciderflow of another release could take the place of this one.
     (folder / "deciderflow" / "__init__.py").touch()
     write_text(folder / "decider" / "LICENSE", metadata.distribution("decider-ai").read_text("licenses/LICENSE") or "")
@@ -62,12 +52,6 @@ def write_server(folder: Path) -> None:
     write_text(folder / "requirements.txt", "".join(f"{line}\n" for line in sorted(_pins())))
     write_text(folder / "Dockerfile", DOCKERFILE.format(sys.version_info))
     write_text(folder / ".dockerignore", ".*\n*.jsonl\nvenv\n")
-
-
-def _modules() -> dict[str, str | None]:
-    """As a fresh process imports them."""
-    done = subprocess.run([sys.executable, "-P", "-c", LIST_MODULES], stdout=subprocess.PIPE, check=True)
-    return dict(json.loads(done.stdout))
 
 
 def _pins() -> Iterator[str]:
@@ -78,4 +62,4 @@ def _pins() -> Iterator[str]:
             seen.add(name)
             yield f"{name}=={metadata.version(name)}" + "; sys_platform != 'win32'" * (name == "uvloop")
             needs = map(Requirement, metadata.requires(name) or ())
-            pending += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
+            pending += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]

@@ -5,24 +5,19 @@ import logging
 import shutil
 from pathlib import Path
 
-import numpy as np
-
-from deciderflow.core.console import with_progress
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
-from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.formats.evidence import METRICS_FILE
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, file_sizes
 from deciderflow.core.params.release import EvaluateParams, QuestionTarget
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import CONFIG_FILE
-from deciderflow.evaluation.assessment import Scored, take_test
-from deciderflow.evaluation.comparison import Pair, compare_pairs
+from deciderflow.evaluation.assessment import take_test
+from deciderflow.evaluation.comparison import compare_conversion
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
 from deciderflow.models.kinds import kind_of
-from deciderflow.models.scorer import Scorer
 from deciderflow.monitoring.verdicts import audited_again
 from deciderflow.registry import gate
 from deciderflow.registry.lookup import find_run
@@ -54,11 +49,12 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
         thresholds = tested.thresholds.with_rules(audited)
         del scorer
         gc.collect()
-        comparison, gap = _against(kind.open_scorer(source, "auto", workspace), name, tested.test)
+        comparison, gap = compare_conversion(kind.open_scorer(source, "auto", workspace), name, tested.test)
     metrics = tested.assessment.metrics(thresholds)
+    changes = comparison.differences()
     lines = [
         f"This is {name}, converted to {kind.FORMAT.upper()} in {thresholds.precision} and tested again.",
-        *(f"Accuracy of {id}, from {name} to this model: {each.describe()}." for id, each in comparison.differences()),
+        *(f"Accuracy of {id}, from {name} to this model: {change.describe()}." for id, change in changes),
         f"No probability moved by more than {gap:.2g}.",
     ]
     log.info("%s", "\n".join([*lines, *thresholds.describe()]))
@@ -80,19 +76,7 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
 def _targets(thresholds: Thresholds) -> EvaluateParams:
     """The version's own, whatever params.yaml says by now."""
     targets = {
-        name: QuestionTarget(target_error=each.target_error, confidence=each.confidence)
-        for name, each in thresholds.questions.items()
+        name: QuestionTarget(target_error=question.target_error, confidence=question.confidence)
+        for name, question in thresholds.questions.items()
     }
     return EvaluateParams(questions=targets)
-
-
-def _against(original: Scorer, name: str, test: Scored) -> tuple[Comparison, float]:
-    """With the original as A, and the largest change of a probability."""
-    requests = ((case.record.state, case.decision.question) for case in test.cases)
-    before = list(with_progress(original.probabilities(requests), len(test.cases), f"Scoring it with {name}"))
-    pairs = [
-        Pair(decision.id, record.group, decision.label, decision.question.names[found.argmax()], answer, True)
-        for (record, decision, _), found, answer in zip(test.cases, before, test.outcomes.answer, strict=True)
-    ]
-    gap = max(float(np.abs(first - second).max()) for first, second in zip(before, test.probabilities, strict=True))
-    return compare_pairs(pairs, []), gap

@@ -36,7 +36,7 @@ def export(
         )
     source, target = ModelFolder(chosen.folder(workspace)), folder.resolve()
     _check_format(source, format, quantize=quantize)
-    if any(target.is_relative_to(each.resolve()) for each in (workspace.out, workspace.root / RELEASES)):
+    if any(target.is_relative_to(own.resolve()) for own in (workspace.out, workspace.root / RELEASES)):
         raise UserError(f"{folder} belongs to the pipeline. Export to a folder outside out and {RELEASES}.")
     try:
         _check_replaceable(folder)
@@ -56,12 +56,8 @@ def export(
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"{folder} cannot be written ({reason}), and stays as it was.") from None
     written = ModelFolder(target)
-    log.info(
-        "Wrote %s to %s. To ask it:\n\n%s\n",
-        chosen.name,
-        folder,
-        kind_of(written).serving_calls(written, str(folder)).python,
-    )
+    call = kind_of(written).serving_calls(written, str(folder)).python
+    log.info("Wrote %s to %s. To ask it:\n\n%s\n", chosen.name, folder, call)
     log.info("Over HTTP:\n  %s", "\n  ".join(serve_commands(written, str(folder))))
 
 

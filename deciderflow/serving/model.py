@@ -34,21 +34,17 @@ def load(path: str | os.PathLike[str], version: str | int | None = None, *, devi
 
     `device` is `auto`, `cpu`, `cuda` or `mps`.
     """
-    workspace = Workspace(Path(path).expanduser().absolute())
-    if not ModelFolder(workspace.root).is_model and (
-        workspace.params_file.is_file() or (workspace.root / INDEX_FILE).is_file()
-    ):
-        return Model(
-            ModelFolder(Index.of(workspace).require(str(version or "champion")).folder(workspace)), device=device
-        )
-    if not ModelFolder(workspace.root).is_model:
+    root = Path(path).expanduser().absolute()
+    if ModelFolder(root).is_model:
+        if version is not None:
+            raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
+        around = Workspace(root.parent.parent)
+        return Model(ModelFolder(root), device=device, workspace=around if around.model == root else None)
+    workspace = Workspace(root)
+    if not (workspace.params_file.is_file() or (root / INDEX_FILE).is_file()):
         raise UserError(f"{path} is no workspace and no model. Name a workspace, a version's folder or an export.")
-    if version is not None:
-        raise UserError(f"{path} is one model, with no versions to choose from. Name its workspace, or no version.")
-    around = Workspace(workspace.root.parent.parent)
-    return Model(
-        ModelFolder(workspace.root), device=device, workspace=around if around.model == workspace.root else None
-    )
+    chosen = Index.of(workspace).require(str(version or "champion"))
+    return Model(ModelFolder(chosen.folder(workspace)), device=device)
 
 
 class FieldError(ValueError):
@@ -122,8 +118,8 @@ class Model:
         return {
             "model": self.name,
             "answers": {
-                name: format_answer(questions[name], list(each.probabilities.values())) | {clears: each.clears}
-                for name, each in answers.items()
+                name: format_answer(questions[name], list(answer.probabilities.values())) | {clears: answer.clears}
+                for name, answer in answers.items()
             },
             "usage": {"input_tokens": tokens, "output_tokens": 0},
         }
@@ -177,9 +173,9 @@ class Model:
         if not isinstance(given, Mapping) or not (given or self._questions):
             raise FieldError(("questions",), "give an object with a question for each id.")
         questions = {}
-        for name, each in given.items():
+        for name, asked in given.items():
             try:
-                questions[name] = question_of(each)
+                questions[name] = question_of(asked)
                 self._scorer.check(questions[name])
             except (ValueError, UserError) as error:
                 raise FieldError(("questions", name), str(error)) from None
@@ -197,7 +193,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, Mapping):
         return {plain(key) if isinstance(key, str) else key: plain(inner, depth + 1) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each, depth + 1) for each in value]
+        return [plain(inner, depth + 1) for inner in value]
     if type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, int | float | None):
@@ -223,7 +219,7 @@ def thresholds_of(workspace: Workspace | None, folder: ModelFolder) -> Threshold
         return thresholds
     # The candidate's are in out/eval, once a run has gone to its end and until the next has made another model.
     last, both = last_release(workspace), (folder, ModelFolder(workspace.model))
-    judged = last and all(each.run and each.hash == last.model_hash for each in both)
+    judged = last and all(model.run and model.hash == last.model_hash for model in both)
     if not judged or not (path := workspace.eval / THRESHOLDS_FILE).exists():
         return None
     withdrawals = Index.of(workspace).withdrawals

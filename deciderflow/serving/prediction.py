@@ -22,13 +22,12 @@ from deciderflow.data.dialects import question_reader, record_state_reader
 from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows
 from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.feedback.destinations import check_answers_destination, remember_written
-from deciderflow.models.answers import Asked, in_learnt_order
+from deciderflow.models.answers import BRIEF_FIELDS, Asked, in_learnt_order
 from deciderflow.registry.lookup import find_model
 from deciderflow.serving.model import Model, thresholds_of, trained_columns
 
 log = logging.getLogger(__name__)
 
-FIELDS = ("answer", "probability", "clears")
 NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
 
 
@@ -43,7 +42,7 @@ def predict(workspace: Workspace, file: Path, model: str | Path | None = None, o
         ask = _reader(table, state, questions, carried)
         if carried and out and out.suffix.lower() not in JSON_LINES:
             raise UserError(f"--out {out}: the records carry their own questions, so no columns fit. Write a .jsonl.")
-        added = [] if carried else [f"{name}_{field}" for name in questions for field in FIELDS]
+        added = [] if carried else [f"{name}_{field}" for name in questions for field in BRIEF_FIELDS]
         thresholds = thresholds_of(workspace, folder)
         if thresholds and thresholds.min_familiarity is not None and not carried:
             added += [f"{name}_unfamiliar" for name in questions]  # last, so that the other columns keep their places
@@ -91,12 +90,12 @@ def _answered(
     told = monotonic()
     for row, answers in zip(behind, model.answer_all(map(ask, ahead)), strict=True):
         added: dict[str, JsonValue] = {}
-        for name, each in answers.items():
-            values: list[JsonValue] = [each.answer, round(each.probability, SERVED_DECIMALS), each.clears]
-            added |= {f"{name}_{field}": value for field, value in zip(FIELDS, values, strict=True)}
-            counts.update(answers=1, cleared=each.clears, unfamiliar=each.unfamiliar)
+        for name, answer in answers.items():
+            values: list[JsonValue] = [answer.answer, round(answer.probability, SERVED_DECIMALS), answer.clears]
+            added |= {f"{name}_{field}": value for field, value in zip(BRIEF_FIELDS, values, strict=True)}
+            counts.update(answers=1, cleared=answer.clears, unfamiliar=answer.unfamiliar)
         if thresholds and thresholds.min_familiarity is not None:
-            added |= {f"{name}_unfamiliar": each.unfamiliar for name, each in answers.items()}
+            added |= {f"{name}_unfamiliar": answer.unfamiliar for name, answer in answers.items()}
         _refuse_taken(table, list(added))
         yield row.cells | added
         counts["answered" if answers else "empty"] += 1
@@ -111,10 +110,7 @@ def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -
     cleared = f"Answers that clear their threshold: {counts['cleared']:,} of {counts['answers']:,}."
     log.info("Answered %s. %s", counted(counts["answered"], "row"), cleared if thresholds else NO_THRESHOLDS)
     if counts["unfamiliar"]:
-        log.info(
-            "The guard held back %s as unlike the training data.",
-            counted(counts["unfamiliar"], "answer"),
-        )
+        log.info("The guard held back %s as unlike the training data.", counted(counts["unfamiliar"], "answer"))
     if counts["empty"]:
         log.warning("Gave no answer for %s with no state or no question.", counted(counts["empty"], "row"))
     for note in table.notes:

@@ -25,12 +25,12 @@ class ReleasedModel:
         """MLflow hands JSON over as a data frame or as arrays, by the request's form."""
         try:
             records = plain(model_input)
-            if isinstance(records, dict) and records and all(isinstance(each, list) for each in records.values()):
+            if isinstance(records, dict) and records and all(isinstance(column, list) for column in records.values()):
                 records = [dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True)]
             answered = self._model.predict(records)
         except UserError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return [
-            {"version": self._model.version, "answers": {name: each._asdict() for name, each in answers.items()}}
+            {"version": self._model.version, "answers": {name: answer._asdict() for name, answer in answers.items()}}
             for answers in answered
         ]

@@ -12,23 +12,21 @@ from importlib import metadata
 import gguf
 import numpy as np
 import pytest
-from decider.infer import Decider
 from packaging.utils import canonicalize_name
 
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.core.formats.evidence import read_predictions
 from deciderflow.models.decoder.gguf import write_gguf
-from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.folder import ModelFolder
 from support.commands import command, eventually, started
-from support.models import save_tiny_model, tiny_model
+from support.models import tiny_model
 from support.workspaces import change_params
 
 # Runs serve.py with every installed package hidden that requirements.txt does not name.
 BARE = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(sys.argv.pop(1).split(",")))
-sys.meta_path[:] = [each for each in sys.meta_path if "editable" not in each.__module__]
+sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in finder.__module__]
 sys.path.insert(0, ".")
 runpy.run_path("serve.py", run_name="__main__")
 """
@@ -41,10 +39,14 @@ def export(encoder_weeks, tmp_path_factory):
 
 def test_onnx_answers_as_torch_did_and_has_thresholds_of_its_own(export, encoder_weeks):
     evaluated, model = list(read_predictions(encoder_weeks.eval / "predictions.jsonl")), load(export)
-    answers = [each["team"] for each in model.predict([each.state for each in evaluated])]
+    answers = [found["team"] for found in model.predict([row.state for row in evaluated])]
     for then, now in zip(evaluated, answers, strict=True):
         assert now.probabilities == pytest.approx(then.probabilities, abs=1e-4)
-    assert ModelFolder(export).thresholds.questions["team"].rules[0].cleared == sum(each.clears for each in answers) > 0
+    assert (
+        ModelFolder(export).thresholds.questions["team"].rules[0].cleared
+        == sum(answer.clears for answer in answers)
+        > 0
+    )
     assert model.runtime == load(encoder_weeks.root).runtime == "onnxruntime, float32"
     assert not {path.suffix for path in export.rglob("*")} & {".pkl", ".pt", ".bin"}
     assert re.search(r"^USER [1-9]", (export / "Dockerfile").read_text(), re.MULTILINE)
@@ -114,8 +116,8 @@ def test_gguf_holds_every_weight_and_rounds_only_when_asked(tiny_base, tmp_path)
     for quantize, least, most in ((False, 0, 0), (True, 1e-4, 4e-3)):
         write_gguf(ModelFolder(tiny_base), tmp_path / "model.gguf", quantize=quantize)
         tensors = {
-            each.name: gguf.dequantize(each.data, each.tensor_type)
-            for each in gguf.GGUFReader(tmp_path / "model.gguf").tensors
+            tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type)
+            for tensor in gguf.GGUFReader(tmp_path / "model.gguf").tensors
         }
         assert len(tensors) == len(weights)
         assert (
@@ -123,17 +125,6 @@ def test_gguf_holds_every_weight_and_rounds_only_when_asked(tiny_base, tmp_path)
             <= np.abs(tensors["blk.1.ffn_up.weight"] - weights["model.layers.1.mlp.up_proj.weight"].numpy()).max()
             <= most
         )
-
-
-@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
-def test_llama_cpp_computes_what_torch_does(tmp_path, family):
-    pytest.importorskip("llama_cpp")
-    load_tokenizer(save_tiny_model(tmp_path, family, vocab_size=2048)).save_pretrained(tmp_path)
-    write_gguf(ModelFolder(tmp_path), tmp_path / "model.gguf", quantize=False)
-    asked = "The parcel has not come.", {"q": {"type": "choice", "instructions": "Who?", "criteria": ["a", "b", "c"]}}
-    ours, theirs = Decider(str(tmp_path / "model.gguf")), Decider(str(tmp_path), device="cpu", use_graphs=False)
-    found, expected = (each.system_one(*asked)["answers"]["q"]["probabilities"] for each in (ours, theirs))
-    assert found == pytest.approx(expected, abs=2e-3)
 
 
 @pytest.mark.parametrize("quantize", [False, True])

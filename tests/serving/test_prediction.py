@@ -23,7 +23,7 @@ def answers(workspace, file, model=None):
 
 
 def write_lines(path, records):
-    path.write_text("".join(json.dumps(each) + "\n" for each in records))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
 
 

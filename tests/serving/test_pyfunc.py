@@ -49,11 +49,11 @@ def server(released):
 
 def assert_reads_as_training_does(released, server):
     texts = ["007", "NA"]
-    expected = [pytest.approx(each["team"].probability) for each in load(released.root).predict(texts)]
+    expected = [pytest.approx(answers["team"].probability) for answers in load(released.root).predict(texts)]
     as_csv = server.post("/invocations", content="text\n007\nNA\n", headers={"Content-Type": "text/csv"})
     mixed = server.post("/invocations", json={"dataframe_records": [{"state": texts[0]}, {"text": texts[1]}]})
     for response in (as_csv, mixed):
-        assert [each["answers"]["team"]["probability"] for each in response.json()["predictions"]] == expected
+        assert [row["answers"]["team"]["probability"] for row in response.json()["predictions"]] == expected
     deep = '{"dataframe_records": [{"state": ' + "[" * 500 + "]" * 500 + "}]}"
     assert server.post("/invocations", content=deep, headers={"Content-Type": "application/json"}).status_code == 400
 
@@ -65,8 +65,8 @@ def test_predict_the_server_and_stock_decider_agree(released, server, tmp_path):
     decider = Decider(str(tmp_path / "served"), device="cpu", use_graphs=False)
     stock = [decider.system_one(text, questions, layout="schema_first") for text in TEXTS]
     assert stock[0]["model"] == "decider-v2"
-    stock = [each["answers"]["team"] for each in stock]
-    assert min(each["x_p_max"] for each in stock) < 0.9
+    stock = [response["answers"]["team"] for response in stock]
+    assert min(answer["x_p_max"] for answer in stock) < 0.9
 
     predict(released, write_csv(tmp_path / "in.csv", [{"text": text} for text in TEXTS]), out=tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
@@ -78,7 +78,7 @@ def test_predict_the_server_and_stock_decider_agree(released, server, tmp_path):
         {"dataframe_records": [{"text": text} for text in TEXTS]},
     ]
     for body in bodies:
-        served = [each["answers"]["team"] for each in server.post("/invocations", json=body).json()["predictions"]]
+        served = [row["answers"]["team"] for row in server.post("/invocations", json=body).json()["predictions"]]
         for expected, row, answer in zip(stock, rows, served, strict=True):
             assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-3)
             assert float(row["team_probability"]) == pytest.approx(expected["x_p_max"], abs=1e-3)

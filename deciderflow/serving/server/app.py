@@ -1,24 +1,37 @@
-"""The routes."""
+"""The routes, and what every request passes on its way to them: the key, and the clock that /metrics shows."""
 
+import hmac
+import os
+import time
+from collections import Counter as Counts
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deciderflow.core.errors import UserError
 from deciderflow.models.answers import Asked
 from deciderflow.serving.model import Model
 from deciderflow.serving.server import protocol
 from deciderflow.serving.server.batching import Answers, Batcher
-from deciderflow.serving.server.bodies import BodyReader, parse_body
 from deciderflow.serving.server.champion import Served
-from deciderflow.serving.server.middleware import OPEN_ROUTE, CountRequests, RequireKey, ServerMetrics
-from deciderflow.serving.server.protocol import InvalidRequest, error_response, json_response
+from deciderflow.serving.server.protocol import BodyReader, InvalidRequest, error_response, json_response
 from deciderflow.serving.server.traffic_log import TrafficLog
 
+OPEN_ROUTE = "/health"
+LATENCIES = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 BYTES_PER_RECORD = 16_384  # a larger body takes as much more of the queue, which bounds its memory
 REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The bearer key is missing or wrong."},
@@ -33,16 +46,16 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
     # The documentation pages would load scripts from another host.
     app = FastAPI(title="deciderflow", version="1", docs_url=None, redoc_url=None)
     bodies, batcher = BodyReader(), Batcher()
-    metrics = ServerMetrics(lambda: batcher.queued)
+    metrics = _ServerMetrics(lambda: batcher.queued)
     if key:
-        app.add_middleware(RequireKey, key=key)
-    app.add_middleware(CountRequests, metrics=metrics)
+        app.add_middleware(_RequireKey, key=key)
+    app.add_middleware(_CountRequests, metrics=metrics)
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
         return error_response(error)
 
-    async def answer(
+    async def respond(
         request: Request, model: Model, records: Sequence[Asked], weight: int, render: Callable[[Answers], Any]
     ) -> Response:
         def finish(answers: Answers) -> Response:
@@ -62,30 +75,24 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
     async def system_one(request: Request) -> Response:
         """decider-ai's request and response. Each answer also has `x_clears`."""
         body, model = await bodies.read(request), served.model
-        asked = protocol.read_system_one(model, parse_body(body, protocol.SystemOneRequest))
-        return await answer(
-            request,
-            model,
-            [asked],
-            max(len(asked[1]), len(body) // BYTES_PER_RECORD),
-            lambda answers: model.render(asked, answers[0], "x_clears") | {"x_version": model.version},
-        )
+        asked = protocol.read_system_one(model, body)
+
+        def render(answers: Answers) -> Any:
+            return model.render(asked, answers[0], "x_clears") | {"x_version": model.version}
+
+        return await respond(request, model, [asked], max(len(asked[1]), len(body) // BYTES_PER_RECORD), render)
 
     @app.post("/v1/predict", **_described(protocol.PredictRequest, protocol.PredictResponse))
     async def predict(request: Request) -> Response:
         """Answer the trained questions for each record."""
         body, model = await bodies.read(request), served.model
-        records = protocol.read_predict(model, parse_body(body, protocol.PredictRequest))
-        return await answer(
-            request,
-            model,
-            records,
-            max(1, len(records), len(body) // BYTES_PER_RECORD),
-            lambda answers: {
-                "version": model.version,
-                "predictions": [{name: each._asdict() for name, each in found.items()} for found in answers],
-            },
-        )
+        records = protocol.read_predict(model, body)
+
+        def render(answers: Answers) -> Any:
+            predictions = [{name: answer._asdict() for name, answer in found.items()} for found in answers]
+            return {"version": model.version, "predictions": predictions}
+
+        return await respond(request, model, records, max(1, len(records), len(body) // BYTES_PER_RECORD), render)
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -122,3 +129,64 @@ def _described(takes: type[BaseModel], gives: type[BaseModel]) -> dict[str, Any]
     """A route reads its own body, so FastAPI must be told what that is."""
     body = {"required": True, "content": {"application/json": {"schema": takes.model_json_schema()}}}
     return {"response_model": gives, "responses": REFUSALS, "openapi_extra": {"requestBody": body}}
+
+
+class _ServerMetrics:
+    """No label holds a client's text."""
+
+    def __init__(self, queued: Callable[[], int]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        own: dict[str, Any] = {"namespace": "deciderflow", "registry": self.registry}
+        self._requests = Counter("requests", "Requests.", ["route", "status"], **own)
+        self._latency = Histogram("request_seconds", "Time to answer a request.", ["route"], buckets=LATENCIES, **own)
+        self._answers = Counter("answers", "Answers, by whether they clear.", ["version", "clears"], **own)
+        self._share = Gauge("clears_share", "The share of a version's answers that have cleared.", ["version"], **own)
+        Gauge("queued_records", "Records waiting for the model.", **own).set_function(queued)
+        self._counts: Counts[tuple[str, bool]] = Counts()
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._latency.labels(route).observe(seconds)
+
+    def count_answers(self, version: str, answers: Answers) -> None:
+        counts = self._counts
+        for clears, count in Counts(answer.clears for found in answers for answer in found.values()).items():
+            self._answers.labels(version, str(clears).lower()).inc(count)
+            counts[version, clears] += count
+            self._share.labels(version).set(counts[version, True] / (counts[version, True] + counts[version, False]))
+
+
+class _RequireKey:
+    """Plain ASGI, like _CountRequests, which costs a request microseconds."""
+
+    def __init__(self, app: ASGIApp, key: str) -> None:
+        self._app, self._key = app, os.fsencode(key)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and scope["path"] != OPEN_ROUTE:
+            scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+            if scheme.lower() != b"bearer" or not hmac.compare_digest(key.strip(), self._key):
+                message = "Send the server's key, as `Authorization: Bearer KEY`."
+                app = error_response(HTTPException(401, message, {"WWW-Authenticate": "Bearer"}))
+        await app(scope, receive, send)
+
+
+class _CountRequests:
+    def __init__(self, app: ASGIApp, metrics: _ServerMetrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, status = time.perf_counter(), 500
+
+        async def noting(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting)
+        finally:
+            route = getattr(scope.get("route"), "path", "other")
+            self._metrics.count_request(route, status, time.perf_counter() - started)

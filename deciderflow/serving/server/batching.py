@@ -1,7 +1,4 @@
-"""The model's one thread. Small requests share a pass, and large ones are answered in turns, so none holds it long.
-
-A request's work, in pieces small enough to take turns. A cost is roughly the bytes that the model reads.
-"""
+"""The model's one thread. Small requests share a pass, and large ones are answered in turns, so none holds it long."""
 
 import asyncio
 import heapq
@@ -20,18 +17,29 @@ from deciderflow.models.answers import Answer, Asked
 from deciderflow.serving.model import Model
 from deciderflow.serving.server.protocol import CLIENT_LEFT, Overloaded
 
+Answers = list[dict[str, Answer]]
+
+# A cost is roughly the bytes that the model reads.
 BYTES_PER_TOKEN = 5
 ANSWER_COST = 16
 QUESTIONS_TOGETHER = 1024  # the cost up to which a record's questions are never parted
+MAX_QUEUED = 4096  # records
+BATCH_RECORDS = 128
+TURN_SECONDS = 0.25  # of one request
+PASS_SECONDS = 1.0  # of all that share a pass
+FIRST_TURN = 2048  # its cost at most: the speed of other requests says little about this one's
+GROWTH = 4
 
 
-class Piece(NamedTuple):
+class _Piece(NamedTuple):
+    """A part of a request that is small enough to take turns."""
+
     record: int  # its place in the request
     asked: Asked  # that record's state, with some of its questions
     cost: int
 
 
-def pieces(model: Model, records: Iterable[Asked]) -> Iterator[Piece]:
+def _pieces(model: Model, records: Iterable[Asked]) -> Iterator[_Piece]:
     """Each piece reads its state anew, so questions are parted only once they cost more than the state does."""
     for place, (state, questions) in enumerate(records):
         text = to_json(state)
@@ -46,24 +54,14 @@ def pieces(model: Model, records: Iterable[Asked]) -> Iterator[Piece]:
             is_read = model.layout == "state_first" or (model.layout and not model.has_learnt(question))
             own = ANSWER_COST + again + writing + (len(question.key) if is_read else 0)
             if group and cost + own > max(once, QUESTIONS_TOGETHER):
-                yield Piece(place, (state, group), once + cost)
+                yield _Piece(place, (state, group), once + cost)
                 group, cost = {}, 0
             group[name] = question
             cost += own
-        yield Piece(place, (state, group), once + cost)
+        yield _Piece(place, (state, group), once + cost)
 
 
-Answers = list[dict[str, Answer]]
-
-MAX_QUEUED = 4096  # records
-BATCH_RECORDS = 128
-TURN_SECONDS = 0.25  # of one request
-PASS_SECONDS = 1.0  # of all that share a pass
-FIRST_TURN = 2048  # its cost at most: the speed of other requests says little about this one's
-GROWTH = 4
-
-
-class Job:
+class _Job:
     """A request in hand. Its `turn` is the pieces that it computes next."""
 
     def __init__(self, model: Model, records: Sequence[Asked], finish: Callable[[Answers], Any], weight: int) -> None:
@@ -72,8 +70,8 @@ class Job:
         self.weight = weight  # its share of the queue, in records
         self.answers: Answers = [{} for _ in records]
         self.result: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self.rest = deque(pieces(model, records))
-        self.turn: list[Piece] = []
+        self.rest = deque(_pieces(model, records))
+        self.turn: list[_Piece] = []
         self.cost = 0
 
     def plan_turn(self, room: float) -> None:
@@ -89,7 +87,7 @@ class Batcher:
 
     def __init__(self) -> None:
         self.queued = 0
-        self._waiting: list[tuple[float, int, Job]] = []  # a heap, by when each turn is due
+        self._waiting: list[tuple[float, int, _Job]] = []  # a heap, by when each turn is due
         self._clock = 0.0  # the work that an even share has come to
         self._order = count()
         self._speed = FIRST_TURN / TURN_SECONDS  # of the last pass, in cost a second
@@ -107,7 +105,7 @@ class Batcher:
         """`left` returns once the client has gone. Nothing more is computed for it then."""
         if self.queued + weight > MAX_QUEUED:
             raise Overloaded("The queue is full.")
-        job = Job(model, records, finish, weight)
+        job = _Job(model, records, finish, weight)
         self._queue(job, self._clock, min(FIRST_TURN, self._speed * TURN_SECONDS))
         self._task = self._task or asyncio.create_task(self._work())
         watch = asyncio.ensure_future(left())
@@ -119,11 +117,11 @@ class Batcher:
             self.queued -= weight
             watch.cancel()
 
-    def _queue(self, job: Job, start: float, room: float) -> None:
+    def _queue(self, job: _Job, start: float, room: float) -> None:
         job.plan_turn(room)
         heapq.heappush(self._waiting, (start + job.cost, next(self._order), job))
 
-    def _abandon(self, job: Job) -> None:
+    def _abandon(self, job: _Job) -> None:
         if not job.result.done():
             job.result.set_exception(HTTPException(CLIENT_LEFT, "The client left."))
             self._waiting = sorted(entry for entry in self._waiting if entry[2] is not job)
@@ -147,7 +145,7 @@ class Batcher:
                     job.result.set_result(result)
         self._task = None
 
-    def _take(self) -> list[Job]:
+    def _take(self) -> list[_Job]:
         """Only last turns share a pass, so that no response waits for a turn that ends nothing."""
         batch = [first := heapq.heappop(self._waiting)[2]]
         room, records = self._speed * PASS_SECONDS - first.cost, BATCH_RECORDS - len(first.turn)
@@ -160,7 +158,7 @@ class Batcher:
         return batch
 
 
-def _answer_together(batch: Sequence[Job]) -> list[Any]:
+def _answer_together(batch: Sequence[_Job]) -> list[Any]:
     """Each job's response or its error, or None where it has more turns to come."""
     try:
         answers = iter(batch[0].model.answer_batch(piece.asked for job in batch for piece in job.turn))
@@ -169,7 +167,7 @@ def _answer_together(batch: Sequence[Job]) -> list[Any]:
     return [_end_turn(job, list(islice(answers, len(job.turn)))) for job in batch]
 
 
-def _end_turn(job: Job, answers: Answers) -> Any:
+def _end_turn(job: _Job, answers: Answers) -> Any:
     for piece, found in zip(job.turn, answers, strict=True):
         job.answers[piece.record] |= found
     try:

@@ -20,7 +20,7 @@ from deciderflow.serving.model import Model
 log = logging.getLogger(__name__)
 
 POLL_SECONDS, RETRY_SECONDS = 0.5, 10
-TRIAL_QUESTION = {"type": "noul", "instructions": "Is this a trial?"}
+WARM_UP_QUESTION = {"type": "noul", "instructions": "Is this a trial?"}
 
 
 class Served:
@@ -62,9 +62,8 @@ class Served:
                 gc.collect()
                 release_free_pages()
         except Exception as error:  # however it is damaged, the old one goes on
-            if self._complaint != (
-                complaint := f"The new champion cannot be served, so {self.model.version} stays. {error}"
-            ):
+            complaint = f"The new champion cannot be served, so {self.model.version} stays. {error}"
+            if complaint != self._complaint:
                 log.warning("%s", complaint)
             self._complaint = complaint
             return False
@@ -81,7 +80,8 @@ def _stamp(workspace: Workspace) -> bytes:
 
 def _tried(model: Model) -> Model:
     """The first answer is also the slowest."""
-    (answers,) = model.predict([{"state": "A trial.", "questions": {} if model.questions else {"q": TRIAL_QUESTION}}])
-    if not all(math.isfinite(each.probability) for each in answers.values()):
+    questions = {} if model.questions else {"q": WARM_UP_QUESTION}
+    (answers,) = model.predict([{"state": "A trial.", "questions": questions}])
+    if not all(math.isfinite(answer.probability) for answer in answers.values()):
         raise UserError(f"{model.folder.path} is damaged: its probabilities are no numbers. Restore it.")
     return model

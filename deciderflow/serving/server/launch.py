@@ -22,10 +22,11 @@ from deciderflow.serving.model import load
 from deciderflow.serving.server.app import create_app
 from deciderflow.serving.server.champion import Served
 from deciderflow.serving.server.connections import drop_connections, http_server
-from deciderflow.serving.server.middleware import KEY_VARIABLE
 from deciderflow.serving.server.traffic_log import TrafficLog
 
 log = logging.getLogger(__name__)
+
+KEY_VARIABLE = "DECIDERFLOW_API_KEY"
 
 
 def serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path | None, *, no_auth: bool) -> None:

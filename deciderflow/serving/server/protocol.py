@@ -1,19 +1,43 @@
-"""What the routes take, give and refuse, and a request as the records that a model answers."""
+"""What the routes take, give and refuse: a request, from its bytes to the records that a model answers."""
 
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
-from fastapi import Response
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import to_json
+from fastapi import Request, Response
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from deciderflow.core.text import MAX_DEPTH
 from deciderflow.data.tables.objects import is_too_deep
 from deciderflow.models.answers import Asked
 from deciderflow.serving.model import NO_IMAGES, FieldError, Model
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+Body = TypeVar("Body", bound="TextRequest")
+Place = tuple[str | int, ...]  # the path of a field in the body
+
+MAX_RECORDS = MAX_QUESTIONS = 1024  # as the stock server's rows
+MAX_STATE_BYTES, MAX_QUESTION_BYTES = 1_000_000, 65_536
+MAX_BODY_BYTES = 4 * 2**20
+MAX_ARRIVING_BYTES = 64 * 2**20  # of all the bodies that are not yet whole
+SMALL_BYTES = 64 * 2**10  # such a body is let in all the same
+MOST_FAULTS = 10
+OPENERS: dict[str, Any] = {"identity": lambda stream: stream, "gzip": gzip.open, "zstd": zstd.open}
+# The group is half of an emoji. An escaped backslash and a whole pair are matched only to be passed over.
+ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 CLIENT_LEFT = 499  # nginx's status, which only the metrics see
 ERROR_TYPES = {
     401: "authentication_error",
@@ -26,8 +50,8 @@ ERROR_TYPES = {
 
 
 class InvalidRequest(HTTPException):
-    def __init__(self, *faults: tuple[Sequence[str | int], str]) -> None:
-        """Each fault is the path of a field in the body, and what is wrong with it."""
+    def __init__(self, *faults: tuple[Place, str]) -> None:
+        """Each fault is a field, and what is wrong with it."""
         super().__init__(422)
         self.faults = [{"loc": ["body", *place], "msg": message, "type": "value_error"} for place, message in faults]
 
@@ -45,12 +69,6 @@ def error_response(error: HTTPException) -> Response:
     plain = {"error_type": ERROR_TYPES.get(error.status_code, "invalid_request_error"), "message": error.detail}
     detail = error.faults if isinstance(error, InvalidRequest) else plain
     return json_response({"detail": detail}, error.status_code, error.headers)
-
-
-MAX_RECORDS = MAX_QUESTIONS = 1024  # as the stock server's rows
-MAX_STATE_BYTES, MAX_QUESTION_BYTES = 1_000_000, 65_536
-
-Place = tuple[str | int, ...]
 
 
 class TextRequest(BaseModel):
@@ -91,8 +109,43 @@ class PredictResponse(BaseModel):
     predictions: list[dict[str, Prediction]] = Field(description="For each record, an answer by question id.")
 
 
-def read_system_one(model: Model, request: SystemOneRequest) -> Asked:
-    _check_assets(request)
+class BodyReader:
+    """Its limits hold however a body is chunked or compressed, and however many arrive at once."""
+
+    def __init__(self) -> None:
+        self._arriving = 0
+
+    async def read(self, request: Request) -> bytes:
+        encoding = request.headers.get("content-encoding", "identity").strip().lower()
+        if encoding not in OPENERS:
+            raise HTTPException(415, f"Content-Encoding must be one of {', '.join(OPENERS)}.")
+        _check_size(int(request.headers.get("content-length", 0)))
+        try:
+            body: bytes = OPENERS[encoding](io.BytesIO(await self._receive(request))).read(MAX_BODY_BYTES + 1)
+        except ClientDisconnect:
+            raise HTTPException(400, "The body broke off.") from None
+        except (OSError, EOFError, zlib.error, zstd.ZstdError):
+            raise HTTPException(400, f"The body is not the {encoding} that Content-Encoding says.") from None
+        _check_size(len(body))
+        return body
+
+    async def _receive(self, request: Request) -> bytes:
+        received = bytearray()
+        try:
+            async for chunk in request.stream():
+                received += chunk
+                self._arriving += len(chunk)
+                _check_size(len(received))
+                if self._arriving > MAX_ARRIVING_BYTES and len(received) > SMALL_BYTES:
+                    raise Overloaded("Too many large requests are arriving at once.")
+            return bytes(received)
+        finally:
+            self._arriving -= len(received)
+            received.clear()  # a refusal's traceback would keep it until the next collection
+
+
+def read_system_one(model: Model, body: bytes) -> Asked:
+    request = _parse(body, SystemOneRequest)
     if not isinstance(request.state, str | dict | list):
         raise InvalidRequest((("state",), "Give a text, an object or an array."))
     _check_state(request.state, ("state",))
@@ -107,11 +160,11 @@ def read_system_one(model: Model, request: SystemOneRequest) -> Asked:
         return model.read_record({"state": request.state, "questions": request.questions})
 
 
-def read_predict(model: Model, request: PredictRequest) -> list[Asked]:
-    _check_assets(request)
+def read_predict(model: Model, body: bytes) -> list[Asked]:
+    request = _parse(body, PredictRequest)
     if len(request.records) > MAX_RECORDS:
         raise HTTPException(413, f"records: a request may have {MAX_RECORDS:,}. Send fewer at once.")
-    _check_questions([each.get("questions") for each in request.records if isinstance(each, dict)])
+    _check_questions([record.get("questions") for record in request.records if isinstance(record, dict)])
     asked = []
     for place, record in enumerate(request.records):
         if not isinstance(record, str | dict | list):
@@ -122,9 +175,24 @@ def read_predict(model: Model, request: PredictRequest) -> list[Asked]:
     return asked
 
 
-def _check_assets(request: TextRequest) -> None:
+def _parse(body: bytes, kind: type[Body]) -> Body:
+    """Half of an emoji becomes U+FFFD, as in a file."""
+    body = ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], body.removeprefix(codecs.BOM_UTF8))
+    try:
+        request = kind.model_validate(from_json(body, allow_inf_nan=False, cache_strings=False))
+    except ValidationError as error:
+        faults = error.errors(include_input=False)[:MOST_FAULTS]
+        raise InvalidRequest(*((fault["loc"], fault["msg"]) for fault in faults)) from None
+    except ValueError as error:
+        raise InvalidRequest(((), f"The body is not JSON in UTF-8: {error}")) from None
     if request.assets:
         raise InvalidRequest((("assets",), NO_IMAGES))
+    return request
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send fewer records at once.")
 
 
 def _check_state(state: Any, place: Place) -> None:
@@ -135,10 +203,10 @@ def _check_state(state: Any, place: Place) -> None:
 
 
 def _check_questions(sets: Sequence[Any]) -> None:
-    questions = [question for each in sets if isinstance(each, dict) for question in each.values()]
+    questions = [question for by_id in sets if isinstance(by_id, dict) for question in by_id.values()]
     if len(questions) > MAX_QUESTIONS:
         raise HTTPException(413, f"questions: a request may bring {MAX_QUESTIONS:,}. Send fewer at once.")
-    if any(len(to_json(each)) > MAX_QUESTION_BYTES for each in questions):
+    if any(len(to_json(question)) > MAX_QUESTION_BYTES for question in questions):
         raise HTTPException(413, f"questions: one is over the limit of {MAX_QUESTION_BYTES:,} bytes.")
     if is_too_deep([questions]):
         raise InvalidRequest((("questions",), "One is nested too deeply."))

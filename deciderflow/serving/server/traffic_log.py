@@ -11,11 +11,9 @@ from pydantic_core import to_json
 
 from deciderflow.core.errors import UserError
 from deciderflow.data.tables.row_files import JSON_LINES
-from deciderflow.models.answers import Answer, Asked
+from deciderflow.models.answers import BRIEF_FIELDS, Answer, Asked
 
 log = logging.getLogger(__name__)
-
-FIELDS = ("answer", "probability", "clears")
 
 
 class TrafficLog:
@@ -36,7 +34,7 @@ class TrafficLog:
             {
                 **shared,
                 "state": state,
-                "answers": {id: dict(zip(FIELDS, each, strict=False)) for id, each in found.items()},
+                "answers": {id: dict(zip(BRIEF_FIELDS, answer, strict=False)) for id, answer in found.items()},
             }
             for (state, _), found in zip(records, answers, strict=True)
         )

@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from typesafe_sdk import TypeSafeClient
 
 from deciderflow.api import load
-from deciderflow.serving.server.bodies import MAX_BODY_BYTES, zstd
 from deciderflow.serving.server.champion import Served
+from deciderflow.serving.server.protocol import MAX_BODY_BYTES, zstd
 from deciderflow.serving.server.traffic_log import TrafficLog
 from support.commands import command
 from support.servers import predicted, running
@@ -41,9 +41,9 @@ def ask(client, state, **questions):
 
 
 def test_predict_answers_as_the_python_interface(encoder, encoder_weeks):
-    expected = [{"team": each["team"]._asdict()} for each in load(encoder_weeks.root).predict(TEXTS)]
+    expected = [{"team": answers["team"]._asdict()} for answers in load(encoder_weeks.root).predict(TEXTS)]
     assert predicted(encoder, TEXTS[0], {"Text": TEXTS[1], "id": 7}) == {"version": "v2", "predictions": expected}
-    assert [each["team"]["clears"] for each in expected] == [True, False]
+    assert [answers["team"]["clears"] for answers in expected] == [True, False]
     assert predicted(encoder)["predictions"] == []
 
 
@@ -75,7 +75,7 @@ def test_a_decoder_passes_the_protocols_suite(decoder, tmp_path):
 def test_the_official_client_reads_the_answers(encoder, compression):
     with TypeSafeClient(api_key="any", base_url=str(encoder.base_url), compression=compression) as client:
         assert client.system_one(state=TEXTS[0], questions={"team": REORDERED}).answers["team"].choice == "billing"
-        assert [each.name for each in client.models.list().models] == ["decider-v2"]
+        assert [model.name for model in client.models.list().models] == ["decider-v2"]
 
 
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer sesam", "Basic sesame", b"Bearer s\xe9same"])
@@ -102,7 +102,7 @@ def test_all_but_health_needs_the_key(decoder, header):
         (b'{"records": [' + b"[" * 99 + b"]" * 99 + b"]}", ["records", 0]),
         (b'{"records": [{"state": "x", "questions": {"q": 1}}]}', ["records", 0, "questions", "q"]),
     ],
-    ids=lambda each: str(each)[:40],
+    ids=lambda value: str(value)[:40],
 )
 def test_bad_input_is_refused_with_its_field(encoder, body, place):
     response = encoder.post("/v1/predict", content=body)
@@ -224,7 +224,7 @@ def test_the_description_has_every_route_and_no_loose_reference(encoder):
         "/health",
         "/metrics",
     }
-    assert {each.split("/")[-1] for each in re.findall(r'"\$ref":"(.*?)"', text)} <= set(
+    assert {reference.split("/")[-1] for reference in re.findall(r'"\$ref":"(.*?)"', text)} <= set(
         description["components"]["schemas"]
     )
 
@@ -240,7 +240,7 @@ def test_the_log_is_read_by_predict_and_the_metrics_count(encoded, tmp_path):
     rows = list(map(json.loads, (tmp_path / "again.jsonl").read_bytes().splitlines()))
     assert [(row["state"], row["version"]) for row in rows] == [(text, "v2") for text in texts]
     assert all(row["answers"]["team"]["answer"] == row["team_answer"] for row in rows)
-    samples = [each for family in text_string_to_metric_families(shown) for each in family.samples]
-    found = {(each.name.removeprefix("deciderflow_"), *each.labels.values()): each.value for each in samples}
+    samples = [sample for family in text_string_to_metric_families(shown) for sample in family.samples]
+    found = {(sample.name.removeprefix("deciderflow_"), *sample.labels.values()): sample.value for sample in samples}
     assert found["clears_share", "v2"] == pytest.approx(1 / 3)
     assert found["requests_total", "/v1/predict", "200"] == found["requests_total", "other", "404"] == 1

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from deciderflow.api import load
-from deciderflow.serving.server import bodies, connections
+from deciderflow.serving.server import connections, protocol
 from deciderflow.serving.server.champion import Served
 from support.commands import eventually, started
 from support.servers import predicted, running
@@ -82,7 +82,7 @@ def test_a_slow_upload_and_a_slow_answer_are_no_stall(encoder_weeks, monkeypatch
 
 
 def test_unfinished_uploads_share_a_bound_on_memory_that_spares_small_requests(served, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_ARRIVING_BYTES", 300_000)
+    monkeypatch.setattr(protocol, "MAX_ARRIVING_BYTES", 300_000)
     large = {"records": ["parcel"], "padding": " " * 200_000}
     with running(served) as client:
         with sent(client.base_url.port, HEAD + b" " * 300_000):
@@ -94,7 +94,7 @@ def test_unfinished_uploads_share_a_bound_on_memory_that_spares_small_requests(s
 # Whichever patience the test does not rely on is endless.
 SERVE = """
 import sys
-from deciderflow.api.server import connections, launch
+from deciderflow.serving.server import connections, launch
 connections.STALL_SECONDS, connections.STALL_SECONDS_AT_STOP = 1000, float(sys.argv.pop())
 launch.serve_export(launch.Path.cwd())
 """

@@ -51,7 +51,7 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_says_when_to_return(enco
         eventually(lambda: queued(client) == 6)
         refused = client.post("/v1/predict", json={"records": ["x"]})
         go.set()
-        answers = [each.result()["predictions"][0]["team"]["answer"] for each in (first, *rest)]
+        answers = [future.result()["predictions"][0]["team"]["answer"] for future in (first, *rest)]
         assert (answers, sizes, queued(client)) == (["shipping"] + ["technical"] * 5, [1, 5], 0)
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
 
@@ -65,7 +65,7 @@ def test_a_request_that_breaks_the_model_fails_alone(encoded):
             sent.append(pool.submit(client.post, "/v1/predict", json={"records": [text]}))
             eventually(lambda: sizes and queued(client) == len(sent))
         go.set()
-        assert [each.result().status_code for each in sent] == [200, 422, 200]
+        assert [future.result().status_code for future in sent] == [200, 422, 200]
 
 
 LONG = "error " * 200
@@ -157,7 +157,7 @@ def test_the_champion_changes_with_no_request_lost_or_crossed(encoded):
                 eventually(lambda name=name: seen[-8:] == [name] * 8, 60)
         finally:
             ended.set()
-        assert [each.exception() for each in loops] == [None] * 4
+        assert [loop.exception() for loop in loops] == [None] * 4
 
 
 @pytest.mark.parametrize("damage", [lambda content: content[:100], lambda content: b"x" * len(content)])
