@@ -23,7 +23,7 @@ from deciderflow.models.kinds import KINDS
 from deciderflow.models.sentences.guard import GUARD_FILE
 from deciderflow.models.sentences.guard_writing import write_guard
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def run(workspace: Workspace) -> None:
@@ -32,24 +32,20 @@ def run(workspace: Workspace) -> None:
     device = params.hardware.device
     training = TrainingRun.of(workspace.train)
     fixed = fixed_questions(workspace).questions
-    decisions = (
-        each
-        for record in chain(open_split(workspace, "validation"), open_split(workspace, "train"))
-        for each in record.decisions
-    )
+    records = chain(open_split(workspace, "validation"), open_split(workspace, "train"))
+    decisions = (decision for record in records for decision in record.decisions)
 
-    with building(workspace.model) as draft, building(workspace.calibration) as record:
-        kind, model = KINDS[training.model.kind], ModelFolder(draft)
-        kind.write_weights(workspace, draft)
+    with building(workspace.model) as draft, building(workspace.calibration) as results:
+        model = ModelFolder(draft)
         training.lineage().write(draft / LINEAGE_FILE)
-        logits = kind.held_out_logits(workspace, model, device)
+        logits = KINDS[training.model.kind].write_model(workspace, model, device)
         if inputs.encoder:
             _add_guard(workspace, inputs.encoder, device, draft)
         types = {question.type for question in fixed.values()}
         calibration = calibrate(list(islice(decisions, len(logits))), logits, types, inputs.calibrate.min_decisions)
 
-        calibration.write(record / CALIBRATION_FILE)
-        write_logits(record / LOGITS_FILE, logits)
+        calibration.write(results / CALIBRATION_FILE)
+        write_logits(results / LOGITS_FILE, logits)
         model.write_json(CONFIG_FILE, decider_config(training, calibration))
         if fixed:
             model.write_json(QUESTIONS_FILE, {name: question.request() for name, question in fixed.items()})
@@ -57,12 +53,12 @@ def run(workspace: Workspace) -> None:
 
     for type, temperature in calibration.by_type.items():
         level = logging.INFO if temperature.source == "own" else logging.WARNING
-        logger.log(level, "Temperature of %s questions: %s.", type, temperature.describe())
+        log.log(level, "Temperature of %s questions: %s.", type, temperature.describe())
 
 
 def _add_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
     if not (folder / GUARD_FILE).exists():  # a model that is a sentence encoder has made its own
-        logger.info("Reading the training states with %s, for the guard", encoder.public_name)
+        log.info("Reading the training states with %s, for the guard", encoder.public_name)
         try:
             write_guard(workspace, encoder, device, folder)
         except UserError as problem:

@@ -10,7 +10,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.machine import Machine, detect_machine
-from deciderflow.training.hardware_check import about_test_set, other_kinds
+from deciderflow.training.hardware_check import about_test_set, other_kinds, try_a_step
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +23,6 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
     setup = TrainingSetup.of(workspace, inputs, inputs.hardware)
     forecast, findings = KINDS[inputs.model.kind].forecast_run(setup, machine, disk)
     if machine.kind != "cpu" and not machine.rented and verdict(findings) != "cannot run":
-        from deciderflow.training.hardware_check import try_a_step
-
         try_a_step(setup, forecast.plan)
     log.info("%s", "\n".join([forecast.describe(), *other_kinds(setup, machine)]))
     announce(log, [*findings, *about_test_set(workspace)])

@@ -9,8 +9,6 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from deciderflow.models.network import Network
-
 Item = TypeVar("Item")
 
 
@@ -36,7 +34,7 @@ class ProcessGroup:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def prepare(self, network: Network) -> nn.Module:
+    def prepare(self, network: nn.Module, layers: nn.ModuleList) -> nn.Module:
         """Move the network to its device, and return the module whose backward pass averages the gradients."""
         if self.sharded:
             from torch.distributed.device_mesh import init_device_mesh
@@ -44,7 +42,7 @@ class ProcessGroup:
 
             # Straight from torch, since accelerate shards on GPUs alone, where few of our tests can run.
             mesh = init_device_mesh(self.device.type, (self.size,))
-            for module in (*network.layers(), network):
+            for module in (*layers, network):
                 fully_shard(module, mesh=mesh, reshard_after_forward=True)
             return network
         network.to(self.device)

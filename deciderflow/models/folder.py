@@ -89,7 +89,7 @@ class ModelFolder:
 
     @property
     def questions(self) -> dict[str, Question]:
-        return {name: Question(**each) for name, each in (self.read_json(QUESTIONS_FILE) or {}).items()}
+        return {name: Question(**question) for name, question in (self.read_json(QUESTIONS_FILE) or {}).items()}
 
     @property
     def seen_rows(self) -> Hashes:

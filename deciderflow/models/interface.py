@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import optuna
 
     from deciderflow.models.machine import Machine
-    from deciderflow.models.training import Trainee
+    from deciderflow.models.network import Trainee
 
 
 @dataclass(frozen=True)
@@ -90,24 +90,20 @@ class Kind(Protocol):
         """On values that are each in range, and do not suit this kind or each other."""
 
     def forecast_run(self, setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[Forecast, list[Finding]]:
-        """What the training needs of a machine with this much free disk."""
+        """What the training needs of a machine with this much free disk. Raises UserError where no plan fits it."""
 
     def rough_seconds(self, rows: int, tokens: float, machine: "Machine") -> float:
         """The time to train on this much data with the kind's defaults, without a download."""
 
-    def make_plan(self, setup: TrainingSetup) -> Plan:
-        """Raises UserError where this machine cannot do the training."""
+    def make_plan(self, setup: TrainingSetup) -> Plan: ...
 
     def make_trainee(self, setup: TrainingSetup, plan: Plan) -> "Trainee": ...
 
     def finish_training(self, setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
         """Write to `folder` what is fitted over the best `weights`, or over the base. Returns its held-out logits."""
 
-    def write_weights(self, workspace: Workspace, folder: Path) -> None:
-        """From out/train, all that the model needs of its base and its training."""
-
-    def held_out_logits(self, workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
-        """For the first decisions of `learnt_records`, each from a model that did not learn it."""
+    def write_model(self, workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
+        """Write its weights from out/train. Returns held-out logits for the first decisions of `learnt_records`."""
 
     def open_scorer(
         self, folder: ModelFolder, device: str, workspace: Workspace | None = None, thresholds: Thresholds | None = None

@@ -21,6 +21,10 @@ from deciderflow.models.cuda import why_no_cuda, why_no_fast_kernels, why_unsupp
 
 LEAST_GAIN = 1.5  # on bare products, which are only part of a step
 LEAST_WEIGHTS = 10_000_000  # a smaller model's time is not in its products
+# Sustained in training, and rough.
+CPU_CORE_FLOPS, MPS_FLOPS, RENTED_FLOPS = 50e9, 2e12, 100e12
+MULTIPROCESSOR_FLOPS = {7: 0.4e12, 8: 0.8e12, 9: 2.5e12}  # by CUDA capability, in 16 bits
+USABLE = 0.9  # of the memory; the rest absorbs the estimate's error
 
 
 def has_bfloat16() -> bool:
@@ -37,12 +41,6 @@ def bfloat16_wins() -> bool:
 def _product_seconds(dtype: torch.dtype) -> float:
     matrix = torch.ones(768, 768, dtype=dtype)
     return min(timeit.repeat(lambda: matrix @ matrix.T, number=1, repeat=8))
-
-
-# Sustained in training, and rough.
-CPU_CORE_FLOPS, MPS_FLOPS, RENTED_FLOPS = 50e9, 2e12, 100e12
-MULTIPROCESSOR_FLOPS = {7: 0.4e12, 8: 0.8e12, 9: 2.5e12}  # by CUDA capability, in 16 bits
-USABLE = 0.9  # of the memory; the rest absorbs the estimate's error
 
 
 class Device(Frozen):
@@ -74,7 +72,7 @@ def detect_machine(asked: str) -> Machine:
         if why := why_unsupported(devices[0].name, devices[0].capability or (0, 0)):
             raise UserError(f"hardware.device: {why}. Or set it to `cpu`.")
         free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-        fast = not why_no_fast_kernels(each.capability for each in devices)
+        fast = not why_no_fast_kernels(device.capability for device in devices)
         return Machine(kind="cuda", devices=devices, free_memory=free, fast_kernels=fast)
     if asked in ("auto", "mps") and torch.backends.mps.is_available():
         memory = torch.mps.recommended_max_memory()
@@ -118,11 +116,11 @@ def training_precision(hardware: HardwareParams, machine: Machine, weights: int)
     if hardware.precision != "auto":
         return hardware.precision
     if machine.kind == "cuda":
-        return "bfloat16" if _has_bfloat16(hardware, machine) else "float16"
+        return "bfloat16" if _cards_have_bfloat16(hardware, machine) else "float16"
     return "bfloat16" if machine.fast_bfloat16 and hardware.cpu_bfloat16 and weights >= LEAST_WEIGHTS else "float32"
 
 
-def _has_bfloat16(hardware: HardwareParams, machine: Machine) -> bool:
+def _cards_have_bfloat16(hardware: HardwareParams, machine: Machine) -> bool:
     return all((device.capability or (0, 0)) >= (8, 0) for device in machine.devices[: hardware.processes])
 
 
@@ -130,7 +128,7 @@ def _mismatches(hardware: HardwareParams, machine: Machine) -> Iterator[Finding]
     name, count = machine.devices[0].name, len(machine.devices)
     if hardware.precision in LACKED_PRECISIONS.get(machine.kind, ()):
         yield error(f"hardware.precision: {name} cannot train in {hardware.precision}. Use `auto`.")
-    elif (machine.kind, hardware.precision) == ("cuda", "bfloat16") and not _has_bfloat16(hardware, machine):
+    elif (machine.kind, hardware.precision) == ("cuda", "bfloat16") and not _cards_have_bfloat16(hardware, machine):
         yield error(f"hardware.precision: {name} lacks bfloat16. Use `float16` or `auto`.")
     if machine.kind != "cpu" and hardware.processes > count:
         yield error(f"hardware.processes: {hardware.processes} processes need as many GPUs. Set it to {count}.")

@@ -1,22 +1,26 @@
-"""What the training loop and scoring need of a network: its passes, their budget of tokens, and its loss."""
+"""What a kind hands to the training loop: a network, its passes within a budget of tokens, and its loss."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.training import Plan
 from deciderflow.data.prompts import Row
+from deciderflow.data.records import Record
 from deciderflow.models.devices import autocast, to_device
-from deciderflow.models.examples import Example
+from deciderflow.models.distributed import ProcessGroup
+from deciderflow.models.examples import Example, ExampleWriter
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -104,12 +108,12 @@ class Network(nn.Module, ABC):
 
     def layers(self) -> nn.ModuleList:
         """The body's stack: the list of modules that holds the most weights."""
-        stacks = (each for each in self.body.modules() if isinstance(each, nn.ModuleList))
-        return max(stacks, key=lambda stack: sum(each.numel() for each in stack.parameters()))
+        stacks = (module for module in self.body.modules() if isinstance(module, nn.ModuleList))
+        return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()))
 
     def tuned_tensors(self) -> dict[str, Tensor]:
         """All that sets the network apart from its base."""
-        return {name: each for name, each in self.named_parameters() if each.requires_grad}
+        return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
 
     def follow(self, plan: Plan, everywhere: Callable[[bool], bool] = bool) -> None:
         """Once it is on its device: take up what the plan asks for, as far as it works there."""
@@ -138,3 +142,21 @@ def _score_parts(network: Network, rows: Sequence[Row], parts: Parts) -> tuple[T
     order = to_device(np.argsort(np.concatenate(parts)), network.device)
     logits = torch.cat([functional.pad(part, (0, width - part.shape[1]), value=-torch.inf) for part, _ in outputs])
     return logits[order], torch.cat([states for _, states in outputs])[order]
+
+
+class Runner(Protocol):
+    """The network on its devices."""
+
+    group: ProcessGroup
+    budget: TokenBudget
+
+    def score(self, rows: Sequence[Row]) -> tuple[list[Tensor], Tensor]: ...
+    def autocast(self) -> AbstractContextManager[Any]: ...
+
+
+@dataclass(frozen=True)
+class Trainee:
+    network: Network
+    writer: ExampleWriter
+    records: Sequence[Record]
+    warm_start: Callable[[Runner, NDArray[np.int64]], None]  # with the indices of the records to be trained on

@@ -12,7 +12,7 @@ from torch import Tensor
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile, building, file_hash
 from deciderflow.core.formats.training import WEIGHTS_FILE, StepRecord, ValidationRecord
-from deciderflow.training.schedule import ValidationState
+from deciderflow.training.validation import ValidationState
 
 log = logging.getLogger(__name__)
 OPTIMIZER_FILE = "optimizer.safetensors"

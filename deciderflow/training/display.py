@@ -33,11 +33,11 @@ class Display:
             log.info(_validation_line(record))
             return
         self._recent.append(record)
-        speed = 1 / fmean(1 / each.records_per_second for each in self._recent)
+        speed = 1 / fmean(1 / step.records_per_second for step in self._recent)
         left = timedelta(seconds=round((self._total_steps - record.step) * self._records_per_step / speed))
         figures = (
-            f"loss {fmean(each.loss for each in self._recent):.3f}  "
-            f"accuracy {fmean(each.accuracy for each in self._recent):.1%}  "
+            f"loss {fmean(step.loss for step in self._recent):.3f}  "
+            f"accuracy {fmean(step.accuracy for step in self._recent):.1%}  "
             f"lr {record.lr:.1e}  {speed:.1f} records/s  {left} left"
         )
         self._bar.update(self._task, completed=record.step, description=figures, visible=True)

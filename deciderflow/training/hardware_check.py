@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -16,14 +17,15 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import fixed_questions, random_subset
-from deciderflow.models.devices import autocast
+from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.machine import Machine
-from deciderflow.models.matmul import matmul_kernels
-from deciderflow.models.network import TokenBudget
+from deciderflow.training.learner import Learner
 
 log = logging.getLogger(__name__)
+CHARACTERS_PER_TOKEN = 4
+SAMPLED = 256
 
 
 def try_a_step(setup: TrainingSetup, plan: Plan) -> None:
@@ -31,24 +33,11 @@ def try_a_step(setup: TrainingSetup, plan: Plan) -> None:
     if setup.hardware.strategy == "fsdp":
         return
     trainee = KINDS[setup.model.kind].make_trainee(setup, plan)
-    device, precision = torch.device(plan.device), getattr(torch, plan.precision)
-    rows = [each.row for each in trainee.writer.examples([setup.records[0]], "trial")]
-    network = trainee.network
-
-    def step(parts: list[list[int]]) -> None:
-        for part in parts:
-            with autocast(device, precision):
-                logits, _ = network.train()(network.pack([rows[index] for index in part]))
-            if not (loss := -logits.log_softmax(-1)[:, 0].sum()).isfinite():
-                raise UserError(f"The base overflows in {plan.precision}. Set `hardware.precision: float32`.")
-            with matmul_kernels(device):
-                loss.backward()
-
+    examples = trainee.writer.examples([setup.records[0]], "trial")
     try:
-        if plan.gradient_checkpointing:
-            network.body.activation_checkpointing_enable({"use_reentrant": False})
-        network.to(device).follow(plan)
-        TokenBudget(plan.micro_batch_tokens).run(lambda tokens: network.cut(rows, tokens), step)
+        learner = Learner(trainee.network, setup.train, plan, ProcessGroup(torch.device(plan.device)))
+        if not learner.accumulate([replace(example, weight=1.0) for example in examples])[0].isfinite():
+            raise UserError(f"The base overflows in {plan.precision}. Set `hardware.precision: float32`.")
     except RuntimeError as error:
         raise UserError(
             f"A trial step failed on {plan.device_name}: {first_line(error)}. Check the card with `nvidia-smi` and "
@@ -57,15 +46,12 @@ def try_a_step(setup: TrainingSetup, plan: Plan) -> None:
     log.info("A trial step ran on %s.", plan.device_name)
 
 
-CHARACTERS_PER_TOKEN = 4
-SAMPLED = 256
-
-
 def other_kinds(setup: TrainingSetup, machine: Machine) -> Iterator[str]:
     rows = len(setup.records) + len(open_split(setup.workspace, "validation"))
     sample = (setup.records[int(index)] for index in random_subset(len(setup.records), SAMPLED, 0))
     tokens = rows * fmean(
-        min(len(render_state(each.state)) / CHARACTERS_PER_TOKEN + 2, setup.model.max_state_tokens) for each in sample
+        min(len(render_state(record.state)) / CHARACTERS_PER_TOKEN + 2, setup.model.max_state_tokens)
+        for record in sample
     )
     for name, kind in KINDS.items():
         if name != setup.model.kind and (name == "decoder" or fixed_questions(setup.workspace).complete):

@@ -15,33 +15,17 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, file_hash, text_hash, write_text
 from deciderflow.core.formats.inputs import TrainInput
 from deciderflow.core.formats.training import FITTED, Plan, Steps, TrainedModel, TrainedWith, TrainingRun, Validations
+from deciderflow.core.migrations import training_key
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace, user_path
 from deciderflow.data.record_files import open_unlabelled
 from deciderflow.models.devices import best_device
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
-from deciderflow.models.machine import has_bfloat16
+from deciderflow.models.machine import detect_machine, has_bfloat16
 from deciderflow.training.checkpoints import Checkpoints, Progress, read_progress
 
 LIBRARIES = ("deciderflow", "decider-ai", "torch", "transformers", "peft")
-# Stands where the code's fingerprint stood in the names that deciderflow 0.1 gave its folders.
-KEYED_CODE = "e508f2cac2e67a69c2e8ed7ef2240c838d5e4f2a6f6550936ae07c2965d62239"
-
-
-def _keyed(inputs: TrainInput) -> str:
-    """Without the code, so that a stopped run outlasts an upgrade. Later keys count only off their defaults."""
-    later: dict[str, Any] = {
-        "model": {"kind"},
-        "base": {"kind"},
-        "train": {"teacher"},
-        "teacher": True,
-        "replay_sha256": True,
-    }
-    added = inputs.model_dump(include=later, exclude_defaults=True)
-    return inputs.model_copy(update={"code": KEYED_CODE}).model_dump_json(exclude=later) + "".join(
-        str(each) for each in added.values() if each
-    )
 
 
 class Job:
@@ -57,7 +41,7 @@ class Job:
             self.hashes["unlabelled"] = file_hash(workspace.unlabelled)
         if self.inputs.recipe_sha256:
             self.hashes["recipe"] = self.inputs.recipe_sha256
-        self.key = text_hash(f"{_keyed(self.inputs)} {self.hashes}")[:16]
+        self.key = text_hash(f"{training_key(self.inputs)} {self.hashes}")[:16]
         self.folder = workspace.local / "unfinished" / self.key
 
     @cached_property
@@ -78,7 +62,8 @@ class Job:
         kept: dict[str, Any] = {"precision": self._precision_as_begun()}
         if hardware.qlora is None and hardware.strategy != "fsdp":
             kept["qlora"] = self._qlora_of_named_checkpoint() if begun is None else begun
-        plan = self.kind.make_plan(replace(self.setup, hardware=hardware.model_copy(update=kept)))
+        setup = replace(self.setup, hardware=hardware.model_copy(update=kept))
+        plan = self.kind.forecast_run(setup, detect_machine(hardware.device), disk=0)[0].plan
         if begun not in (None, plan.qlora):
             remedy = "Set hardware.qlora to null" + ", and hardware.strategy to ddp," * (hardware.strategy == "fsdp")
             raise UserError(

@@ -20,12 +20,24 @@ from deciderflow.models.examples import Example
 from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.network import Network, Parts, TokenBudget, row_losses, score_rows, target_matrix
 
+Tensors = dict[str, Tensor]
+# Keeps a process in step with the others when it has no row of its own.
+FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
+# The step after a release pays for every page again, so releases are spread out.
+STEPS_BETWEEN_RELEASES = 8
+# Below this the loss scale would round small gradients to zero, and the steps would learn nothing in silence.
+LEAST_LOSS_SCALE = 1.0
+
 
 def make_optimizer(network: Network, params: TrainParams) -> Optimizer:
     body = [parameter for parameter in network.body.parameters() if parameter.requires_grad]
     groups: list[dict[str, Any]] = [
-        {"name": "matrices", "params": [each for each in body if each.ndim > 1], "weight_decay": params.weight_decay},
-        {"name": "norms and biases", "params": [each for each in body if each.ndim <= 1]},
+        {
+            "name": "matrices",
+            "params": [weight for weight in body if weight.ndim > 1],
+            "weight_decay": params.weight_decay,
+        },
+        {"name": "norms and biases", "params": [weight for weight in body if weight.ndim <= 1]},
         {"name": "label rows", "params": network.head_parameters(), "lr": params.head_lr},
     ]
     groups = [{**group, "peak": group.get("lr", params.lr)} for group in groups if group["params"]]
@@ -41,20 +53,11 @@ def describe_optimizer(optimizer: Optimizer, params: TrainParams) -> str:
     settings = f"momentum {params.momentum}" if params.optimizer == "sgd" else f"betas {params.momentum, params.beta2}"
     clipping = f"gradients clipped at {params.clip_norm:g}" if params.clip_norm else "no clipping"
     groups = [
-        f"  {group['name']}: {sum(each.numel() for each in group['params']):,} weights, "
+        f"  {group['name']}: {sum(weight.numel() for weight in group['params']):,} weights, "
         f"peak rate {group['peak']:g}, weight decay {group['weight_decay']:g}"
         for group in optimizer.param_groups
     ]
     return "\n".join([f"{type(optimizer).__name__}, {settings}, {clipping}, {params.schedule} schedule", *groups])
-
-
-Tensors = dict[str, Tensor]
-# Keeps a process in step with the others when it has no row of its own.
-FILLER = Example(Row((0, 0), 2), (1.0, 0.0), 0.0)
-# The step after a release pays for every page again, so releases are spread out.
-STEPS_BETWEEN_RELEASES = 8
-# Below this the loss scale would round small gradients to zero, and the steps would learn nothing in silence.
-LEAST_LOSS_SCALE = 1.0
 
 
 class Learner:
@@ -67,10 +70,10 @@ class Learner:
         self.precision: torch.dtype = getattr(torch, plan.precision)
         if plan.gradient_checkpointing:
             network.body.activation_checkpointing_enable({"use_reentrant": False})
-        self._module = group.prepare(network)
+        self._module = group.prepare(network, network.layers())
         network.follow(plan, lambda exact: not any(group.most(not exact)))
         self.optimizer = make_optimizer(network, params)
-        self._trained = {name: each for name, each in network.named_parameters() if each.requires_grad}
+        self._trained = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._scaler = torch.amp.GradScaler(group.device.type, enabled=plan.precision == "float16")
 
     def step(self, examples: Sequence[Example], rate_share: float) -> Tensor:
@@ -132,8 +135,8 @@ class Learner:
             logits, states = score_rows(self.network, mine, self.budget)
         count = len(self.group.share(rows))
         shares = self.group.gather((logits[:count].cpu(), states[:count].cpu()))
-        padded = [each for part, _ in shares for each in part]
-        row_logits = [each[: row.options] for each, row in zip(padded, rows, strict=True)]
+        padded = [scores for part, _ in shares for scores in part]
+        row_logits = [scores[: row.options] for scores, row in zip(padded, rows, strict=True)]
         return row_logits, torch.cat([part for _, part in shares])
 
     def snapshot(self) -> tuple[Tensors, Tensors]:

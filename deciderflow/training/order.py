@@ -55,4 +55,4 @@ class StepOrder:
 
 
 def _plain_tokens(record: Record, writer: ExampleWriter) -> int:
-    return sum(len(row.tokens) for each in record.decisions for row in writer.rows(record.state, each.question))
+    return sum(len(row.tokens) for decision in record.decisions for row in writer.rows(record.state, decision.question))

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import chain
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
@@ -22,11 +21,10 @@ from deciderflow.training.checkpoints import Progress
 from deciderflow.training.display import logging_to, progress_display
 from deciderflow.training.job import Job
 from deciderflow.training.learner import Learner, describe_optimizer
-from deciderflow.training.loop import Training, start
+from deciderflow.training.loop import Events, Training
 from deciderflow.training.order import StepOrder
 
 log = logging.getLogger(__name__)
-Events = Iterator[StepRecord | ValidationRecord]
 
 
 def train(
@@ -69,13 +67,13 @@ def _finish(job: Job, plan: Plan, progress: Progress, tracker: Tracker) -> Progr
     with building(job.folder / FITTED) as folder:
         logits = job.kind.finish_training(job.setup, plan, best if job.setup.model.descends else None, folder)
     if logits:
-        decisions = (each for record in learnt_records(job.workspace) for each in record.decisions)
+        decisions = (decision for record in learnt_records(job.workspace) for decision in record.decisions)
         found = Likelihood(zip(logits, map(decision_target, decisions), strict=False))
         loss, accuracy = found.loss() / found.decisions, found.right() / found.decisions
         log.info("On %s held-out decisions: loss %.3f, accuracy %.1f%%", f"{found.decisions:,}", loss, 100 * accuracy)
         tracker.log_metrics({"validation/loss": loss, "validation/accuracy": accuracy}, progress.step + 1)
         tracker.log_metrics({"shipped/validation_loss": loss, "shipped/validation_accuracy": accuracy})
-    elif kept := [each for each in progress.validations if each.step == progress.standing.best_step]:
+    elif kept := [validation for validation in progress.validations if validation.step == progress.standing.best_step]:
         # A table of runs shows each metric's last value, which is not that of the step that was kept.
         tracker.log_metrics({"shipped/validation_loss": kept[0].loss, "shipped/validation_accuracy": kept[0].accuracy})
     return progress.model_copy(update={"seconds": progress.seconds + time.monotonic() - started})
@@ -99,12 +97,10 @@ def _assemble(job: Job, plan: Plan, group: ProcessGroup) -> Training:
 
 
 def _events(job: Job, training: Training, told_to_stop: Callable[[], bool]) -> Events:
-    def steps() -> Events:
-        with _stop_requests() as asked:
-            training.must_stop = lambda: asked.is_set() or told_to_stop()
-            yield from training.run()
-
-    return chain(start(training, job.workspace.root), steps())
+    yield from training.start(job.workspace.root)
+    with _stop_requests() as asked:
+        training.must_stop = lambda: asked.is_set() or told_to_stop()
+        yield from training.run()
 
 
 @contextmanager

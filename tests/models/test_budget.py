@@ -56,7 +56,7 @@ def test_the_probe_and_validation_recover(tmp_path):
 )
 def test_a_decoder_scores_the_same_in_less_memory(layout, question, tokens, error, tiny_base):
     plain, tight = (DecoderScorer(ModelFolder(tiny_base), "cpu", Conventions(layout=layout)) for _ in range(2))
-    failures, asked = limit_memory(tight.network, tokens, error), [(each.state, question) for each in TRAIN]
+    failures, asked = limit_memory(tight.network, tokens, error), [(record.state, question) for record in TRAIN]
     np.testing.assert_allclose(list(tight.logits(asked)), list(plain.logits(asked)), atol=1e-4)
     assert failures
 
@@ -68,12 +68,12 @@ def test_a_state_that_cannot_fit_leaves_the_budget_to_the_next(tiny_base):
         list(scorer.logits([(state, TEAM) for state in ("parcel " * 400, "a", "b")]))
     passes = []
     scorer.network.register_forward_pre_hook(lambda *_: passes.append(None))
-    list(scorer.logits([(each.state, TEAM) for each in TRAIN[:3]]))
+    list(scorer.logits([(record.state, TEAM) for record in TRAIN[:3]]))
     assert len(passes) == 1
 
 
 def test_an_encoder_reads_the_same_in_less_memory(encoder_base):
     plain, tight = (SentenceNetwork(encoder_base, READING).eval() for _ in range(2))
-    failures, texts = limit_memory(tight, 70), [each.state for each in TRAIN]
-    np.testing.assert_allclose(*(Embedder(each).embed(texts).sentences for each in (plain, tight)), atol=1e-5)
+    failures, texts = limit_memory(tight, 70), [record.state for record in TRAIN]
+    np.testing.assert_allclose(*(Embedder(network).embed(texts).sentences for network in (plain, tight)), atol=1e-5)
     assert failures

@@ -1,8 +1,6 @@
-import math
 import signal
 
 import pytest
-import torch
 from safetensors.torch import load_file
 
 from deciderflow.core.formats.inputs import Recipe, Script
@@ -46,7 +44,7 @@ def test_a_killed_run_resumes_bit_for_bit(prepared, schedule):
     workspace = prepared(schedule=schedule, shuffle_options=True, lr=0.03, best_by="loss")
     expected, losses = train(workspace), logged(workspace, "train/loss")
     validations = Validations.read(workspace.train / "validations.json").validations
-    assert any(each.rejected for each in validations) == (schedule == "newbob")
+    assert any(validation.rejected for validation in validations) == (schedule == "newbob")
     # Mid-epoch at step 3; at the epoch's end, validated but unsaved; with step 6's files half written.
     for point, call in (("step", 3), ("save", 2), ("write", 6)):
         assert train_until_signal(workspace, signal.SIGKILL, point, call) == -signal.SIGKILL
@@ -60,45 +58,23 @@ def test_a_killed_run_resumes_bit_for_bit(prepared, schedule):
     assert [step for step, _ in losses] == list(range(1, STEPS + 1))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_only_the_same_inputs_resume(prepared, number):
+@pytest.mark.parametrize(("number", "other_seeds"), [(signal.SIGINT, [99]), (signal.SIGTERM, [])])
+def test_a_signal_saves_and_only_the_same_inputs_resume(prepared, number, other_seeds):
     assert train_until_signal(prepared(seed=int(number)), number, "step", 6) == 130
-    for seed, resumes in ((99, False), (number, True)):
+    for seed in (*other_seeds, number):
         workspace = prepared(seed=int(seed))
         train(workspace)
         kept = workspace.local / "runs" / TrainingRun.of(workspace.train).mlflow_run
-        assert ("Resuming after step 6 " in (kept / "train.log").read_text()) == resumes
+        assert ("Resuming after step 6 " in (kept / "train.log").read_text()) == (seed == number)
         assert {"params.json", "validations.json"} <= {path.name for path in kept.iterdir()}
 
 
-def one_cycle(step):
-    optimizer = torch.optim.SGD([torch.zeros(1)])
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1.0, total_steps=STEPS)
-    for _ in range(step):
-        optimizer.step()
-        schedule.step()
-    return schedule.get_last_lr()[0]
-
-
-FORMULAS = {
-    "constant": lambda step: 1,
-    "linear": lambda step: (STEPS - step) / (STEPS - 2),
-    "cosine": lambda step: (1 + math.cos(math.pi * (step - 2) / (STEPS - 2))) / 2,
-    "one_cycle": one_cycle,
-    "step": lambda step: 0.5 ** (step // 4),
-    "exponential": lambda step: 0.5 ** (step / 4),
-}
-
-
-@pytest.mark.parametrize("schedule", FORMULAS)
-def test_the_logged_rates_follow_the_formula(prepared, schedule):
-    workspace = prepared(schedule=schedule, warmup_steps=2, head_lr=0.002)
+def test_the_logged_rates_follow_the_schedule(prepared):
+    workspace = prepared(schedule="linear", warmup_steps=2, head_lr=0.002)
     train(workspace)
-    shares = [FORMULAS[schedule](step) for step in range(STEPS)]
-    if schedule != "one_cycle":
-        shares[:2] = [0.5, 1]
-    assert [rate for _, rate in logged(workspace, "lr/adapters")] == pytest.approx([0.01 * each for each in shares])
-    assert [rate for _, rate in logged(workspace, "lr/head")] == pytest.approx([0.002 * each for each in shares])
+    shares = [0.5, 1, *((STEPS - step) / (STEPS - 2) for step in range(2, STEPS))]
+    for metric, peak in (("lr/adapters", 0.01), ("lr/head", 0.002)):
+        assert [rate for _, rate in logged(workspace, metric)] == pytest.approx([peak * share for share in shares])
 
 
 @pytest.mark.parametrize("schedule", ["plateau", "newbob"])

@@ -18,7 +18,7 @@ from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtyp
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.training.checkpoints import Checkpoints, Progress
 from deciderflow.training.learner import Learner
-from deciderflow.training.loop import Training, start
+from deciderflow.training.loop import Training
 from deciderflow.training.order import StepOrder
 from support import SAMPLE
 from support.models import tiny_model, tiny_tokenizer
@@ -89,7 +89,7 @@ def make_training(
 
 
 def run_training(training, root=None):
-    return [*start(training, root), *training.run()]
+    return [*training.start(root), *training.run()]
 
 
 def gradients(training, examples):
@@ -102,7 +102,7 @@ def gradients(training, examples):
                 parameter.copy_(0.05 * torch.randn(parameter.shape, generator=noise))
     loss = learner.accumulate(examples)[0]
     named = learner.network.named_parameters()
-    return float(loss), {name: each.grad.cpu() for name, each in named if each.grad is not None}
+    return float(loss), {name: weight.grad.cpu() for name, weight in named if weight.grad is not None}
 
 
 def largest_difference(first, second):

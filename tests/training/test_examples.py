@@ -38,8 +38,8 @@ def test_a_step_shuffles_a_choice_once_and_keeps_its_labels():
     orders = set()
     for seed in "abcde":
         examples = writer.examples(TEAMS[:20], seed)
-        assert [right_option(each) for each in examples] == [record.decisions[0].label for record in TEAMS[:20]]
-        (order,) = {options_of(each) for each in examples}
+        assert [right_option(example) for example in examples] == [record.decisions[0].label for record in TEAMS[:20]]
+        (order,) = {options_of(example) for example in examples}
         orders.add(order)
     assert len(orders) > 2
 
@@ -50,9 +50,9 @@ def test_levels_and_yes_or_no_are_never_shuffled():
 
 def test_sampled_options_keep_the_right_one_in_no_telling_place():
     examples = write(TEAMS, max_options=2, shuffle_options=True)
-    assert [right_option(each) for each in examples] == [record.decisions[0].label for record in TEAMS]
-    assert {each.row.options for each in examples} == {2}
-    assert 0.4 < sum(each.target[0] for each in examples) / len(examples) < 0.6
+    assert [right_option(example) for example in examples] == [record.decisions[0].label for record in TEAMS]
+    assert {example.row.options for example in examples} == {2}
+    assert 0.4 < sum(example.target[0] for example in examples) / len(examples) < 0.6
 
 
 @pytest.mark.parametrize("other_question", [False, True])
@@ -72,7 +72,9 @@ def test_none_of_the_above_is_right_only_where_the_label_is_gone(other_question)
 
 
 def test_mixed_layouts():
-    starts = Counter(tiny_tokenizer().decode(each.row.tokens)[:7] for each in write(TEAMS, schema_first_prob=0.25))
+    starts = Counter(
+        tiny_tokenizer().decode(example.row.tokens)[:7] for example in write(TEAMS, schema_first_prob=0.25)
+    )
     assert starts.keys() == {"Context", "Questio"}
     assert 0.18 < starts["Questio"] / len(TEAMS) < 0.32
 
@@ -80,14 +82,14 @@ def test_mixed_layouts():
 def test_isolated_levels_take_a_row_each_and_their_share_of_a_soft_label():
     record = Record("soon", [Decision("urgency", URGENCY, "2", [0.0, 0.25, 0.75])])
     examples = write([record], {"isolated_levels": True})
-    assert [each.target for each in examples] == [(1, 0), (0.75, 0.25), (0.25, 0.75)]
-    assert sum(each.weight for each in examples) == pytest.approx(1)
+    assert [example.target for example in examples] == [(1, 0), (0.75, 0.25), (0.25, 0.75)]
+    assert sum(example.weight for example in examples) == pytest.approx(1)
 
 
 def test_class_weights():
     records = [Record("text", [Decision("team", TEAM, label)]) for label in ["billing"] * 3 + ["account"]]
-    assert [each.weight for each in write(records, class_weights="balanced")] == pytest.approx([2 / 3] * 3 + [2])
-    assert [each.weight for each in write(records, class_weights={"team": {"account": 5}})] == [1, 1, 1, 5]
+    assert [example.weight for example in write(records, class_weights="balanced")] == pytest.approx([2 / 3] * 3 + [2])
+    assert [example.weight for example in write(records, class_weights={"team": {"account": 5}})] == [1, 1, 1, 5]
     with pytest.raises(UserError, match=r"team\.acount.*account, billing"):
         write(records, class_weights={"team": {"acount": 5}})
 
@@ -109,7 +111,7 @@ def test_each_epoch_takes_each_record_once(params):
 
 def test_a_token_budget_sets_the_size_of_a_step():
     order = StepOrder(RECORDS, builder(), TrainParams(batch_tokens=1000, accumulation=2))
-    sizes = [sum(len(each.row.tokens) for each in write(order[step].records)) for step in range(5)]
+    sizes = [sum(len(example.row.tokens) for example in write(order[step].records)) for step in range(5)]
     assert all(1800 < size < 2200 for size in sizes)
 
 

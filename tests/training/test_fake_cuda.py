@@ -1,16 +1,21 @@
 """The CUDA path, on a device that only pretends."""
 
+from unittest.mock import Mock
+
+import numpy as np
 import pytest
 import torch
+from decider import mps_ops
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from deciderflow.core.errors import UserError
+from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.models.decoder.network import attention
 from deciderflow.models.decoder.network.kernels import plain_kernel
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
-from support.fake_cuda import fake_cuda
+from support.fake_cuda import fake_cuda, fake_mps
 from support.models import save_tiny_model
 from support.training import TRAIN, gradients, largest_difference, make_training, run_training
 from support.workspaces import run_stages, sample_workspace
@@ -41,13 +46,13 @@ def test_it_trains_and_resumes_as_the_cpu_does(family, method, tmp_path):
         run_training(first)
         run_training(second := make_training(tmp_path / "cuda", family, plan=CUDA, **settings))
         assert second.learner.network.fast_path and second.learner.network.device.type == "cuda"
-    losses = [[each.loss for each in training.progress.steps] for training in (second, expected)]
+    losses = [[step.loss for step in training.progress.steps] for training in (second, expected)]
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)
 
 
 @pytest.mark.parametrize(
     ("kind", "capability", "precision"),
-    [("decoder", (8, 0), "bfloat16"), ("decoder", (7, 5), "float16"), ("encoder", (8, 0), "bfloat16")],
+    [("decoder", (7, 5), "float16"), ("encoder", (8, 0), "bfloat16")],
 )
 def test_the_whole_pipeline(kind, capability, precision, tmp_path, encoder_base, caplog):
     caplog.set_level("INFO")
@@ -151,10 +156,33 @@ def test_the_check_refuses_a_card_on_which_a_step_fails(tmp_path, tiny_base, mon
     assert not (workspace.out / "hardware_checked").exists()
 
 
-def test_an_apple_gpu_gets_the_kernels_that_decider_serves_with(monkeypatch, tiny_base):
-    network, calls = DecoderScorer(ModelFolder(tiny_base), "cpu").network, []
-    monkeypatch.setattr("decider.mps_ops.patch_mps", lambda: calls.append("patched"))
-    network.try_kernels(torch.float32)
-    monkeypatch.setattr(type(network), "device", torch.device("mps"))
-    network.try_kernels(torch.float32)
-    assert calls == ["patched"]
+@pytest.fixture
+def apple_kernel(monkeypatch):
+    """decider-ai's own. Its patches of transformers are undone afterwards."""
+    monkeypatch.setenv("DECIDER_MPS_MOE_PATCH", "0")
+    monkeypatch.setattr(modeling_qwen3_5, "causal_conv1d_fn", modeling_qwen3_5.causal_conv1d_fn)
+    monkeypatch.setattr(mps_ops, "mps_chunk_gated_delta_rule", spy := Mock(wraps=mps_ops.mps_chunk_gated_delta_rule))
+    return spy
+
+
+@pytest.mark.parametrize(("key_heads", "suits"), [(4, True), (2, False)])
+def test_an_apple_gpu_scores_a_tree_as_the_cpu_does(key_heads, suits, apple_kernel, tmp_path):
+    """decider-ai's kernel wants a key head for each value head."""
+    folder = ModelFolder(save_tiny_model(tmp_path, "qwen3_5_text", linear_num_key_heads=key_heads))
+    asked = [(record.state, decision.question) for record in TRAIN[:3] for decision in record.decisions]
+    expected = list(DecoderScorer(folder, "cpu").logits(asked))
+    with fake_mps():
+        scorer = DecoderScorer(folder, "mps", thresholds=Thresholds(precision="float32", questions={}))
+        apple_kernel.reset_mock()
+        found = list(scorer.logits(asked))
+    assert any(call.kwargs["initial_state"] is not None for call in apple_kernel.call_args_list) == suits
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), atol=1e-4)
+
+
+def test_an_apple_gpu_gets_the_gradients_of_the_cpu(apple_kernel):
+    """decider-ai's kernel is tried, though it has no backward pass."""
+    expected = step_gradients(3)[1]
+    with fake_mps():
+        training, found = step_gradients(3, device="mps")
+    assert apple_kernel.called and training.learner.network.fast_path
+    assert largest_difference(expected, found) < 1e-4

@@ -31,7 +31,7 @@ def test_the_gradient_does_not_depend_on_the_cut(step, fast_path):
     loss, expected = gradients(whole, examples)
     for budget in (16, 150):
         cut = make_training(None, plan={"micro_batch_tokens": budget, "fast_path": fast_path})
-        assert len(cut.learner.network.cut([each.row for each in examples], budget)) > 2
+        assert len(cut.learner.network.cut([example.row for example in examples], budget)) > 2
         cut_loss, found = gradients(cut, examples)
         assert cut_loss == pytest.approx(loss, abs=1e-5)
         assert largest_difference(expected, found) < 1e-5
@@ -66,8 +66,8 @@ def test_an_sgd_step_is_the_clipped_gradient_plus_the_penalty():
     training = make_training(None, model={"method": "full"}, optimizer="sgd", lr=0.1, weight_decay=0.01, clip_norm=0.5)
     examples = training.trainee.writer.examples(TRAIN[:4], "seed")
     _, found = gradients(training, examples)
-    norm = torch.cat([each.flatten() for each in found.values()]).norm()
-    before = {name: each.detach().clone() for name, each in training.learner.network.named_parameters()}
+    norm = torch.cat([gradient.flatten() for gradient in found.values()]).norm()
+    before = {name: weight.detach().clone() for name, weight in training.learner.network.named_parameters()}
     assert training.learner.step(examples, 1.0)[2] == pytest.approx(norm.item(), rel=1e-4)
     assert norm > 0.5
     for name, after in training.learner.network.language_model.named_parameters("language_model"):
@@ -100,8 +100,8 @@ def test_a_loss_that_is_not_finite_names_the_step_the_records_and_the_cause(tmp_
 @pytest.mark.parametrize(("method", "precision"), [("lora", "bfloat16"), ("full", "bfloat16"), ("lora", "float16")])
 def test_mixed_precision_follows_float32(family, method, precision):
     exact, mixed = (
-        make_training(None, family, model={"method": method}, plan={"precision": each, "gradient_checkpointing": True})
-        for each in ("float32", precision)
+        make_training(None, family, model={"method": method}, plan={"precision": name, "gradient_checkpointing": True})
+        for name in ("float32", precision)
     )
     examples = exact.trainee.writer.examples(TRAIN[:3], "seed")
     assert mixed.learner.network.fast_path
@@ -110,6 +110,6 @@ def test_mixed_precision_follows_float32(family, method, precision):
     )
     weights, state = mixed.learner.snapshot()
     mixed.learner.restore(weights, state)
-    trained = [name for name, each in mixed.learner.network.named_parameters() if each.requires_grad]
+    trained = [name for name, weight in mixed.learner.network.named_parameters() if weight.requires_grad]
     assert {weights[name].dtype for name in trained} == {torch.float32}
     assert ("scaler/scale" in state) == (precision == "float16")

@@ -9,7 +9,7 @@ from scipy.stats import ttest_rel
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.training import TrainParams
 from deciderflow.training import checkpoints
-from deciderflow.training.schedule import ValidationState
+from deciderflow.training.validation import ValidationState
 from support.training import TRAIN, VALIDATION, largest_difference, make_training, run_training
 
 NOISY = {"model": {"lora_dropout": 0.1}, "shuffle_options": True, "schedule": "cosine"}
@@ -82,7 +82,7 @@ def test_a_rejected_newbob_epoch_brings_back_the_weights_and_the_optimizer(tmp_p
     training.must_stop = lambda: training.progress.step % 3 == 0
     run_training(training)
     assert training.progress.standing.best_step == 3
-    best = [{name: each.clone() for name, each in part.items()} for part in training.learner.snapshot()]
+    best = [{name: weight.clone() for name, weight in part.items()} for part in training.learner.snapshot()]
     for group in training.learner.optimizer.param_groups:
         group["peak"] = 1.0
     *_, verdict = training.run()

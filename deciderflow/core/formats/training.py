@@ -10,6 +10,8 @@ from deciderflow.core.formats.base_model import Base, Conventions
 from deciderflow.core.questions import Layout
 
 Precision = Literal["float32", "bfloat16", "float16"]
+WEIGHTS_FILE = "weights.safetensors"
+FITTED = "fitted"  # the folder of what a kind fits after the last step
 
 
 class Plan(Frozen):
@@ -20,10 +22,6 @@ class Plan(Frozen):
     gradient_checkpointing: bool
     fast_path: bool
     qlora: bool = False
-
-
-WEIGHTS_FILE = "weights.safetensors"
-FITTED = "fitted"  # the folder of what a kind fits after the last step
 
 
 class TrainedModel(Frozen):

@@ -14,16 +14,20 @@ from torch import Tensor
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.data.prompts import Prompt, Row, gguf_engine
-from deciderflow.models.decoder.loading import load_language_model
+from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
+from deciderflow.models.decoder.network.pooling import head_size
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import GGUF_FILE, ModelFolder
+from deciderflow.models.sentences.guard import GUARD_FOLDER
 
 QUESTION_TOKENS = 8192  # the room that decider-ai leaves beside a state
 # The engine gives probabilities alone. At this temperature none underflows, so the logits can be had back.
 FLAT = 16.0
+CONVERTER = "convert_hf_to_gguf.py"
+PLAIN_FAMILIES = ("llama", "qwen2", "qwen3")  # whose weights llama.cpp takes nearly as they are
 
 
-def require_runtime() -> None:
+def _require_runtime() -> None:
     if not (find_spec("gguf") and find_spec("llama_cpp")):
         raise UserError("GGUF needs two more packages. In deciderflow's checkout, run `pip install '.[gguf]'`.")
 
@@ -32,7 +36,7 @@ class GgufScorer(DecoderScorer):
     runtime = "llama.cpp"
 
     def _load(self, folder: ModelFolder, device: str, thresholds: Thresholds | None) -> None:
-        require_runtime()
+        _require_runtime()
         self._context = self.builder.conventions.max_state_tokens + QUESTION_TOKENS
         self._engine = gguf_engine(folder.path / GGUF_FILE, self._context)
         self.precision = _file_type(folder.path / GGUF_FILE)
@@ -41,7 +45,7 @@ class GgufScorer(DecoderScorer):
         if (longest := max(len(row.tokens) for row in rows)) > self._context:
             raise UserError(f"A question makes a row of {longest:,} tokens, and the limit is {self._context:,}.")
         items = [{"ids": row.tokens, "slots": [len(row.tokens) - 1], "nopts": [row.options]} for row in rows]
-        return [FLAT * each[0].double().log() for each in self._engine.score_items(items, FLAT)]
+        return [FLAT * slots[0].double().log() for slots in self._engine.score_items(items, FLAT)]
 
 
 def _file_type(path: Path) -> str:
@@ -51,8 +55,13 @@ def _file_type(path: Path) -> str:
     return str(found.name).partition("_")[2]
 
 
-CONVERTER = "convert_hf_to_gguf.py"
-PLAIN_FAMILIES = ("llama", "qwen2", "qwen3")  # whose weights llama.cpp takes nearly as they are
+def convert_decoder(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
+    _require_runtime()
+    write_gguf(folder, target / GGUF_FILE, quantize=quantize)
+    load_tokenizer(folder.path).save_pretrained(target)
+    shutil.copyfile(folder.path / "config.json", target / "config.json")
+    if (folder.path / GUARD_FOLDER).is_dir():
+        shutil.copytree(folder.path / GUARD_FOLDER, target / GUARD_FOLDER, copy_function=shutil.copyfile)
 
 
 def write_gguf(folder: ModelFolder, path: Path, *, quantize: bool) -> None:
@@ -95,16 +104,15 @@ def _write_plain(folder: Path, path: Path, *, quantize: bool) -> None:
 
 
 def _describe(writer: Any, config: Any) -> None:
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(head_size)
-    writer.add_value_length(head_size)
-    writer.add_rope_dimension_count(head_size)
+    writer.add_key_length(head_size(config))
+    writer.add_value_length(head_size(config))
+    writer.add_rope_dimension_count(head_size(config))
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_vocab_size(config.vocab_size)

@@ -19,7 +19,7 @@ from deciderflow.stats.probabilities import Logits
 
 if TYPE_CHECKING:
     from deciderflow.models.machine import Machine
-    from deciderflow.models.training import Trainee
+    from deciderflow.models.network import Trainee
 
 DEFAULTS = settings.DEFAULTS
 FORMAT = "onnx"
@@ -36,10 +36,9 @@ def forecast_run(setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[F
 
 
 def make_plan(setup: TrainingSetup) -> Plan:
-    from deciderflow.models.encoder.planning import forecast_training
     from deciderflow.models.machine import detect_machine
 
-    return forecast_training(setup, detect_machine(setup.hardware.device), 0)[0].plan
+    return forecast_run(setup, detect_machine(setup.hardware.device), 0)[0].plan
 
 
 def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
@@ -59,16 +58,11 @@ def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, fold
     return fit_model(setup, plan, weights, folder)
 
 
-def write_weights(workspace: Workspace, folder: Path) -> None:
-    from deciderflow.models.encoder.writing import write_model
+def write_model(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
+    from deciderflow.models.encoder import writing
 
-    write_model(workspace, folder)
-
-
-def held_out_logits(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
-    from deciderflow.models.encoder.writing import HELD_OUT_FILE
-
-    return read_logits(workspace.train / FITTED / HELD_OUT_FILE)
+    writing.write_model(workspace, folder.path)
+    return read_logits(workspace.train / FITTED / writing.HELD_OUT_FILE)
 
 
 def open_scorer(

@@ -22,10 +22,9 @@ from deciderflow.data.records import Record, random_subset
 from deciderflow.models.devices import to_device
 from deciderflow.models.distributed import placed_like
 from deciderflow.models.examples import Example, class_weights, training_target
-from deciderflow.models.network import Network
+from deciderflow.models.network import Network, Runner, Trainee
 from deciderflow.models.sentences.network import SentenceNetwork
 from deciderflow.models.sentences.reading import Reading, Windows
-from deciderflow.models.training import Runner, Trainee
 
 SHARPNESS = 20.0  # on cosines
 WARM_START_RECORDS = 4096

@@ -7,15 +7,14 @@ import torch
 from decider.model import DecisionModel, collate
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from peft.tuners import lora
 
 from deciderflow.core.formats.base_model import Conventions
 from deciderflow.data.prompts import PromptBuilder, Row
-from deciderflow.models.decoder.network import attention, blocks, recurrence, shortcuts
-from deciderflow.models.decoder.network.decision_network import DecisionNetwork, choose_path
+from deciderflow.models.decoder.network import attention, blocks, recurrence
+from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import TREE_FAMILIES, build_tree
 from deciderflow.models.examples import Example
-from support.models import save_tiny_model, tiny_model, tiny_tokenizer
+from support.models import WINDOWED, save_tiny_model, tiny_model, tiny_tokenizer
 from support.training import TRAIN, gradients, largest_difference, make_training
 
 FAMILIES = sorted(TREE_FAMILIES)
@@ -76,7 +75,7 @@ def test_long_states(family):
 @pytest.mark.parametrize("by_products", [False, True])
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text"])
 def test_many_rows_behind_a_long_prefix(family, by_products, monkeypatch):
-    monkeypatch.setattr(shortcuts, "onednn_suits", lambda: by_products)
+    monkeypatch.setattr(attention, "onednn_suits", lambda: by_products)
     prefix = range(3, 3 + blocks.LONG_CONTEXT + 40)
     rows = [Row((*prefix, *range(first, first + first % 37)), 2) for first in range(400, 440)]
     assert_paths_agree(*both_paths(family), [Example(row, (1.0, 0.0), 1.0) for row in rows])
@@ -106,54 +105,39 @@ def test_logits_are_those_of_the_library(family, tmp_path):
     stock = DecisionModel(save_tiny_model(tmp_path, family), dtype=torch.float32, grad_ckpt=False).eval()
     builder = PromptBuilder(tiny_tokenizer(), Conventions())
     rows = [
-        row for record in TRAIN[:3] for each in record.decisions for row in builder.rows(record.state, each.question)
+        row
+        for record in TRAIN[:3]
+        for decision in record.decisions
+        for row in builder.rows(record.state, decision.question)
     ]
     items = [{"ids": row.tokens, "slots": [len(row.tokens) - 1], "golds": [0], "nopts": [row.options]} for row in rows]
     network = DecisionNetwork(tiny_model(family), builder.label_tokens)
-    assert choose_path(network, torch.float32)
+    network.try_fast_path(torch.float32)
+    assert network.fast_path
     torch.testing.assert_close(network(network.pack(rows))[0], stock(collate(items, 0))[:, :4], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("fast_path", [False, True])
-def test_the_lean_adapters_compute_what_peft_does(fast_path):
-    # Only padded rows call each adapter's own forward.
-    lean, plain = (make_training(None, plan={"fast_path": on}) for on in (fast_path, False))
-    for layer in plain.learner.network.modules():
-        if isinstance(layer, lora.Linear):
-            del layer.forward
-    examples = lean.trainee.writer.examples(TRAIN[:4], "seed")
-    assert largest_difference(gradients(plain, examples)[1], gradients(lean, examples)[1]) < 1e-5
+@pytest.mark.parametrize("family", ["qwen2", "qwen3"])
+def test_a_window_that_the_configuration_turns_on(family):
+    network = DecisionNetwork(tiny_model(family, use_sliding_window=True, **WINDOWED), [3, 4, 5])
+    rows = [Row(tuple(tokens), 3) for tokens in (range(3, 90), [*range(3, 40), 7, 8], range(50, 70))]
+    padded = network(network.pack(rows))[0]
+    network.use_tree(True)
+    torch.testing.assert_close(network(network.pack(rows))[0], padded, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
 def test_attention_by_products_has_the_gradients_of_the_fused_kernel(dtype, tolerance, monkeypatch):
-    monkeypatch.setattr(shortcuts, "onednn_suits", lambda: True)
+    monkeypatch.setattr(attention, "onednn_suits", lambda: True)
     *inputs, pull = (
         torch.randn(1, 2, count, 8, generator=torch.manual_seed(seed)).to(dtype).requires_grad_()
         for seed, count in enumerate([5, 7, 7, 5])
     )
     mask = torch.full((5, 7), -torch.inf, dtype=dtype).triu(3)
-    kernels = (shortcuts.dot_product_attention, torch.nn.functional.scaled_dot_product_attention)
-    outputs = [each(*inputs, attn_mask=mask, scale=0.3, dropout_p=0) for each in kernels]
+    kernels = (attention.dot_product_attention, torch.nn.functional.scaled_dot_product_attention)
+    outputs = [kernel(*inputs, attn_mask=mask, scale=0.3, dropout_p=0) for kernel in kernels]
     assert type(outputs[0].grad_fn) is not type(outputs[1].grad_fn)
-    results = ((each, *torch.autograd.grad(each, inputs, pull)) for each in outputs)
-    torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
-
-
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
-def test_the_fused_norm_computes_what_the_model_does(dtype, tolerance):
-    plain, fused = (tiny_model("llama").model.norm for _ in range(2))
-    shortcuts.fuse_norms(fused)
-    states, gains, pull = (
-        torch.randn(shape, generator=torch.manual_seed(seed)).to(dtype)
-        for seed, shape in enumerate([(2, 5, len(plain.weight)), plain.weight.shape, (2, 5, len(plain.weight))])
-    )
-    results = []
-    for norm in (plain, fused):
-        norm.weight.data = gains
-        output = norm(states.requires_grad_())
-        results.append((output, *torch.autograd.grad(output, [states, norm.weight], pull)))
-    assert type(results[0][0].grad_fn) is not type(results[1][0].grad_fn)
+    results = ((output, *torch.autograd.grad(output, inputs, pull)) for output in outputs)
     torch.testing.assert_close(*results, atol=tolerance, rtol=tolerance)
 
 

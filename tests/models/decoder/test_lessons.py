@@ -24,17 +24,17 @@ QUICK = {"train": {"max_records": 16, "batch_size": 8}, "evaluate": {"fragility_
 def test_the_teacher_labels_the_pool_and_no_test_state(tmp_path, tiny_base, encoder_base):
     workspace = sample_workspace(tmp_path, tiny_base, calibrate={"encoder": str(encoder_base)}, **QUICK)
     run_stages(workspace, last="prepare_data")
-    tested = {each.state for each in open_split(workspace, "test")}
+    tested = {record.state for record in open_split(workspace, "test")}
     with (CHECKOUT / "data" / "traffic.csv").open(newline="", encoding="utf-8") as stream:
         pool = [row["text"] for row in csv.DictReader(stream)][:30]
     with (tmp_path / "pool.csv").open("w", newline="", encoding="utf-8") as stream:
-        csv.writer(stream).writerows([each] for each in ["text", *pool, *tested])
+        csv.writer(stream).writerows([text] for text in ["text", *pool, *tested])
     change_params(workspace, train={"teacher": "encoder"}, data={"unlabelled": "pool.csv"})
     run_stages(workspace, last="evaluate")
 
     setup = Job(workspace).setup
-    lessons = {each.state: each.decisions for each in training_records(setup, "cpu")}
-    assert set(lessons) == {*pool, *(each.state for each in setup.records)} and tested.isdisjoint(lessons)
+    lessons = {record.state: record.decisions for record in training_records(setup, "cpu")}
+    assert set(lessons) == {*pool, *(record.state for record in setup.records)} and tested.isdisjoint(lessons)
     for record in setup.records:
         for given, taught in zip(record.decisions, lessons[record.state], strict=True):
             assert 0.5 <= np.dot(taught.target, given.one_hot) < 1 and sum(taught.target) == pytest.approx(1)
@@ -53,7 +53,7 @@ def other_questions(path, numbers, labels):
         {"state": f"Item {number}", "questions": {"colour": question | {"label": label}}}
         for number, label in zip(numbers, labels, strict=False)
     )
-    path.write_text("".join(json.dumps(each) + "\n" for each in records))
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path.name
 
 
@@ -61,8 +61,8 @@ def test_forgetting_is_measured_and_gated_and_replay_trains(tmp_path, tiny_base)
     workspace = sample_workspace(tmp_path, tiny_base, model={"label_rows": "keep"}, **QUICK)
     run_stages(workspace, last="train")
     colour = Question(type="choice", instructions="Which colour?", criteria=["red", "blue"])
-    answers = DecoderScorer(ModelFolder(tiny_base), "cpu").logits((f"Item {each}", colour) for each in range(20))
-    labels = [colour.names[each.argmax()] for each in answers]
+    answers = DecoderScorer(ModelFolder(tiny_base), "cpu").logits((f"Item {number}", colour) for number in range(20))
+    labels = [colour.names[logits.argmax()] for logits in answers]
     # Replay that contradicts the base makes it forget for certain.
     wrong = ["red" if max(labels, key=labels.count) == "blue" else "blue"] * 400
     change_params(
@@ -76,8 +76,10 @@ def test_forgetting_is_measured_and_gated_and_replay_trains(tmp_path, tiny_base)
         gate={"max_forgetting": 0.1},
     )
     run_stages(workspace)
-    replayed = {each.state for each in training_records(Job(workspace).setup, "cpu") if each.state.startswith("Item")}
-    assert replayed == {f"Item {each}" for each in range(20, 400)}
+    replayed = {
+        record.state for record in training_records(Job(workspace).setup, "cpu") if record.state.startswith("Item")
+    }
+    assert replayed == {f"Item {number}" for number in range(20, 400)}
     kept, release = Evidence.read(workspace.eval / EVIDENCE_FILE).retention, Release.read(release_file(workspace))
     assert (kept.decisions, kept.base) == (20, 1) and kept.tuned <= 0.5
     assert not release.accepted and "gate.max_forgetting" in release.reasons[0]

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 import transformers
@@ -9,10 +10,12 @@ from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
 from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models import machine as machines
+from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.decoder.planning.costs import peak_memory
 from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
 from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.decoder.planning.shape import read_shape
+from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.tuning import trainable_network
 from deciderflow.models.machine import rented_machine
 from deciderflow.training.order import StepOrder
@@ -46,7 +49,7 @@ def test_weights_are_counted_as_the_real_model_has_them(tmp_path, family):
     shape = read_shape(tmp_path)
     assert shape.weights == real.num_parameters() and shape.hybrid == (family == "qwen3_5_text")
     model = ModelParams(label_rows="keep")
-    trained = sum(each.numel() for each in trainable_network(real, [1], model).parameters() if each.requires_grad)
+    trained = sum(weight.numel() for weight in trainable_network(real, [1], model).parameters() if weight.requires_grad)
     # A few families have a linear map outside their layers.
     assert PlannedJob(shape, None, model, None, None).trained_weights == pytest.approx(trained, rel=0.05)
 
@@ -68,10 +71,13 @@ def test_one_long_record_among_many_is_found():
     assert workload.longest_row == max(len(BUILDER.rows(LONG.state, d.question)[0].tokens) for d in LONG.decisions)
 
 
-def test_shuffled_options_share_less():
-    builder = PromptBuilder(tiny_tokenizer(), Conventions(layout="schema_first"))
-    fixed, shuffled = (measure_workload(builder, RECORDS, TrainParams(shuffle_options=on)) for on in (False, True))
-    assert fixed.distinct.per_step < 0.9 * shuffled.distinct.per_step < fixed.plain.per_step
+@pytest.mark.parametrize("train", [{}, {"shuffle_options": True}, {"max_options": 2, "shuffle_options": True}])
+def test_the_tokens_are_those_that_the_trainer_computes(train):
+    builder, params = PromptBuilder(tiny_tokenizer(), Conventions(layout="schema_first")), TrainParams(**train)
+    writer, order = PromptExamples(builder, RECORDS, params), StepOrder(RECORDS, builder, params)
+    steps = (writer.examples(order[step].records, order[step].seed) for step in range(order.steps_per_epoch - 1))
+    computed = fmean(len(build_tree([example.row.tokens for example in step]).tokens) for step in steps)
+    assert measure_workload(builder, RECORDS, params).distinct.per_step == pytest.approx(computed, rel=0.05)
 
 
 def test_less_memory_costs_tokens_a_pass_and_then_a_second_forward_pass(job):

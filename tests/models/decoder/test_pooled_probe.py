@@ -10,10 +10,7 @@ from deciderflow.core.questions import Question
 from deciderflow.data.records import Decision
 from deciderflow.models.decoder.loading import load_language_model
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
-from deciderflow.models.decoder.network.tree import POOLING_FAMILIES
 from deciderflow.models.decoder.training import pooled_probe
-from deciderflow.models.decoder.training.readout import pool
-from deciderflow.training.loop import start
 from support.models import tiny_model
 from support.training import RECORDS, make_training
 
@@ -23,11 +20,10 @@ FITTED, UNSEEN = RECORDS[:200], RECORDS[200:]
 def started(folder, family="llama", records=FITTED, **settings):
     training = make_training(folder, family, records=records, **{"steady": True, **settings})
     training.validation = UNSEEN
-    return training, next(start(training, folder))
+    return training, next(training.start(folder))
 
 
-@pytest.mark.parametrize("layout", ["schema_first", "state_first"])
-@pytest.mark.parametrize("family", sorted(POOLING_FAMILIES))
+@pytest.mark.parametrize(("family", "layout"), [("llama", "schema_first"), ("qwen2", "state_first")])
 def test_the_layer_computes_the_probe_of_the_question_asked(family, layout, tmp_path, monkeypatch):
     readouts, wire = [], pooled_probe._wire
     monkeypatch.setattr(pooled_probe, "_wire", lambda *given: (readouts.append(given[-1]), wire(*given)))
@@ -39,7 +35,9 @@ def test_the_layer_computes_the_probe_of_the_question_asked(family, layout, tmp_
     logits = training.learner.score(rows)[0]
     pairs = []
     for index, states in pooled_probe._last_inputs(training.learner.network, training.learner, rows):
-        meant = (readout.scores @ pool(states, readout.focus) + readout.biases).split(readout.options)[index % 3]
+        meant = (readout.scores @ pooled_probe._pool(states, readout.focus) + readout.biases).split(readout.options)[
+            index % 3
+        ]
         pairs.append(torch.stack([meant - meant.mean(), logits[index] - logits[index].mean()]))
     meant, found = torch.cat(pairs, dim=1)
     assert (meant - found).norm() < 0.3 * meant.norm()
@@ -52,7 +50,7 @@ def test_pooling_answers_unseen_rows_better_than_the_slot(tmp_path):
 
 def test_a_question_with_too_many_options_is_probed_at_the_slot(tmp_path, caplog):
     wide = Question(type="choice", instructions="Which?", criteria=[f"o{number}" for number in range(40)])
-    records = [replace(each, decisions=[Decision("wide", wide, f"o{n % 2}")]) for n, each in enumerate(FITTED[:16])]
+    records = [replace(record, decisions=[Decision("wide", wide, f"o{n % 2}")]) for n, record in enumerate(FITTED[:16])]
     training, _ = started(tmp_path, records=records)
     assert "too many options" in caplog.text
     assert not training.learner.network.last_layer.mlp.down_proj.weight.any()

@@ -49,7 +49,9 @@ def test_a_merged_model_keeps_what_it_learnt(rate, saved, scored, narrow_base, t
     run_stages(workspace, last="calibrate")
     name, adapters = "model.layers.0.mlp.up_proj", load_file(workspace.train / "best" / "weights.safetensors")
     low, high = (adapters[f"language_model.{name}.lora_{side}.default.weight"] for side in "AB")
-    before, after = (load_file(each / "model.safetensors")[f"{name}.weight"] for each in (narrow_base, workspace.model))
+    before, after = (
+        load_file(folder / "model.safetensors")[f"{name}.weight"] for folder in (narrow_base, workspace.model)
+    )
     learnt = high @ low * ModelParams().lora_alpha / ModelParams().lora_rank
     assert (after.float() - before.float() - learnt).norm() < 0.1 * learnt.norm()
     assert after.dtype == saved
@@ -65,10 +67,15 @@ def test_qlora_ships_the_model_that_it_trained(precision, tmp_path):
     workspace = sample_workspace(tmp_path, base, train=FEW | {"lr": 3e-3}, hardware=hardware, data=SMALL)
     run_stages(workspace, last="calibrate")
     run, scorer = TrainingRun.of(workspace.train), DecoderScorer(ModelFolder(workspace.model), "cpu")
-    trained = {each.step: each.loss for each in Validations.read(workspace.train / "validations.json").validations}
-    decisions = [(record.state, each) for record in open_split(workspace, "validation") for each in record.decisions]
-    logits = scorer.logits((state, each.question) for state, each in decisions)
-    shipped = Likelihood(zip(logits, (each.one_hot for _, each in decisions), strict=True))
+    trained = {
+        validation.step: validation.loss
+        for validation in Validations.read(workspace.train / "validations.json").validations
+    }
+    decisions = [
+        (record.state, decision) for record in open_split(workspace, "validation") for decision in record.decisions
+    ]
+    logits = scorer.logits((state, decision.question) for state, decision in decisions)
+    shipped = Likelihood(zip(logits, (decision.one_hot for _, decision in decisions), strict=True))
     tolerance = 1e-4 if precision == "float32" else 0.05
     assert shipped.loss() / shipped.decisions == pytest.approx(trained[run.best_step], abs=tolerance)
     job = Job(workspace)
@@ -85,7 +92,7 @@ def fast_bfloat16(monkeypatch):
     seconds = {torch.float32: 4, torch.bfloat16: 1}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     monkeypatch.setattr(machine, "_product_seconds", seconds.get)
-    for module in ("core.planning.precision", "models.decoder.placing"):
+    for module in ("models.machine", "models.decoder.scoring"):
         monkeypatch.setattr(f"deciderflow.{module}.LEAST_WEIGHTS", 0)
     machine.bfloat16_wins.cache_clear()
     yield seconds
@@ -98,14 +105,14 @@ def test_a_run_in_bfloat16_resumes_exactly_whatever_is_measured_then(fast_bfloat
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         step = Training._step
         patch.setattr(
-            Training, "_step", lambda self, each: (step(self, each), setattr(self, "must_stop", lambda: True))
+            Training, "_step", lambda self, metrics: (step(self, metrics), setattr(self, "must_stop", lambda: True))
         )
         run_stages(broken, last="train")
     fast_bfloat16[torch.bfloat16] = 4
     machine.bfloat16_wins.cache_clear()
     run_stages(broken, "train", "train")
     assert TrainingRun.of(broken.train).plan.precision == "bfloat16"
-    first, second = (load_file(each.train / "last" / "weights.safetensors") for each in (whole, broken))
+    first, second = (load_file(workspace.train / "last" / "weights.safetensors") for workspace in (whole, broken))
     assert all(torch.equal(first[name], second[name]) for name in first)
     change_params(broken, train={"seed": 1})
     run_stages(broken, last="check_gpu")
@@ -125,5 +132,5 @@ def test_an_encoder_fitted_in_bfloat16_answers_much_the_same(fast_bfloat16, enco
         change_params(workspace, hardware={"cpu_bfloat16": allowed})
         run_stages(workspace, last="calibrate")
         found[TrainingRun.of(workspace.train).plan.precision] = read_logits(workspace.calibration / LOGITS_FILE)
-    narrow, wide = (np.concatenate([each.ravel() for each in found[name]]) for name in ("bfloat16", "float32"))
+    narrow, wide = (np.concatenate([logits.ravel() for logits in found[name]]) for name in ("bfloat16", "float32"))
     assert not np.array_equal(narrow, wide) and np.corrcoef(narrow, wide)[0, 1] > 0.98

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from deciderflow.core.formats.training import TrainingRun, Validations
 from deciderflow.data.record_files import open_split
 from deciderflow.models.decoder.scoring import DecoderScorer
-from deciderflow.models.decoder.training import probe
+from deciderflow.models.decoder.training import trainee
 from deciderflow.models.folder import ModelFolder
 from deciderflow.stats.probabilities import log_probabilities
 from support import SAMPLE
@@ -35,8 +35,7 @@ CASES = {
     "lora schema first": ("qwen3_5_text", None, {"layout": "schema_first"}),
     "full schema first": ("llama", None, {"method": "full", "layout": "schema_first"}),
     "released": ("qwen3_5_text", RELEASED, {}),
-    "released full": ("llama", RELEASED, {"method": "full"}),
-    "padded": ("olmo2", None, {}),
+    "released full padded": ("olmo2", RELEASED, {"method": "full"}),
     "untrained": ("llama", None, {}),
 }
 STOCK = """
@@ -55,7 +54,7 @@ print(json.dumps(answers))
 def workspaces(tmp_path_factory):
     root, made = tmp_path_factory.mktemp("serving"), {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(probe, "PENALTY", 1e4)  # or the probe alone would be the best checkpoint
+        patch.setattr(trainee, "PENALTY", 1e4)  # or the probe alone would be the best checkpoint
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{root / 'mlflow.db'}")
         patch.chdir(root)  # where a store that is not the workspace's own puts its artifacts
         for name, (family, config, model) in CASES.items():
@@ -92,7 +91,7 @@ def stock_answers(workspaces):
         name: (
             str(workspace.model),
             {"layout": "schema_first"} if "schema first" in name else {},
-            sorted({each["state"] for each in predictions(workspace)}),
+            sorted({prediction["state"] for prediction in predictions(workspace)}),
         )
         for name, workspace in workspaces.items()
     }
@@ -101,11 +100,11 @@ def stock_answers(workspaces):
 
 
 def assert_agree(workspace, answers):
-    assert {each["question"] for each in predictions(workspace)} == {"team", "refund", "urgency"}
-    for each in predictions(workspace):
-        answer = answers[each["state"]][each["question"]]
+    assert {prediction["question"] for prediction in predictions(workspace)} == {"team", "refund", "urgency"}
+    for prediction in predictions(workspace):
+        answer = answers[prediction["state"]][prediction["question"]]
         served = answer.get("probabilities") or {"false": 1 - answer["noul"], "true": answer["noul"]}
-        assert served == pytest.approx(each["probabilities"], abs=1e-3)
+        assert served == pytest.approx(prediction["probabilities"], abs=1e-3)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -117,10 +116,18 @@ def test_stock_decider_gives_the_evaluated_probabilities(name, workspaces, stock
 @pytest.mark.parametrize("name", CASES)
 def test_the_saved_folder_is_the_model_that_was_validated(name, workspaces):
     workspace = workspaces[name]
-    asked = [(record.state, each) for record in open_split(workspace, "validation") for each in record.decisions]
-    logits = DecoderScorer(ModelFolder(workspace.model), "cpu").logits((state, each.question) for state, each in asked)
-    losses = [-log_probabilities(found)[each.answer] for found, (_, each) in zip(logits, asked, strict=True)]
-    *_, best = (each for each in Validations.read(workspace.train / "validations.json").validations if each.best)
+    asked = [
+        (record.state, decision) for record in open_split(workspace, "validation") for decision in record.decisions
+    ]
+    logits = DecoderScorer(ModelFolder(workspace.model), "cpu").logits(
+        (state, decision.question) for state, decision in asked
+    )
+    losses = [-log_probabilities(found)[decision.answer] for found, (_, decision) in zip(logits, asked, strict=True)]
+    *_, best = (
+        validation
+        for validation in Validations.read(workspace.train / "validations.json").validations
+        if validation.best
+    )
     assert sum(losses) / len(losses) == pytest.approx(best.loss, abs=1e-4)
 
 
@@ -165,7 +172,7 @@ def test_the_stock_server_gives_them_too(workspaces):
             with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
                 answers = {
                     state: client.post("/v1/systemone", json={"state": state, "questions": questions}).json()["answers"]
-                    for state in {each["state"] for each in predictions(workspace)}
+                    for state in {prediction["state"] for prediction in predictions(workspace)}
                 }
         finally:
             server.terminate()

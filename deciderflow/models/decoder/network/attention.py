@@ -11,8 +11,8 @@ from torch.nn import functional
 from transformers import AttentionInterface
 
 from deciderflow.models.decoder.network.blocks import Calls, LayerKind, plan_calls
-from deciderflow.models.decoder.network.shortcuts import dot_product_attention
 from deciderflow.models.decoder.network.tree import PrefixTree
+from deciderflow.models.matmul import onednn_suits
 
 IMPLEMENTATION = "prefix_tree"
 
@@ -44,6 +44,42 @@ class TreeAttention:
         return self._calls[kind]
 
 
+class _AttentionByProducts(torch.autograd.Function):
+    """torch's fused backward pass multiplies with MKL, so plain products beat it where oneDNN is faster."""
+
+    @staticmethod
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
+        context.save_for_backward(query, key, value, mask)
+        context.scale = scale
+        return functional.scaled_dot_product_attention(query, key, value, mask, scale=scale)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        *inputs, mask = context.saved_tensors
+        # Or each product would make its own copy.
+        query, key, value, gradient = (states.contiguous() for states in (*inputs, gradient))
+        query = query * context.scale
+        weights = (query @ key.mT).add_(mask).softmax(-1)
+        to_scores = torch.ops.aten._softmax_backward_data(gradient @ value.mT, weights, -1, weights.dtype)
+        return (to_scores @ key).mul_(context.scale), to_scores.mT @ query, weights.mT @ gradient, None, None
+
+
+def dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    *,
+    scale: float,
+    dropout_p: float,
+    is_causal: bool = False,
+) -> Tensor:
+    if not is_causal and query.is_cpu and query.requires_grad and not dropout_p and onednn_suits():
+        by_products: Callable[..., Tensor] = _AttentionByProducts.apply
+        return by_products(query, key, value, attn_mask, scale)
+    return functional.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale=scale)
+
+
 def _attend_capped(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor, *, cap: float, scale: float, dropout_p: float
 ) -> Tensor:
@@ -54,7 +90,9 @@ def _attend_capped(
 def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, kernel: Callable[..., Tensor]) -> Tensor:
     """One call. Keys are (tokens, key heads, size), and queries and outputs (tokens, key heads, groups, size)."""
     count, key_heads, groups, size = query.shape
-    key, value = (each.unflatten(0, (1 if mask is None else len(mask), -1)).transpose(1, 2) for each in (key, value))
+    key, value = (
+        states.unflatten(0, (1 if mask is None else len(mask), -1)).transpose(1, 2) for states in (key, value)
+    )
     if mask is None:
         # The causal kernel wants a query for each key, so the ancestors get empty ones.
         padded = functional.pad(query.flatten(1, 2), (0, 0, 0, 0, key.shape[2] - count, 0)).transpose(0, 1)[None]
@@ -85,7 +123,7 @@ def attend_over_tree(
     # Under autocast the rotary embedding returns float32, which each block would cast again.
     query, key, value = (states.squeeze(0).transpose(0, 1).to(value.dtype) for states in (query, key, value))
     if (prefix := tree_attention.prefix) and prefix.known:
-        key, value = (torch.cat(each) for each in zip(prefix.layers[module], (key, value), strict=True))
+        key, value = (torch.cat(pair) for pair in zip(prefix.layers[module], (key, value), strict=True))
     elif prefix:
         prefix.layers[module] = key[: prefix.length].clone(), value[: prefix.length].clone()
     calls = tree_attention.calls(LayerKind(sliding_window, query.shape[1] // key.shape[1], bool(softcap)), query)

@@ -91,9 +91,9 @@ def _calls(blocks: Iterable[Block]) -> list[list[Block]]:
 
 
 def _go_together(blocks: Sequence[Block]) -> bool:
-    if any(each.causal or each.queries != blocks[0].queries for each in blocks):
+    if any(block.causal or block.queries != blocks[0].queries for block in blocks):
         return False
-    counts = [len(each.keys) for each in blocks]
+    counts = [len(block.keys) for block in blocks]
     padded = len(counts) * max(counts)
     return padded <= (1 + MOST_PADDING) * sum(counts) and padded * blocks[0].queries <= MOST_PAIRS
 
@@ -102,8 +102,8 @@ def _key_table(call: Sequence[Block]) -> Indices:
     """Each block's keys, filled with -1. The fused CUDA kernel would copy a mask whose rows are not aligned."""
     if call[0].causal:
         return call[0].keys[None]
-    width = -(-max(len(each.keys) for each in call) // 16) * 16
-    return np.stack([np.pad(each.keys, (0, width - len(each.keys)), constant_values=-1) for each in call])
+    width = -(-max(len(block.keys) for block in call) // 16) * 16
+    return np.stack([np.pad(block.keys, (0, width - len(block.keys)), constant_values=-1) for block in call])
 
 
 def plan_calls(tree: PrefixTree, kind: LayerKind, like: Tensor, skipped: int) -> Calls:

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from deciderflow.models.decoder.network.tree import POOLING_FAMILIES
-
+# The others put a norm on the keys or on the layer's output, which the wiring does not allow for.
+POOLING_FAMILIES = frozenset({"llama", "qwen2"})
 GATE = 12.0  # far enough from zero for SiLU to be either linear or shut
 LARGEST_LOGIT = 32.0  # of a slot that holds nothing else; a higher one would drown the scores in the slot's own noise
 Weights = dict[str, Tensor]
@@ -67,7 +67,7 @@ def has_room(config: Any, options: Sequence[int]) -> bool:
 
 def is_steady(slots: Sequence[Tensor]) -> bool:
     """From each question's scaled slots: whether their own variation, read as a score, stays under one logit."""
-    variation = torch.cat([each - each.mean(0) for each in slots])
+    variation = torch.cat([states - states.mean(0) for states in slots])
     return bool(variation.square().mean().sqrt() * LARGEST_LOGIT < variation.shape[1] ** 0.5)
 
 
@@ -79,7 +79,7 @@ def wired_weights(config: Any, weights: Mapping[str, Tensor], readout: Readout) 
     carriers, answers = readout.quiet[:carried], readout.quiet[carried : carried + max(readout.options)]
     # What the layer writes into the slot must not pass for another question.
     untouched = readout.quiet[carried + len(answers) :]
-    asked, constant = (each @ untouched.T @ untouched for each in (readout.asked, readout.constant))
+    asked, constant = (detector @ untouched.T @ untouched for detector in (readout.asked, readout.constant))
     unit = config.hidden_size**0.5 / LARGEST_LOGIT  # what one logit measures in the scaled slot
     # The scores make the slot longer, and the next norm shrinks all of it.
     growth = math.hypot(1, readout.scores_size / LARGEST_LOGIT)
@@ -100,7 +100,7 @@ def wired_weights(config: Any, weights: Mapping[str, Tensor], readout: Readout) 
 
 
 def _attention(config: Any, weights: Mapping[str, Tensor], readout: Readout, values: Tensor, output: Tensor) -> Weights:
-    size, heads, key_heads = _head_size(config), config.num_attention_heads, config.num_key_value_heads
+    size, heads, key_heads = head_size(config), config.num_attention_heads, config.num_key_value_heads
     steady = size // 2 - 1  # of a head's dimensions, this one and its twin turn least with position
     query, key, value = torch.zeros_like(weights["q_proj"]), weights["k_proj"].clone(), weights["v_proj"].clone()
     query[steady::size] = readout.constant * size**0.5
@@ -111,9 +111,9 @@ def _attention(config: Any, weights: Mapping[str, Tensor], readout: Readout, val
     return {"q_proj": query, "k_proj": key, "v_proj": value, "o_proj": shared}
 
 
-def _head_size(config: Any) -> int:
+def head_size(config: Any) -> int:
     return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
 
 
 def _value_size(config: Any) -> int:
-    return int(_head_size(config) * config.num_key_value_heads)
+    return int(head_size(config) * config.num_key_value_heads)

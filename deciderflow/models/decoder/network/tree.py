@@ -9,12 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 TREE_FAMILIES = frozenset({"llama", "qwen2", "qwen3", "qwen3_5_text", "gemma2", "gemma3_text", "gemma4_text"})
-# The others put a norm on the keys or on the layer's output, which the wiring does not allow for.
-POOLING_FAMILIES = frozenset({"llama", "qwen2"})
-# Their layers are all of the one form that lean_layers.py stands in for.
-LEAN_FAMILIES = frozenset({"llama", "qwen2", "qwen3"})
-
-
 Tokens = tuple[int, ...]
 Indices = NDArray[np.int64]
 
@@ -41,7 +35,9 @@ class PrefixTree:
 
     @cached_property
     def positions(self) -> Indices:
-        return np.concatenate([np.arange(each.position, each.position + each.length) for each in self.segments])
+        return np.concatenate(
+            [np.arange(segment.position, segment.position + segment.length) for segment in self.segments]
+        )
 
     @cached_property
     def reach(self) -> Indices:

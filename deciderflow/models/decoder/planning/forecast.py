@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import get_args
 
 from deciderflow.core.console import duration, gib
 from deciderflow.core.files import Frozen, StoredFile
@@ -15,11 +14,15 @@ from deciderflow.core.questions import Layout
 from deciderflow.data.records import fixed_questions
 from deciderflow.models.cuda import why_no_cuda, why_no_fast_kernels
 from deciderflow.models.decoder.planning.costs import disk_bytes, peak_memory, training_seconds
-from deciderflow.models.decoder.planning.job import PlannedJob, planned_job
+from deciderflow.models.decoder.planning.job import PlannedJob, planned_jobs
 from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.machine import Machine
+
+FEW_STEPS = 30
+LONG_ON_A_CPU = 4 * 3600
+WORTHWHILE_SAVING = 4
 
 
 class LayoutCost(Frozen):
@@ -68,13 +71,42 @@ class DecoderForecast(StoredFile):
         return "\n".join(lines)
 
 
-FEW_STEPS = 30
-LONG_ON_A_CPU = 4 * 3600
-WORTHWHILE_SAVING = 4
+def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) -> tuple[DecoderForecast, list[Finding]]:
+    downloaded = not machine.rented and ModelFolder(setup.base_folder(weights=False)).has_weights
+    jobs = planned_jobs(setup)
+    job = jobs[setup.model.layout]
+    plan = fit(job, machine)
+    keep = Params.read(setup.workspace.resolved_params).checkpoints.keep
+    forecast = DecoderForecast(
+        machine=machine,
+        plan=plan,
+        weights=job.shape.weights,
+        trained_weights=job.trained_weights,
+        steps=job.workload.steps,
+        longest_row=job.workload.longest_row,
+        plain_tokens=round(job.workload.plain.per_step * job.workload.full_steps),
+        layout=setup.model.layout,
+        layouts={
+            layout: LayoutCost(
+                tokens=round(variant.tokens.per_step * variant.workload.full_steps),
+                seconds=training_seconds(variant, plan, machine),
+            )
+            for layout, variant in jobs.items()
+        },
+        peak_memory=peak_memory(job, plan, machine.fast_kernels),
+        disk=disk_bytes(job, keep, downloaded),
+        free_disk=free_disk,
+    )
+    with_lora = replace(job, model=job.model.model_copy(update={"method": "lora"}))
+    return forecast, [
+        *_about_hardware(job, forecast),
+        *_about_disk(job, forecast, sum(disk_bytes(with_lora, keep, downloaded).values())),
+        *_about_work(job, forecast, setup),
+    ]
 
 
-def about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Finding]:
-    machine, hardware, seconds = forecast.machine, job.hardware, forecast.layouts[forecast.layout].seconds
+def _about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Finding]:
+    machine, hardware, seconds = forecast.machine, job.hardware, forecast.seconds
     if hardware.device == "auto" and machine.kind == "cpu":
         yield warning(f"Training on the CPU, since {why_no_cuda()}. `hardware.device: cpu` makes that your choice.")
     if hardware.device == "auto" and machine.kind == "cpu" and hardware.processes > 1:
@@ -85,7 +117,7 @@ def about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Findi
             f"This takes {duration(seconds)}. Use a GPU, or `train.max_records: {records}` for an hour."
         )
     if machine.kind == "cuda" and job.shape.hybrid and not machine.fast_kernels:
-        remedy = None if machine.rented else why_no_fast_kernels(each.capability for each in machine.devices)
+        remedy = None if machine.rented else why_no_fast_kernels(device.capability for device in machine.devices)
         yield warning(
             f"This hybrid model is slow on CUDA without the flash-linear-attention kernels. {remedy or 'Install them'}."
         )
@@ -99,7 +131,7 @@ def about_hardware(job: PlannedJob, forecast: DecoderForecast) -> Iterator[Findi
         yield warning(f"The fast path is not proven on {job.shape.family} models, so training uses plain padded rows.")
 
 
-def about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) -> Iterator[Finding]:
+def _about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) -> Iterator[Finding]:
     need, free = sum(forecast.disk.values()), forecast.free_disk
     if need > free:
         lora = "`model.method: lora`; or " if need_with_lora <= free else ""
@@ -109,10 +141,9 @@ def about_disk(job: PlannedJob, forecast: DecoderForecast, need_with_lora: int) 
         )
 
 
-def about_work(
-    job: PlannedJob, forecast: DecoderForecast, raw_base: bool, fixed_questions: bool, steps_chosen: bool
-) -> Iterator[Finding]:
-    train, steps = job.train, forecast.steps
+def _about_work(job: PlannedJob, forecast: DecoderForecast, setup: TrainingSetup) -> Iterator[Finding]:
+    train, steps, raw_base = job.train, forecast.steps, setup.base.decider_config is None
+    steps_chosen = any(is_chosen(setup.workspace, f"train.{key}") for key in ("batch_size", "epochs", "accumulation"))
     if steps and train.warmup_steps and train.warmup_steps >= steps:
         yield warning(
             f"train.warmup_steps: the warm-up of {train.warmup_steps} outlasts the run's {steps} steps, "
@@ -130,7 +161,7 @@ def about_work(
         yield warning(
             f"The longest row has {forecast.longest_row} tokens, and the base reads {job.shape.context}. {remedy}."
         )
-    if raw_base and fixed_questions and not train.teacher:
+    if raw_base and fixed_questions(setup.workspace).complete and not train.teacher:
         yield recommendation(
             "The questions are fixed and the base is raw, so an encoder is likely to be as accurate, and far quicker. "
             f"To use one, {TO_ENCODER}."
@@ -145,45 +176,3 @@ def about_work(
             f"`model.layout: schema_first` computes {tokens['state_first'] / tokens['schema_first']:.0f} times fewer "
             "tokens. Fewer of decider-ai's calls serve such a model."
         )
-
-
-def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) -> tuple[DecoderForecast, list[Finding]]:
-    downloaded = not machine.rented and ModelFolder(setup.base_folder(weights=False)).has_weights
-    jobs = {layout: planned_job(setup, layout) for layout in get_args(Layout)}
-    job = jobs[setup.model.layout]
-    plan = fit(job, machine)
-    keep = Params.read(setup.workspace.resolved_params).checkpoints.keep
-    forecast = DecoderForecast(
-        machine=machine,
-        plan=plan,
-        weights=job.shape.weights,
-        trained_weights=job.trained_weights,
-        steps=job.workload.steps,
-        longest_row=job.workload.longest_row,
-        plain_tokens=round(job.workload.plain.per_step * job.workload.full_steps),
-        layout=setup.model.layout,
-        layouts={
-            layout: LayoutCost(
-                tokens=round(each.tokens.per_step * each.workload.full_steps),
-                seconds=training_seconds(each, plan, machine),
-            )
-            for layout, each in jobs.items()
-        },
-        peak_memory=peak_memory(job, plan, machine.fast_kernels),
-        disk=disk_bytes(job, keep, downloaded),
-        free_disk=free_disk,
-    )
-    with_lora = replace(job, model=job.model.model_copy(update={"method": "lora"}))
-    return forecast, [
-        *about_hardware(job, forecast),
-        *about_disk(job, forecast, sum(disk_bytes(with_lora, keep, downloaded).values())),
-        *about_work(
-            job,
-            forecast,
-            raw_base=setup.base.decider_config is None,
-            steps_chosen=any(
-                is_chosen(setup.workspace, f"train.{key}") for key in ("batch_size", "epochs", "accumulation")
-            ),
-            fixed_questions=fixed_questions(setup.workspace).complete,
-        ),
-    ]

@@ -5,9 +5,10 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Conventions
@@ -19,6 +20,7 @@ from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.decoder.network.blocks import LONG_SEGMENT
 from deciderflow.models.decoder.network.tree import TREE_FAMILIES, Segment, build_tree
 from deciderflow.models.decoder.planning.shape import REMEDY, Shape, read_shape
+from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.lessons import planned_records
 from deciderflow.models.interface import TrainingSetup
 
@@ -51,33 +53,40 @@ class Workload:
 
 
 def measure_workload(builder: PromptBuilder, records: Sequence[Record], train: TrainParams) -> Workload:
-    chance = random.Random(0)
     count = min(len(records), train.max_records or len(records))
-    places = chance.sample(range(len(records)), min(count, SAMPLED))
-    sample = [_rows(builder, records[place], train, chance) for place in places]
+    drawn = [records[place] for place in random.Random(0).sample(range(len(records)), min(count, SAMPLED))]
     longest = heapq.nlargest(LONGEST, records, key=_characters)
+    measured = _rows(builder, [*drawn, *longest], train)
+    sample = measured[: len(drawn)]
     batch = train.batch_tokens / fmean(map(_plain, sample)) if train.batch_tokens else train.batch_size
     per_step = min(max(batch * train.accumulation, 1), count)
     size = min(round(per_step), len(sample))
     steps = [list(chain(*sample[start : start + size])) for start in range(0, len(sample) - size + 1, size)]
     trees = [build_tree(step).segments for step in steps]
     segments = list(chain(*trees))
-    extremes = sample + [_rows(builder, record, train, chance) for record in longest]
     return Workload(
         records=count,
         steps=math.ceil(round(train.epochs * math.ceil(count / per_step), 6)),
         full_steps=train.epochs * count / per_step,
         records_per_step=per_step,
         rows_per_record=fmean(map(len, sample)),
-        longest_row=max(map(len, chain(*extremes))),
+        longest_row=max(map(len, chain(*measured))),
         longest_state=max(_state_tokens(builder, record) for record in longest),
-        plain=_tokens([_plain(step) * per_step / size for step in steps], max(map(_plain, extremes))),
+        plain=_tokens([_plain(step) * per_step / size for step in steps], max(map(_plain, measured))),
         distinct=_tokens(
-            [_length(tree) * per_step / size for tree in trees], max(len(build_tree(rows).tokens) for rows in extremes)
+            [_length(tree) * per_step / size for tree in trees], max(len(build_tree(rows).tokens) for rows in measured)
         ),
         context=_pairs(segments) / _length(segments),
-        copied_context=_pairs([each for each in segments if each.length < LONG_SEGMENT]) / _length(segments),
+        copied_context=_pairs([segment for segment in segments if segment.length < LONG_SEGMENT]) / _length(segments),
     )
+
+
+def _rows(builder: PromptBuilder, records: Sequence[Record], train: TrainParams) -> list[Rows]:
+    """Each record's, with options and layouts varied as in one step, since that decides what rows share."""
+    writer = PromptExamples(builder, records, train.model_copy(update={"class_weights": None}))
+    rows = (example.row.tokens for example in writer.examples(records, "plan"))
+    counts = (sum(len(builder.prompts(decision.question)) for decision in record.decisions) for record in records)
+    return [list(islice(rows, count)) for count in counts]
 
 
 def _tokens(steps: list[float], largest_record: int) -> Tokens:
@@ -103,21 +112,6 @@ def _characters(record: Record) -> int:
 def _state_tokens(builder: PromptBuilder, record: Record) -> int:
     tokens = builder.tokenizer.encode(render_state(record.state), add_special_tokens=False, verbose=False)
     return min(len(tokens), builder.conventions.max_state_tokens)
-
-
-def _rows(builder: PromptBuilder, record: Record, train: TrainParams, chance: random.Random) -> Rows:
-    """With options and layouts varied as in training, since that decides what rows share."""
-    layout: Layout | None = None
-    if train.schema_first_prob is not None:
-        layout = "schema_first" if chance.random() < train.schema_first_prob else "state_first"
-    state, rows = render_state(record.state), []
-    for decision in record.decisions:
-        for asked in builder.prompts(decision.question):
-            shown = min(len(asked.options), train.max_options)
-            if decision.question.type == "choice" and (train.shuffle_options or shown < len(asked.options)):
-                asked = asked._replace(options=tuple(chance.sample(asked.options, shown)))
-            rows.append(builder.row(state, asked, layout).tokens)
-    return rows
 
 
 @dataclass(frozen=True)
@@ -151,18 +145,25 @@ class PlannedJob:
         return self.trained_weights * (4 if self.train.optimizer == "sgd" else 8)
 
 
-def planned_job(setup: TrainingSetup, layout: Layout) -> PlannedJob:
+def planned_jobs(setup: TrainingSetup) -> dict[Layout, PlannedJob]:
+    """In each layout, so that a forecast can say what the other one would cost."""
     folder = setup.base_folder(weights=False)
-    shape = read_shape(folder, setup.model.pooling_depth)
-    builder = _builder(folder, setup.conventions.model_copy(update={"layout": layout}))
-    return PlannedJob(
-        shape, measure_workload(builder, planned_records(setup), setup.train), setup.model, setup.train, setup.hardware
-    )
+    shape, records = read_shape(folder, setup.model.pooling_depth), planned_records(setup)
+    return {
+        layout: PlannedJob(
+            shape, measure_workload(builder, records, setup.train), setup.model, setup.train, setup.hardware
+        )
+        for layout, builder in _builders(folder, setup.conventions).items()
+    }
 
 
-def _builder(folder: Path, conventions: Conventions) -> PromptBuilder:
+def _builders(folder: Path, conventions: Conventions) -> dict[Layout, PromptBuilder]:
     try:
-        return PromptBuilder(load_tokenizer(folder), conventions)
+        tokenizer = load_tokenizer(folder)
+        return {
+            layout: PromptBuilder(tokenizer, conventions.model_copy(update={"layout": layout}))
+            for layout in get_args(Layout)
+        }
     except AssertionError:  # decider-ai's way to refuse a tokenizer
         raise UserError(
             f"model.base: decider-ai needs {MAX_OPTIONS} option letters that are one token each, "

@@ -23,13 +23,13 @@ def fit(job: PlannedJob, machine: Machine) -> Plan:
     """The fastest plan for the memory that is free, or else for all of it. 4 bits come last: they change the model."""
     if job.hardware.qlora and not (machine.rented or find_spec("bitsandbytes")):
         raise UserError(f"hardware.qlora needs bitsandbytes. Run {INSTALL_QLORA}.")
-    whole = room(job, machine)
+    whole = _room(job, machine)
     free = min(whole, USABLE * machine.free_memory / _sharers(job, machine))
     tried = [job]
     if job.hardware.qlora is None and _may_pack(job) and find_spec("bitsandbytes"):
         tried.append(_with_hardware(job, qlora=True))
-    for each, memory in product(tried, (free, whole)):
-        for plan in _plans(each, machine):
+    for variant, memory in product(tried, (free, whole)):
+        for plan in _plans(variant, machine):
             if peak_memory(job, plan, machine.fast_kernels) <= memory:
                 return plan
     raise UserError(
@@ -38,7 +38,7 @@ def fit(job: PlannedJob, machine: Machine) -> Plan:
     )
 
 
-def room(job: PlannedJob, machine: Machine) -> float:
+def _room(job: PlannedJob, machine: Machine) -> float:
     """The memory that one process may plan for."""
     used = machine.devices[: job.hardware.processes]
     return USABLE * min(device.memory for device in used) / _sharers(job, machine)
@@ -82,7 +82,7 @@ def _remedies(job: PlannedJob, machine: Machine) -> Iterator[str]:
     """Only changes that are enough by themselves."""
 
     def fits(changed: PlannedJob) -> bool:
-        return _least(changed, machine) <= room(changed, machine)
+        return _least(changed, machine) <= _room(changed, machine)
 
     if fits(_with_hardware(job, micro_batch_tokens=None, gradient_checkpointing=None)):
         yield "null for `hardware.micro_batch_tokens` and `hardware.gradient_checkpointing`"
@@ -98,7 +98,7 @@ def _remedies(job: PlannedJob, machine: Machine) -> Iterator[str]:
     if limit := next((limit for limit in shorter if fits(_with_states_cut(job, limit))), None):
         yield f"`model.max_state_tokens: {limit}`"
     need = _least(job, machine)
-    yield f"a base of under {job.shape.weights * room(job, machine) / need / 1e6:,.0f}M weights, roughly"
+    yield f"a base of under {job.shape.weights * _room(job, machine) / need / 1e6:,.0f}M weights, roughly"
     yield f"a device with {gib(need * _sharers(job, machine) / USABLE)}"
 
 

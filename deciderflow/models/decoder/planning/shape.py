@@ -69,11 +69,11 @@ def read_shape(folder: Path, pooling_depth: float | None = None) -> Shape:
         pools = add_pooling_layer(model, pooling_depth)
     text = model.config.get_text_config()
     stacks = [module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList)]
-    packed = [each for layer in max(stacks, key=len)[: -1 if pools else None] for each in layer.modules()]
+    packed = [module for layer in max(stacks, key=len)[: -1 if pools else None] for module in layer.modules()]
     return Shape(
         family=model.config.model_type,
         weights=sum(parameter.numel() for parameter in model.parameters()),
-        linear_weights=sum(each.weight.numel() for each in packed if isinstance(each, nn.Linear)),
+        linear_weights=sum(module.weight.numel() for module in packed if isinstance(module, nn.Linear)),
         embedding=model.lm_head.weight.numel(),
         tied=bool(text.tie_word_embeddings),
         hidden=text.hidden_size,
@@ -88,8 +88,8 @@ def _layer(layer: nn.Module, config: Any) -> Layer:
     queries, keys = getattr(modules.get("o_proj"), "in_features", 0), getattr(modules.get("k_proj"), "out_features", 0)
     norm_widths = {"q_norm": queries, "k_norm": keys, "v_norm": keys, "norm": 0}  # the last is a part of `recurrent`
     # Experts are stacked in one tensor, and a token meets only a few of them.
-    stacked = [each for name, each in layer.named_parameters() if "experts" in name and each.ndim == 3]
-    experts = sum(each[0].numel() for each in stacked) * getattr(config, "num_experts_per_tok", 1)
+    stacked = [weight for name, weight in layer.named_parameters() if "experts" in name and weight.ndim == 3]
+    experts = sum(weight[0].numel() for weight in stacked) * getattr(config, "num_experts_per_tok", 1)
     return Layer(
         inputs=sum(linear.in_features for linear in linears),
         outputs=sum(linear.out_features for linear in linears) + experts // config.hidden_size,

@@ -37,7 +37,7 @@ def training_records(setup: TrainingSetup, device: str) -> Sequence[Record]:
     )
     # Of a row that it learnt, a teacher would only repeat the label.
     doubts = map(probabilities, held_out)
-    said = teacher.probabilities((record.state, each.question) for record in pool for each in record.decisions)
+    said = teacher.probabilities((record.state, decision.question) for record in pool for decision in record.decisions)
     labelled = [_taught(record, fixed, doubts, TEACHER_SHARE) for record in setup.records]
     unlabelled = [_taught(record, fixed, said, 1) for record in pool]
     log.info("The teacher has labelled %s.", counted(len(pool), "unlabelled state"))
@@ -60,4 +60,6 @@ def _taught(record: Record, fixed: Mapping[str, Question], answers: Iterator[Pro
         label = decision.question.names[target.argmax()] if share == 1 else decision.label
         return replace(decision, label=label, target=target.tolist())
 
-    return replace(record, decisions=[mixed(each) if each.id in fixed else each for each in record.decisions])
+    return replace(
+        record, decisions=[mixed(decision) if decision.id in fixed else decision for decision in record.decisions]
+    )

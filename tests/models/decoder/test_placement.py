@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.models.decoder.placement import placement
+from deciderflow.models.decoder.scoring import placement
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import kind_of
 from deciderflow.models.opening import open_scorer
