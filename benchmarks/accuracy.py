@@ -49,11 +49,11 @@ def medical(data: Path) -> tuple[Rows, Rows]:
 
 def nlupp(data: Path) -> tuple[Rows, Rows]:
     """The four commonest intents, on a part of the texts."""
-    texts = [each for path in sorted(data.glob("nlupp/banking/fold*.json")) for each in json.loads(path.read_bytes())]
-    common = Counter(intent for each in texts for intent in each.get("intents", ())).most_common(4)
+    texts = [entry for path in sorted(data.glob("nlupp/banking/fold*.json")) for entry in json.loads(path.read_bytes())]
+    common = Counter(intent for entry in texts for intent in entry.get("intents", ())).most_common(4)
     rows = [
-        {"text": each["text"], **{name: "yes" if name in each.get("intents", ()) else "no" for name, _ in common}}
-        for each in random.Random(0).sample(texts, 300)
+        {"text": entry["text"], **{name: "yes" if name in entry.get("intents", ()) else "no" for name, _ in common}}
+        for entry in random.Random(0).sample(texts, 300)
     ]
     return rows[:150], rows[150:]
 
@@ -80,7 +80,7 @@ def measure(name: str, data: Path, folder: Path) -> None:
     subprocess.run(["deciderflow", "run", "--set", "evaluate.fragility_decisions=0"], cwd=workspace.root, check=True)
     evidence = Evidence.read(workspace.eval / EVIDENCE_FILE)
     result = evidence.pooled or next(iter(evidence.questions.values()))
-    rivals = " | ".join(f"{result.baselines[each].accuracy.value:.1%}" for each in ("tfidf", "majority", "untuned"))
+    rivals = " | ".join(f"{result.baselines[rival].accuracy.value:.1%}" for rival in ("tfidf", "majority", "untuned"))
     gain = result.baselines["tfidf"].accuracy_gain
     print("| Set | Rows | Test rows | Tuned | TF-IDF | Majority | Untuned | Lead over TF-IDF |")
     print(

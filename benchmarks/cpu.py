@@ -1,29 +1,45 @@
-"""A training step on the sample: in each precision, alone and beside one busy process.
+"""A LoRA step of 16 tickets: in each precision and with each spin count, alone and beside one busy process.
 
-python benchmarks/cpu.py [--baseline OLDER/deciderflow]
+python benchmarks/cpu.py
 
 The sides take turns, step by step, so that a processor whose speed varies treats them alike.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 from shapes import save_random_model
-from speed import TOKENIZER
-from works import ROOT, sample
+from speed import TOKENIZER, Trial, our_training, with_peak
+from works import sample
 
 from deciderflow.core.environment import SPINS
 from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.machine import bfloat16_wins
 
 OPENMP_SPINS = 300_000  # libgomp's default
+
+
+class Stepping(Trial):
+    """Takes a step for each line that it reads, and prints the seconds."""
+
+    def seconds(self, action, batches) -> None:
+        for batch, _ in zip(batches, sys.stdin, strict=False):
+            started = time.perf_counter()
+            action(batch)
+            print(time.perf_counter() - started, flush=True)
+
+
+def take_steps(folder: str, precision: str) -> None:
+    work = sample(None)
+    steps = len(work.records) // work.batch_size
+    with_peak(our_training, Stepping(work, Path(folder), "cpu", steps, cpu_bfloat16=precision == "bfloat16"), "lora")
 
 
 @contextmanager
@@ -35,11 +51,10 @@ def running(*arguments, **options):
             process.kill()
 
 
-def side(checkout: Path, folder: Path, precision: str, spins: int):
-    paths = os.pathsep.join(map(str, [checkout.parent, checkout / "benchmarks"]))
-    environment = {**os.environ, "PYTHONPATH": paths, "GOMP_SPINCOUNT": str(spins), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+def side(folder: str, precision: str, spins: int):
+    """A process of its own, since OpenMP reads the spin count once."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return running("-P", ROOT / "benchmarks/stepper.py", folder, precision, env=environment, **pipes)
+    return running(__file__, "--side", folder, precision, env=os.environ | {"GOMP_SPINCOUNT": str(spins)}, **pipes)
 
 
 def mean_seconds(processes, steps: int):
@@ -47,35 +62,35 @@ def mean_seconds(processes, steps: int):
         print(file=process.stdin, flush=True)
         return float(process.stdout.readline())
 
-    return np.mean([[step(each) for each in processes] for _ in range(steps)], axis=0)
+    return np.mean([[step(process) for process in processes] for _ in range(steps)], axis=0)
+
+
+def compare(spin_counts: list[int], steps: int) -> None:
+    precisions = ("float32", "bfloat16") if bfloat16_wins() else ("float32",)
+    sides = [(precision, spins) for precision in precisions for spins in spin_counts]
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        save_random_model(Path(folder), "smollm2-135m", load_tokenizer(TOKENIZER))
+        processes = [stack.enter_context(side(folder, *settings)) for settings in sides]
+        mean_seconds(processes, 1)  # warms the allocator
+        alone = mean_seconds(processes, steps)
+        with running("-c", "while True: pass"):
+            beside = mean_seconds(processes, max(1, steps // 2))
+    print("| Precision | Spins | Seconds a step | Beside a busy process | Share of the idle speed |")
+    print("|---" * 5 + "|")
+    for (precision, spins), idle, busy in zip(sides, alone, beside, strict=True):
+        print(f"| {precision} | {spins:,} | {idle:.2f} | {busy:.2f} | {idle / busy:.0%} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--baseline", type=Path, help="another commit's checkout, in a folder named deciderflow")
-    parser.add_argument("--spins", type=int, nargs="+", default=[SPINS])
+    parser.add_argument("--spins", type=int, nargs="+", default=[SPINS, OPENMP_SPINS])
     parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
     asked = parser.parse_args()
-    precisions = ("float32", "bfloat16") if bfloat16_wins() else ("float32",)
-    sides = [(asked.baseline.resolve(), "float32", OPENMP_SPINS)] if asked.baseline else []
-    sides += [(ROOT, precision, spins) for precision in precisions for spins in asked.spins]
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        save_random_model(folder := Path(scratch), "smollm2-135m", load_tokenizer(TOKENIZER))
-        records = [
-            (each.state, [(one.id, one.question.model_dump(), one.label) for one in each.decisions])
-            for each in sample(None).records
-        ]
-        (folder / "records.json").write_text(json.dumps(records))
-        processes = [stack.enter_context(side(checkout, folder, *rest)) for checkout, *rest in sides]
-        mean_seconds(processes, 1)  # warms the allocator
-        alone = mean_seconds(processes, asked.steps)
-        with running("-c", "while True: pass"):
-            beside = mean_seconds(processes, max(1, asked.steps // 2))
-    print("| Code | Precision | Spins | Seconds a step | Beside a busy process | Share of the idle speed |")
-    print("|---" * 6 + "|")
-    for (checkout, precision, spins), idle, busy in zip(sides, alone, beside, strict=True):
-        code = "this" if checkout == ROOT else "baseline"
-        print(f"| {code} | {precision} | {spins:,} | {idle:.2f} | {busy:.2f} | {idle / busy:.0%} |")
+    if asked.side:
+        take_steps(*asked.side)
+    else:
+        compare(asked.spins, asked.steps)
 
 
 if __name__ == "__main__":

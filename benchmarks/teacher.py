@@ -43,8 +43,11 @@ def main() -> None:
     stock = Decider(str(workspace.model), use_graphs=False)
     questions = json.loads((workspace.model / "questions.json").read_bytes())
     ours = list(read_predictions(workspace.eval / PREDICTIONS_FILE))[: asked.stock_rows]
-    theirs = (stock.system_one(each.state, questions, layout="schema_first")["answers"]["category"] for each in ours)
-    same = sum(each.answer == other["choice"] for each, other in zip(ours, theirs, strict=True))
+    theirs = (
+        stock.system_one(prediction.state, questions, layout="schema_first")["answers"]["category"]
+        for prediction in ours
+    )
+    same = sum(prediction.answer == other["choice"] for prediction, other in zip(ours, theirs, strict=True))
     print(f"Stock decider-ai gives the same answer on {same} of {len(ours)} test rows")
 
 
