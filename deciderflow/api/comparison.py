@@ -13,7 +13,7 @@ from deciderflow.core.formats.estimates import Comparison
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows
-from deciderflow.evaluation.comparison import Candidate, PairedAnswers, compare_models
+from deciderflow.evaluation.comparison import Candidate, Pair, compare_models
 from deciderflow.feedback.destinations import check_changes_destination, remember_written
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
@@ -33,14 +33,15 @@ def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Co
     if out:
         check_changes_destination(workspace, out, CHANGE_COLUMNS)
     with find_model(workspace, a) as first, find_model(workspace, b) as second:
-        paired = compare_models(workspace, _candidate(workspace, a, first), _candidate(workspace, b, second), "auto")
-    comparison, changes = paired.comparison, list(_changes(paired))
+        candidates = _candidate(workspace, a, first), _candidate(workspace, b, second)
+        comparison, pairs = compare_models(workspace, *candidates, "auto")
+    changes = list(_changes(pairs))
     if not comparison.questions:
         raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")
     if out:
         write_rows(out, CHANGE_COLUMNS, changes)
         remember_written(workspace, out)
-    return Compared(comparison, changes, len(paired.pairs))
+    return Compared(comparison, changes, len(pairs))
 
 
 def _candidate(workspace: Workspace, name: str, folder: ModelFolder) -> Candidate:
@@ -52,10 +53,9 @@ def _candidate(workspace: Workspace, name: str, folder: ModelFolder) -> Candidat
     return Candidate(name, folder, folder.seen_rows)
 
 
-def _changes(paired: PairedAnswers) -> Iterator[dict[str, JsonValue]]:
-    changed = [(case, pair) for case, pair in zip(paired.cases, paired.pairs, strict=True) if pair.a != pair.b]
-    for case, pair in sorted(changed, key=lambda row: (row[1].a != row[1].label, row[1].b == row[1].label)):
-        labels = map(case.decision.question.label_of, (pair.label, pair.a, pair.b))
-        record = case.record
-        values: list[JsonValue] = [record.source, record.line, pair.question, *labels, render_state(record.state)]
+def _changes(pairs: list[Pair]) -> Iterator[dict[str, JsonValue]]:
+    changed = [pair for pair in pairs if pair.a != pair.b]
+    for record, decision, a, b, _ in sorted(changed, key=lambda pair: (pair.a != pair.label, pair.b == pair.label)):
+        labels = map(decision.question.label_of, (decision.label, a, b))
+        values: list[JsonValue] = [record.source, record.line, decision.id, *labels, render_state(record.state)]
         yield dict(zip(CHANGE_COLUMNS, values, strict=True))

@@ -15,12 +15,10 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.params.data import DataParams, QuestionParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
-from deciderflow.data.labels import DECIMAL_COMMA, TRUTH, Votes, as_number, find_option, ordered_levels
+from deciderflow.data.labels import TRUTH, Votes, as_number, find_option, ordered_levels
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, check_question
 from deciderflow.data.records import NONE, Decision, FixedQuestions
 from deciderflow.data.splits import Placed
-
-__all__ = ["DECIMAL_COMMA", "TRUTH", "as_number", "ordered_levels"]  # their former home
 
 LOCK_FILE = "options.lock.json"
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap

@@ -27,8 +27,7 @@ from deciderflow.data.record_files import learnt_records, open_split
 from deciderflow.data.records import UNKNOWN, Record, fixed_questions
 from deciderflow.evaluation.baselines import count_labels, majority_answers, tfidf_answers
 from deciderflow.evaluation.metrics import question_metrics, result_of
-from deciderflow.evaluation.outcomes import Case, Names, Outcomes, cases_of
-from deciderflow.evaluation.outcomes import Scored as Scored
+from deciderflow.evaluation.outcomes import Case, Names, Outcomes, Scored, cases_of
 from deciderflow.models.scorer import Scorer
 from deciderflow.stats.bootstrap import Flags, Indices
 from deciderflow.stats.probabilities import Logits

@@ -31,12 +31,15 @@ SUSPECT_FALL = 0.2
 class Pair(NamedTuple):
     """One decision, and how each model answered it."""
 
-    question: str
-    group: str
-    label: str
+    record: Record
+    decision: Decision
     a: str
     b: str
     shared: bool  # both models have the label among their options
+
+    @property
+    def label(self) -> str:
+        return self.decision.label
 
 
 @dataclass(frozen=True)
@@ -47,28 +50,22 @@ class Candidate:
     answers: Sequence[str] | None = None  # to every test decision, where they are known already
 
 
-class Case(NamedTuple):
+class _Case(NamedTuple):
     place: int  # among the test set's decisions
     record: Record
     decision: Decision
     asked: tuple[Question, Question]  # of A and of B
 
 
-class PairedAnswers(NamedTuple):
-    cases: list[Case]
-    pairs: list[Pair]
-    comparison: Comparison
-
-
-def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str) -> PairedAnswers:
+def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str) -> tuple[Comparison, list[Pair]]:
     """Each is asked its own questions, on the test rows that neither has seen."""
     cases, notes = _fair_cases(workspace, a, b)
     first, second = (_answers(workspace, model, side, cases, device) for side, model in enumerate((a, b)))
     pairs = [
-        Pair(decision.id, record.group, decision.label, of_a, of_b, all(decision.label in own.names for own in asked))
+        Pair(record, decision, of_a, of_b, all(decision.label in own.names for own in asked))
         for (_, record, decision, asked), of_a, of_b in zip(cases, first, second, strict=True)
     ]
-    return PairedAnswers(cases, pairs, compare_pairs(pairs, notes))
+    return compare_pairs(pairs, notes), pairs
 
 
 def compare_with_champion(workspace: Workspace, name: str, folder: Path, device: str) -> Comparison:
@@ -76,7 +73,7 @@ def compare_with_champion(workspace: Workspace, name: str, folder: Path, device:
     answers = [prediction.answer for prediction in read_predictions(workspace.eval / PREDICTIONS_FILE)]
     seen, champion = candidate_rows(workspace, workspace.root), ModelFolder(folder)
     candidate = Candidate("the candidate", ModelFolder(workspace.model), seen, answers)
-    found = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device).comparison
+    found, _ = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device)
     doubts = _doubts(found, name, Metrics.read(folder / METRICS_FILE))
     return found.model_copy(update={"notes": [*found.notes, *doubts]})
 
@@ -87,7 +84,7 @@ def compare_conversion(original: Scorer, name: str, converted: Scored) -> tuple[
     scored = original.probabilities(case.request for case in cases)
     before = list(with_progress(scored, len(cases), f"Scoring it with {name}"))
     pairs = [
-        Pair(decision.id, record.group, decision.label, decision.question.names[found.argmax()], answer, True)
+        Pair(record, decision, decision.question.names[found.argmax()], answer, True)
         for (record, decision, _), found, answer in zip(cases, before, converted.outcomes.answer, strict=True)
     ]
     gap = max(float(np.abs(old - new).max()) for old, new in zip(before, converted.probabilities, strict=True))
@@ -105,7 +102,7 @@ def _doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Itera
             )
 
 
-def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[Case], list[str]]:
+def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[_Case], list[str]]:
     fixed, records = fixed_questions(workspace).questions, list(open_split(workspace, "test"))
     seen = seen_test_rows(workspace, records, np.concatenate([a.seen, b.seen]))
     notes = []
@@ -125,7 +122,7 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
         if first is None or second is None:
             unlike.add(decision.id)
         elif not seen[index]:
-            cases.append(Case(place, records[index], decision, (first, second)))
+            cases.append(_Case(place, records[index], decision, (first, second)))
     if unlike:
         notes.append(f"Left out {', '.join(sorted(unlike))}, which one of the two lacks, or has in another form.")
     for model, own in zip((a, b), learnt, strict=True):
@@ -144,7 +141,7 @@ def _as_learnt(decision: Decision, learnt: dict[str, Question]) -> Question | No
     return own
 
 
-def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Sequence[Case], device: str) -> list[str]:
+def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Sequence[_Case], device: str) -> list[str]:
     if candidate.answers is not None:
         return [candidate.answers[case.place] for case in cases]
     if not cases:
@@ -158,7 +155,7 @@ def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Seque
 def compare_pairs(pairs: Sequence[Pair], notes: list[str]) -> Comparison:
     asked = defaultdict(list)
     for pair in pairs:
-        asked[pair.question].append(pair)
+        asked[pair.decision.id].append(pair)
     most = sorted(asked, key=lambda name: -len(asked[name]))[:MOST_QUESTIONS]
     questions = {name: _compare_question(asked[name]) for name in most}
     return Comparison(questions=questions, pooled=_difference(pairs) if len(asked) > 1 else None, notes=notes)
@@ -183,5 +180,5 @@ def _compare_question(pairs: Sequence[Pair]) -> QuestionComparison:
 
 def _difference(pairs: Sequence[Pair]) -> Difference:
     a, b = [pair.a == pair.label for pair in pairs], [pair.b == pair.label for pair in pairs]
-    gain = paired_difference(b, a, [pair.group for pair in pairs])
+    gain = paired_difference(b, a, [pair.record.group for pair in pairs])
     return Difference(decisions=len(pairs), a=sum(a) / len(a), b=sum(b) / len(b), gain=gain)

@@ -1,23 +1,31 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, recall_score
 
+from deciderflow.data.records import Decision, Record
 from deciderflow.evaluation.comparison import Pair, compare_conversion, compare_pairs
 from support.simulation import choice, scored, scored_records
+
+XYZ = choice(list("xyz"))
+
+
+def pair_of(question, row, label, a, b):
+    return Pair(Record("", [], group=str(row)), Decision(question, XYZ, label), a, b, shared=label != "z")
 
 
 def pairs_of(question, a_right, b_right):
     return [
-        Pair(question, str(row), "x", "x" if a else "y", "x" if b else "y", True)
+        pair_of(question, row, "x", "x" if a else "y", "x" if b else "y")
         for row, (a, b) in enumerate(zip(a_right, b_right, strict=True))
     ]
 
 
 def test_accuracy_and_recall_are_those_of_scikit_learn():
     labels, a, b = np.random.default_rng(0).choice(list("xyz"), (3, 200)).tolist()
-    pairs = [Pair("q", str(row), *cells, cells[0] != "z") for row, cells in enumerate(zip(labels, a, b, strict=True))]
+    pairs = [pair_of("q", row, *cells) for row, cells in enumerate(zip(labels, a, b, strict=True))]
     found = compare_pairs(pairs, []).questions["q"]
     assert (found.all.a, found.all.b) == (accuracy_score(labels, a), accuracy_score(labels, b))
     assert found.shared.decisions == 200 - labels.count("z")
@@ -42,6 +50,7 @@ def test_equal_models_seldom_lose_however_many_questions_there_are():
 
 def test_a_conversion_that_swaps_two_options_loses_to_its_original():
     records, logits = scored_records(choice(3), 200)
+    records = [replace(record, group=record.state) for record in records]
     sound, swapped = scored(records, logits), scored(records, [row[:, [1, 0, 2]] for row in logits])
     original = SimpleNamespace(probabilities=lambda requests: iter(sound.probabilities))
     comparison, gap = compare_conversion(original, "v1", swapped)

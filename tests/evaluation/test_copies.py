@@ -56,5 +56,5 @@ def test_a_champion_is_not_compared_on_copies_of_rows_that_have_left_the_data(wo
     run_stages(later, last="prepare_data")
     folder = ModelFolder(later.root / "releases/v1")
     champion = Candidate("v1", folder, folder.seen_rows)
-    cases = compare_models(later, champion, champion, "cpu").cases
-    assert all(text in case.record.state for case, (text, _) in zip(cases, TICKETS[160:190], strict=True))
+    _, pairs = compare_models(later, champion, champion, "cpu")
+    assert all(text in pair.record.state for pair, (text, _) in zip(pairs, TICKETS[160:190], strict=True))
