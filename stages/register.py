@@ -4,13 +4,11 @@ import logging
 
 from deciderflow.core.files import sweep_drafts, write_text
 from deciderflow.core.formats.evidence import REPORT_FILE
-from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.formats.versions import Release, Version, last_release, release_file
+from deciderflow.core.formats.versions import Release, last_release, release_file
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.folder import ModelFolder
 from deciderflow.registry import gate
-from deciderflow.registry.candidate import admit, released_before, tighten_champion
+from deciderflow.registry.candidate import Candidate, admit, tighten_champion
 from deciderflow.registry.mlflow_mirror import mirror_verdict
 from deciderflow.registry.outcome import release_report, summary
 from deciderflow.registry.releases import Releases
@@ -22,31 +20,30 @@ def run(workspace: Workspace) -> None:
     for folder in (workspace.out, workspace.local):
         sweep_drafts(folder)
     params, last = Params.read(workspace.resolved_params), last_release(workspace)
-    model, tested = ModelFolder(workspace.model), Thresholds.read(workspace.eval / THRESHOLDS_FILE)
-    candidate = Version(number=0, mlflow_run=model.run, model_hash=model.hash, thresholds_hash=tested.hash)
     releases = Releases(workspace, params)
+    candidate = Candidate.of(workspace, releases.index)
+    weights, version = candidate.weights, candidate.released
 
-    version = released_before(releases.index, candidate, tested)
-    reasons, comparison = gate.objections(workspace, params, releases.index, candidate, is_new=version is None)
+    reasons, comparison = gate.objections(workspace, params, releases.index, weights, is_new=version is None)
     # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
     if ".dvc" not in workspace.root.resolve().parts:
         if not reasons:
-            version = admit(releases, candidate, tested, params.data)
-        if not (last and last.is_about(candidate)):  # a rerun leaves whatever the user has promoted since
-            tighten_champion(releases, candidate, tested)
+            version = admit(releases, candidate, params.data)
+        if not (last and last.is_about(weights)):  # a rerun leaves whatever the user has promoted since
+            tighten_champion(releases, candidate)
         releases.publish()
 
     release = Release(
         accepted=not reasons,
         reasons=reasons,
-        model_hash=candidate.model_hash,
-        thresholds_hash=candidate.thresholds_hash,
+        model_hash=weights.model_hash,
+        thresholds_hash=weights.thresholds_hash,
         version=version.number if version else None,
         champion=releases.index.champion,
-        summary=summary(workspace, not reasons, version, releases.index),
+        summary=summary(workspace, not reasons, version, releases.index, candidate.set_aside),
         trial=comparison,
     )
     write_text(workspace.out / REPORT_FILE, release_report(workspace.eval / REPORT_FILE, release))
-    mirror_verdict(workspace, releases.index, candidate.mlflow_run, release, last)
+    mirror_verdict(workspace, releases.index, weights.mlflow_run, release, last)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))

@@ -15,24 +15,28 @@ from support.weeks import encoder_week, third_week
 from support.workspaces import change_params, run_stages
 
 
-@pytest.mark.parametrize("older", [False, True])
-def test_git_takes_what_a_clone_needs_and_no_text(encoded, older):
+def test_git_takes_what_a_clone_needs_and_no_text(encoded):
+    def taken():
+        command(encoded.root, "git add --all")
+        names = set(command(encoded.root, "git ls-files").split())
+        assert not any(name.endswith((".xlsx", ".safetensors", ".db")) for name in names)
+        return names, {name for name in names if b"parcel parcel" in (encoded.root / name).read_bytes()}
+
     create_workspace(encoded.root)  # the data lay there before
-    if older:
-        (encoded.root / ".gitignore").write_text("/out/\n/.deciderflow/\n/mlflow.db*\n/mlartifacts/\n!/notes.md\n")
     file = traffic(encoded.root / "traffic.csv")
     for name in ("traffic.jsonl.1", "log", "notes.md"):
         shutil.copy(file, encoded.root / name)
     encoded.predict(file, encoded.root / "answers.csv")
     encoded.audit_check(done := fill(encoded.audit_draw(file, 100, encoded.root / "audit.xlsx")))
     encoded.add(done)
-    command(encoded.root, "git add --all")
-    taken = set(command(encoded.root, "git ls-files").split())
-    with_text = {name for name in taken if b"parcel parcel" in (encoded.root / name).read_bytes()}
-    assert with_text == ({"notes.md"} if older else set())  # which the user's own line lets in
+    names, with_text = taken()
     needed = {"params.yaml", "dvc.yaml", ".dvc/config", "options.lock.json", "releases/index.json", "releases/v3.dvc"}
-    assert taken >= needed | {"audits/1.dvc", "data/added/labels.jsonl.dvc"}
-    assert not any(name.endswith((".xlsx", ".safetensors", ".db")) for name in taken)
+    assert names >= needed | {"audits/1.dvc", "data/added/labels.jsonl.dvc"} and not with_text
+
+    # An older workspace gets the rules from its next command, and the user's own line still lets a file in.
+    (encoded.root / ".gitignore").write_text("/out/\n/.deciderflow/\n/mlflow.db*\n/mlartifacts/\n!/notes.md\n")
+    encoded.predict(file, encoded.root / "answers.csv")
+    assert taken() == (names | {"notes.md"}, {"notes.md"})
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
@@ -22,9 +23,10 @@ from deciderflow.core.params.given import edit_params
 from deciderflow.core.params.sources import data_files, patterns
 from deciderflow.core.text import state_key
 from deciderflow.core.workspace import SPLITS, Workspace
-from deciderflow.data.columns import OptionOrder
-from deciderflow.data.dataset import Dataset
 from deciderflow.data.tables.table import open_table
+
+if TYPE_CHECKING:
+    from deciderflow.data.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -96,8 +98,12 @@ def suggested_states(workspace: Workspace) -> Iterator[tuple[str, JsonValue]]:
 
 
 @contextmanager
-def current_dataset(workspace: Workspace, data: DataParams, added: Sequence[str] | None = None) -> Iterator[Dataset]:
+def current_dataset(workspace: Workspace, data: DataParams, added: Sequence[str] | None = None) -> Iterator["Dataset"]:
     """The labelled data as it stands now, which a run may not have read yet. `added` stands in for `data.added`."""
+    # Here, since `status` reads the audits, and should not wait for pyarrow.
+    from deciderflow.data.columns import OptionOrder
+    from deciderflow.data.dataset import Dataset
+
     root, own = workspace.root, data_files(workspace.root, data.added)
     files = {split: [name for name in data_files(root, getattr(data, split)) if name not in own] for split in SPLITS}
     workspace.local.mkdir(exist_ok=True)

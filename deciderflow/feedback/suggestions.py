@@ -66,7 +66,7 @@ def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterabl
     texts = [render_state(record.state) for _, record in uncertain]
     if guard := scorer.guard:
         vectors = guard.embedder.embed(texts).sentences
-        labelled = np.concatenate([guard.references.known, *guard.references.strangers.values()])
+        labelled = np.concatenate([guard.references.known, *guard.references.out_of_scope.values()])
     else:
         words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000, dtype=np.float32)
         vectors = words.fit_transform(texts).toarray()

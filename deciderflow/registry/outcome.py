@@ -59,7 +59,10 @@ def closing_lines(workspace: Workspace) -> Iterator[str]:
             yield "  deciderflow audit draw FILE --rows 200 --out audit.xlsx"
 
 
-def summary(workspace: Workspace, accepted: bool, version: Version | None, index: Index) -> str:
+def summary(
+    workspace: Workspace, accepted: bool, version: Version | None, index: Index, set_aside: Version | None
+) -> str:
+    """`set_aside` is an earlier version of the same data and parameters, if the champion was chosen over it."""
     stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
     if not accepted:
         return f"This model fails the gate. {stays}"
@@ -74,12 +77,12 @@ def summary(workspace: Workspace, accepted: bool, version: Version | None, index
             f"The champion, v{index.champion}, has stronger evidence, and goes on until this one is certified too."
         )
     for role in ("challenger", "champion"):
-        if (holder := index.get(role)) and _is_audited_twin(workspace, holder, version):
+        if (holder := index.get(role)) and _is_audit_of(workspace, holder, version):
             return f"This model is {version.name}. The {role}, {holder.name}, is the same model after an audit."
     # Its audits may have made later versions of it, which are the ones to go back to.
-    twins = (later for later in reversed(index.versions) if _is_audited_twin(workspace, later, version))
-    best = next(twins, version)
-    return f"This model is {version.name} already. {stays} `deciderflow promote {best.name}` changes that."
+    best = next((later for later in reversed(index.versions) if _is_audit_of(workspace, later, version)), version)
+    why = f", with the data and parameters of {set_aside.name}, which was set aside" if set_aside else " already"
+    return f"This model is {version.name}{why}. {stays} `deciderflow promote {best.name}` changes that."
 
 
 def about_withdrawn(thresholds: Thresholds) -> str:
@@ -106,12 +109,9 @@ def release_report(report: Path, release: Release) -> str:
     return with_verdict(report, release.version, [release.summary, *release.reasons], accepted=release.accepted)
 
 
-def _is_audited_twin(workspace: Workspace, later: Version, version: Version) -> bool:
-    if later.model_hash != version.model_hash or version.fault(workspace) or not _is_audited(workspace, later):
+def _is_audit_of(workspace: Workspace, later: Version, version: Version) -> bool:
+    """Whether `later` is that version after an audit, at the same targets."""
+    if later.model_hash != version.model_hash or version.fault(workspace) or later.fault(workspace):
         return False
-    limits = ([rule.max_error for rule in one.thresholds(workspace).rules.values()] for one in (later, version))
-    return next(limits) == next(limits)
-
-
-def _is_audited(workspace: Workspace, version: Version) -> bool:
-    return not version.fault(workspace) and any(rule.audit for rule in version.thresholds(workspace).rules.values())
+    new, old = (one.thresholds(workspace).rules.values() for one in (later, version))
+    return any(rule.audit for rule in new) and [rule.max_error for rule in new] == [rule.max_error for rule in old]

@@ -12,9 +12,23 @@ def rank(rule: Rule) -> int:
     return NOTHING if rule.threshold is None else TRAFFIC if rule.audit else TEST_SET
 
 
-def binding(index: Index, version: Version) -> list[Withdrawal]:
-    """The withdrawals that hold for a version which is to become the champion."""
-    return [gone for gone in index.withdrawals if gone.of_champion or gone.model_hash == version.model_hash]
+def is_in_use(index: Index, version: Version) -> bool:
+    """Whether the champion or the challenger has its weights."""
+    holders = (index.get("champion"), index.get("challenger"))
+    return any(holder and holder.model_hash == version.model_hash for holder in holders)
+
+
+def is_set_aside(index: Index, version: Version) -> bool:
+    """Whether its weights are out of use, while older ones are the champion's, as after a rollback."""
+    order = [released.model_hash for released in index.versions]
+    is_newer = order.index(version.model_hash) > order.index(index.require("champion").model_hash)
+    return is_newer and not is_in_use(index, version)
+
+
+def binding(index: Index, *versions: Version) -> list[Withdrawal]:
+    """The withdrawals that hold for a model which is to become the champion, given the versions that it stands for."""
+    weights = {version.model_hash for version in versions}
+    return [gone for gone in index.withdrawals if gone.of_champion or gone.model_hash in weights]
 
 
 def oldest_usable_audit(index: Index, version: Version) -> int:

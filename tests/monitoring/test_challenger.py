@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from deciderflow.api import UserError, Workspace, load
 from deciderflow.cli.main import app
-from deciderflow.core.formats.versions import Index
+from deciderflow.core.formats.versions import INDEX_FILE, Index, Withdrawal, last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.feedback.store import keep_audit, read_audit
 from deciderflow.models.folder import ModelFolder
@@ -53,11 +53,12 @@ def refute(workspace):
 
 @pytest.fixture(scope="module")
 def stories(encoder_weeks, tmp_path_factory):
-    """v3 is v2 after an audit. In the second, v4 is retrained."""
+    """v3 is v2 after an audit. In the second, v4 is retrained. In the third, it is v3 with its rule withdrawn."""
     folder = tmp_path_factory.mktemp("stories")
     first = Workspace(shutil.copytree(encoder_weeks.root, folder / "audited"))
     first.audit_check(fill(first.audit_draw(traffic(first.root / "traffic.csv"), 100, first.root / "audit.csv")))
     retrain(Workspace(shutil.copytree(first.root, folder / "challenged")))
+    assert refute(Workspace(shutil.copytree(first.root, folder / "refuted"))).version == "v4"
     return folder
 
 
@@ -69,6 +70,11 @@ def audited(stories, tmp_path):
 @pytest.fixture
 def challenged(stories, tmp_path):
     return Workspace(shutil.copytree(stories / "challenged", tmp_path / "own"))
+
+
+@pytest.fixture
+def refuted(stories, tmp_path):
+    return Workspace(shutil.copytree(stories / "refuted", tmp_path / "own"))
 
 
 def test_a_retrained_model_waits_and_takes_over_on_the_labels_that_it_never_learnt(challenged):
@@ -154,12 +160,11 @@ def test_skipped_rows_on_a_challengers_sheet_cost_the_champion_nothing_once_fill
     assert challenged.status().questions["team"].evidence == "traffic" and not Index.of(challenged).withdrawals
 
 
-def test_a_laxer_target_does_not_erase_a_withdrawal(audited):
-    refute(audited)
-    reevaluate(audited, target_error=0.7)
-    audited.audit_check(audited.root / "bad-done.csv")
-    reevaluate(audited, target_error=0.1)
-    assert (len(Index.of(audited).withdrawals), clearing(audited)) == (1, 0)
+def test_a_laxer_target_does_not_erase_a_withdrawal(refuted):
+    reevaluate(refuted, target_error=0.7)
+    refuted.audit_check(refuted.root / "bad-done.csv")
+    reevaluate(refuted, target_error=0.1)
+    assert (len(Index.of(refuted).withdrawals), clearing(refuted)) == (1, 0)
 
 
 def test_promote_forces_the_challenger_or_dismisses_it(challenged, tmp_path):
@@ -173,35 +178,60 @@ def test_promote_forces_the_challenger_or_dismisses_it(challenged, tmp_path):
         load(other.root, "challenger")
 
 
+def train_again(workspace):
+    """As after an upgrade: the same data and parameters give other weights."""
+    shutil.rmtree(workspace.train)
+    run_stages(workspace, first="train")
+
+
+def test_training_the_same_again_does_not_undo_a_rollback(encoded):
+    encoded.promote("v1")
+    for step in (train_again, lambda workspace: run_stages(workspace, first="register")):
+        step(encoded)
+        assert roles(encoded)[:2] == ("v1", None)
+        assert "is v3, with the data and parameters of v2, which was set aside" in last_release(encoded).summary
+    change_params(encoded, train={"seed": 1})
+    run_stages(encoded)
+    assert roles(encoded)[:2] == ("v4", None)
+
+
+def test_training_the_same_again_does_not_revive_a_rule_that_a_challenger_lost(encoded):
+    index = Index.of(encoded)
+    lost = index.require("v2")
+    gone = Withdrawal.of(("team", "any"), 1, None, lost, lost.thresholds(encoded), of_champion=False)
+    index.model_copy(update={"withdrawals": [gone]}).write(encoded.root / INDEX_FILE)
+    train_again(encoded)
+    assert (roles(encoded), clearing(encoded)) == (("v3", None, "withdrawn"), 0)
+
+
 def test_a_new_guard_does_not_cost_the_audits_certificate(audited):
     reevaluate(audited, guard_share=0.1)
     assert roles(audited) == ("v3", "v4", "certified")
 
 
 @pytest.mark.parametrize("change", ["guard", "target", "retraining", "renaming", "promote"])
-def test_a_refuted_rule_clears_again_only_on_new_traffic(audited, tmp_path, change):
-    assert refute(audited).version == "v4"
+def test_a_refuted_rule_clears_again_only_on_new_traffic(refuted, tmp_path, change):
     {
-        "guard": lambda: reevaluate(audited, guard_share=0.1),
-        "target": lambda: reevaluate(audited, target_error=0.2),
-        "retraining": lambda: retrain(audited),
-        "renaming": lambda: rename(audited),
-        "promote": lambda: audited.promote("v2"),
+        "guard": lambda: reevaluate(refuted, guard_share=0.1),
+        "target": lambda: reevaluate(refuted, target_error=0.2),
+        "retraining": lambda: retrain(refuted),
+        "renaming": lambda: rename(refuted),
+        "promote": lambda: refuted.promote("v2"),
     }[change]()
-    versions = Index.of(audited).versions
-    run_stages(audited, first="register")
-    assert (Index.of(audited).versions, roles(audited)[1:], clearing(audited)) == (versions, (None, "withdrawn"), 0)
-    assert audited.drift(audited.root / "later.csv").reference == "audit 2"
+    versions = Index.of(refuted).versions
+    run_stages(refuted, first="register")
+    assert (Index.of(refuted).versions, roles(refuted)[1:], clearing(refuted)) == (versions, (None, "withdrawn"), 0)
+    assert refuted.drift(refuted.root / "later.csv").reference == "audit 2"
     if change == "retraining":
-        assert not ModelFolder(audited.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"].coverage
+        assert not ModelFolder(refuted.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"].coverage
     if change in ("target", "promote"):  # the first audit is of these very answers
-        audited.audit_check(audited.root / "audit-done.csv")
+        refuted.audit_check(refuted.root / "audit-done.csv")
     with pytest.raises(UserError, match="Draw from newer messages"):
-        audited.audit_draw(audited.root / "traffic.csv", 10, audited.root / "stale.csv")
-    assert clearing(audited) == 0
-    sheet = audited.audit_draw(traffic(audited.root / "new.csv", 400, 4000), 100, audited.root / "new-audit.csv")
-    audited.audit_check(fill(sheet))
-    assert roles(audited)[1:] == (None, "certified") and clearing(audited) > 0.3
+        refuted.audit_draw(refuted.root / "traffic.csv", 10, refuted.root / "stale.csv")
+    assert clearing(refuted) == 0
+    sheet = refuted.audit_draw(traffic(refuted.root / "new.csv", 400, 4000), 100, refuted.root / "new-audit.csv")
+    refuted.audit_check(fill(sheet))
+    assert roles(refuted)[1:] == (None, "certified") and clearing(refuted) > 0.3
 
 
 @pytest.mark.parametrize("rolled_back", [False, True])
