@@ -8,7 +8,6 @@ from pydantic import JsonValue
 
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.questions import Question
-from deciderflow.core.text import as_text
 from deciderflow.data.tables.table import is_empty_state
 from deciderflow.models.scorer import Scorer
 from deciderflow.stats.probabilities import Probabilities
@@ -37,13 +36,6 @@ def in_learnt_order(asked: Mapping[str, Question], learnt: Mapping[str, Question
         return own if own and own.meaning == question.meaning else known.get(question.meaning, question)
 
     return {name: as_learnt(name, question) for name, question in asked.items()} or learnt
-
-
-def label_of(question: Question, name: str) -> str:
-    """An option as the user wrote it: a score's level by its words, since its number counts from 0."""
-    if question.type == "score" and isinstance(question.criteria, list) and name in question.names:
-        return as_text(question.criteria[int(name)])
-    return name
 
 
 def answer_all(scorer: Scorer, thresholds: Thresholds | None, records: Iterable[Asked]) -> Iterator[dict[str, Answer]]:

@@ -107,7 +107,8 @@ def test_bad_input_loses_nothing(released, tmp_path, content, out, message):
 
 def test_all_three_types_agree_with_stock_decider(tmp_path, tiny_base):
     evaluate = {"fragility_decisions": 0, "baseline_records": 0}
-    workspace = sample_workspace(tmp_path / "sample", tiny_base, data={"state": ["text"]}, evaluate=evaluate)
+    sections = {"data": {"state": ["text"], "test_share": 0.05}, "train": {"max_records": 32}, "evaluate": evaluate}
+    workspace = sample_workspace(tmp_path / "sample", tiny_base, **sections)
     run_stages(workspace)
     folder = workspace.root / "releases/v1"
     decider, questions = Decider(str(folder), device="cpu"), json.loads((folder / "questions.json").read_text())

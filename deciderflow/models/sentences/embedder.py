@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,31 +13,20 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.sentences.onnx_runtime import open_onnx
-from deciderflow.models.sentences.reading import READING_FILE, Reading, Tokens, Windowing
+from deciderflow.models.sentences.onnx_runtime import OnnxNetwork, open_onnx
+from deciderflow.models.sentences.reading import READING_FILE, Reading
 from deciderflow.models.sentences.vectors import Vectors, code_version
+
+if TYPE_CHECKING:
+    from deciderflow.models.sentences.network import SentenceNetwork
 
 log = logging.getLogger(__name__)
 TEXTS_AT_ONCE = 4096
 CACHE_FILE = "vectors.db"
 
 
-class Runtime(Protocol):
-    """A sentence encoder that is ready to run."""
-
-    runtime: str
-    precision: str
-    reading: Reading
-    windowing: Windowing
-
-    def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
-        """The indices of the states that go through it together."""
-
-    def vectors(self, states: Sequence[Tokens]) -> Vectors: ...
-
-
 class Embedder:
-    def __init__(self, network: Runtime, workspace: Workspace | None = None) -> None:
+    def __init__(self, network: "SentenceNetwork | OnnxNetwork", workspace: Workspace | None = None) -> None:
         """A workspace keeps the vectors of a base's own weights, by their text and the code that made them."""
         self.network = network
         self.computed = 0

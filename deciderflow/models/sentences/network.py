@@ -76,6 +76,7 @@ class SentenceNetwork(nn.Module):
         return Windows(*(to_device(array, self.model.device) for array in self.windowing.pack(states)))
 
     def passes(self, states: Sequence[Tokens]) -> list[list[int]]:
+        """The indices of the states that go through it together."""
         return self.windowing.cut(states, self._budget.tokens, PASS_OVERHEAD[self.model.device.type])
 
     @cached_property

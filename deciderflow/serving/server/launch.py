@@ -9,7 +9,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import uvicorn
@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.errors import UserError
+from deciderflow.core.workspace import Workspace
 from deciderflow.models.calls import example_call
-from deciderflow.serving.model import load
+from deciderflow.serving.model import Model, load
 from deciderflow.serving.server.app import create_app
 from deciderflow.serving.server.champion import Served
 from deciderflow.serving.server.connections import drop_connections, http_server
@@ -29,7 +30,36 @@ log = logging.getLogger(__name__)
 KEY_VARIABLE = "DECIDERFLOW_API_KEY"
 
 
-def serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path | None, *, no_auth: bool) -> None:
+def serve_model(workspace: Workspace, name: str, host: str, port: int, file: Path | None, *, no_auth: bool) -> None:
+    """`workspace` need be none where `name` is a folder. `file` takes the traffic."""
+    # An export carries neither.
+    from deciderflow.monitoring.status import read_status
+    from deciderflow.registry.lookup import find_model
+
+    with ExitStack() as stack:
+
+        def open_model() -> Served:
+            model = Model(stack.enter_context(find_model(workspace, name)), workspace=workspace)
+            return Served(model, workspace, lambda: read_status(workspace)) if name == "champion" else Served(model)
+
+        _serve(open_model, host, port, file, no_auth=no_auth)
+
+
+def serve_export(folder: Path) -> None:
+    parser = argparse.ArgumentParser(description=f"Serve this model. Set {KEY_VARIABLE} to demand a bearer key.")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--log", type=Path, metavar="FILE", help="append each state and its answers, as JSON Lines")
+    parser.add_argument("--no-auth", action="store_true", help="listen beyond loopback with no key")
+    given = parser.parse_args()
+    print_bare_messages()
+    try:
+        _serve(lambda: Served(load(folder)), given.host, given.port, given.log, no_auth=given.no_auth)
+    except UserError as error:
+        parser.exit(error.exit_code, f"{error}\n")
+
+
+def _serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path | None, *, no_auth: bool) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     # Before the model, which takes seconds to open.
     with _bind(host, port, anywhere=bool(key) or no_auth) as listener:
@@ -88,17 +118,3 @@ def _announce(served: Served, host: str, port: int, *, keyed: bool) -> None:
     log.info(
         "Serving %s (%s) at %s. Ctrl-C stops it. Try:\n  %s", model.version or "the model", model.runtime, url, call
     )
-
-
-def serve_export(folder: Path) -> None:
-    parser = argparse.ArgumentParser(description=f"Serve this model. Set {KEY_VARIABLE} to demand a bearer key.")
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument("--log", type=Path, metavar="FILE", help="append each state and its answers, as JSON Lines")
-    parser.add_argument("--no-auth", action="store_true", help="listen beyond loopback with no key")
-    given = parser.parse_args()
-    print_bare_messages()
-    try:
-        serve(lambda: Served(load(folder)), given.host, given.port, given.log, no_auth=given.no_auth)
-    except UserError as error:
-        parser.exit(error.exit_code, f"{error}\n")

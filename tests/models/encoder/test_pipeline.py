@@ -50,7 +50,8 @@ def labelled(count, start=0):
 def make(root, base, rows=400, **sections):
     write_csv(root / "data/rows.csv", labelled(rows))
     data = {"train": "data/*.csv", "state": ["text", "plan"], "questions": QUESTIONS, "test_share": 0.3}
-    YAML().dump({"data": data, "model": {"base": str(base)}, "evaluate": {"target_error": 0.1}}, root / "params.yaml")
+    evaluate = {"target_error": 0.1, "fragility_decisions": 12}
+    YAML().dump({"data": data, "model": {"base": str(base)}, "evaluate": evaluate}, root / "params.yaml")
     change_params(workspace := Workspace(root), **sections)
     return workspace
 
@@ -171,9 +172,9 @@ def test_few_rows_get_a_warning_first_and_estimates_after(tmp_path, encoder_base
 
 
 def test_full_tuning_resumes_exactly_and_draws_its_curves(tmp_path, encoder_base):
-    settings = {"model": {"method": "full"}, "train": {"epochs": 2, "lr": 5e-4}, "evaluate": {"baseline_records": 0}}
+    settings = {"model": {"method": "full"}, "train": {"epochs": 2, "lr": 5e-4}}
     whole, broken = (make(tmp_path / name, encoder_base, 150, **settings) for name in ("whole", "broken"))
-    run_stages(whole)
+    run_stages(whole, last="calibrate")
     run_stages(broken, last="check_gpu")
     assert train_until_signal(broken, signal.SIGKILL, "step", 9) == -signal.SIGKILL
     run_stages(broken, first="train", last="calibrate")
@@ -184,7 +185,7 @@ def test_full_tuning_resumes_exactly_and_draws_its_curves(tmp_path, encoder_base
     assert validations[-1].loss < validations[0].loss
     run = TrainingRun.of(whole.train)
     assert len(connect(whole).get_metric_history(run.mlflow_run, "lr/weights")) == run.steps
-    assert load(whole.root).predict([state("3 parcel parcel parcel")])[0]["team"].answer == "shipping"
+    assert load(whole.model).predict([state("3 parcel parcel parcel")])[0]["team"].answer == "shipping"
 
 
 def test_either_kind_challenges_the_other_and_a_decoder_has_the_guard_and_the_baseline(released, encoder_base):
