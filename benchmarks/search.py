@@ -40,7 +40,7 @@ def tested(workspace: Workspace, overrides: dict) -> tuple[list[bool], list[str]
     with redirect_stdout(io.StringIO()):
         workspace.run(overrides | NO_EXTRAS, until="evaluate")
     found = list(read_predictions(workspace.eval / PREDICTIONS_FILE))
-    return [each.answer == each.label for each in found], [each.group for each in found]
+    return [prediction.answer == prediction.label for prediction in found], [prediction.group for prediction in found]
 
 
 def decoder(name: str, data: Path, folder: Path) -> None:
@@ -52,7 +52,7 @@ def search(name: str, data: Path, folder: Path, minutes: float) -> None:
     workspace, started = prepared(folder / name, *SETS[name](data)), time.perf_counter()
     result = workspace.search(minutes=minutes)
     seconds = time.perf_counter() - started
-    own = seconds - sum(each.seconds + each.fold_seconds for each in result.trials)
+    own = seconds - sum(trial.seconds + trial.fold_seconds for trial in result.trials)
     cells = [name, len(result.trials), f"{seconds:.0f} s", f"{own:.0f} s", result.best.settings]
     found = [cells, tested(workspace, result.best.overrides), tested(workspace, {})]
     (folder / f"{name}-search.json").write_text(json.dumps(found))
@@ -65,7 +65,7 @@ def table_row(name: str, folder: Path) -> str:
         right, own_groups = json.loads(path.read_text())
         assert own_groups == groups
         rivals.append(right)
-    accuracies = [f"{sum(each) / len(each):.1%}" for each in (winner, *rivals)] + [""] * (2 - len(rivals))
+    accuracies = [f"{sum(right) / len(right):.1%}" for right in (winner, *rivals)] + [""] * (2 - len(rivals))
     lead = paired_difference(winner, max(rivals, key=sum), groups).points()
     return " | ".join(map(str, ["", *cells, *accuracies, lead, ""])).strip()
 

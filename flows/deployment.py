@@ -20,14 +20,14 @@ def serve(workspace: str, cron: str, monitor_cron: str, traffic: str) -> None:
         (pipeline, "local", {}, cron or None),
     ]
     deployments = (
-        each.to_deployment(
+        flow.to_deployment(
             name,
             parameters={"workspace": workspace, **parameters},
             cron=schedule,
             paused=False,
             entrypoint_type=EntrypointType.MODULE_PATH,
         )
-        for each, name, parameters, schedule in flows
+        for flow, name, parameters, schedule in flows
     )
     prefect.serve(*deployments, limit=1, print_starting_message=False)
 

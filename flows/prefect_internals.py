@@ -1,7 +1,4 @@
-"""What a flow sends to Prefect's log, and all that is taken from Prefect beyond its documented calls.
-
-All that is taken from Prefect beyond its documented calls. test_pipeline.py finds what this sends.
-"""
+"""What a flow sends to Prefect's log, and all that is taken from Prefect beyond its documented calls."""
 
 import logging
 from collections.abc import Iterator

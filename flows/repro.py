@@ -1,12 +1,13 @@
 """Running stages through DVC, which alone decides what is stale."""
 
-import io
 import json
 import os
+import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TextIO
 
 from pydantic import JsonValue
 from ruamel.yaml import YAML
@@ -14,9 +15,38 @@ from ruamel.yaml.error import YAMLError
 
 from deciderflow.core.environment import short_spins
 from deciderflow.core.errors import UserError
-from deciderflow.core.processes import FAILURE_FILE, Failure, OutputForwarder
+from deciderflow.core.processes import OutputForwarder
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.dvc_session import dvc_session
+from deciderflow.flows.worker import worker_in
+
+CHATTER = re.compile(
+    r"Running stage '|> deciderflow stage |(Updating|Generating) lock file|Use `dvc push`|Verifying data sources"
+    r"|To track the changes with git|To enable auto staging|\tgit add |\tdvc config core.autostage"
+    r"|Data and pipelines are up to date|'.*\.dvc' didn't change|WARNING: Process .* in RWLock-file"
+)
+SKIPPED = re.compile(r"Stage '.*' (didn't change|is cached)")
+SKIP_REASONS = {"didn't change": "Up to date.", "is cached": "Restored from the cache."}
+
+
+class DvcOutput(OutputForwarder):
+    """The stages' own lines, without DVC's."""
+
+    def __init__(self, console: TextIO | None = None, log: Callable[[str], None] = lambda line: None) -> None:
+        super().__init__(console, log)
+        self.skipped: str | None = None  # why DVC ran nothing
+        self.errors: list[str] = []
+
+    def reworded(self, line: str) -> str:
+        if skipped := SKIPPED.match(line):
+            self.skipped = SKIP_REASONS[skipped[1]]
+            return self.skipped
+        if line.startswith("ERROR: "):
+            self.errors.append(line.removeprefix("ERROR: "))
+            return ""
+        return "" if CHATTER.match(line) else line
+
+    def cause(self) -> str:
+        return "\n".join(filter(None, [*self.errors, super().cause()]))
 
 
 def read_stages(workspace: Workspace, until: str | None = None) -> dict[str, bool]:
@@ -36,20 +66,6 @@ def read_stages(workspace: Workspace, until: str | None = None) -> dict[str, boo
     return {name: bool(stages[name].get("always_changed")) for name in names}
 
 
-def data_sources(workspace: Workspace) -> list[str]:
-    """Reproducing these records changed data files, as a plain `dvc repro` does."""
-    return sorted(str(path.relative_to(workspace.root)) for path in (workspace.root / "data").rglob("*.dvc"))
-
-
-def any_stale(workspace: Workspace, names: list[str], environment: Mapping[str, str]) -> bool:
-    listing = OutputForwarder(io.StringIO())
-    with dvc_session(workspace, environment) as dvc:
-        return (
-            bool(dvc.call(["--wait-for-lock", "status", "--json", *names], environment, listing))
-            or listing.last_line != "{}"
-        )
-
-
 def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
     environment = {
         **os.environ,
@@ -65,20 +81,26 @@ def stage_environment(overrides: Mapping[str, JsonValue]) -> dict[str, str]:
     return environment
 
 
-def reproduce(
-    workspace: Workspace, names: list[str], environment: Mapping[str, str], forwarder: OutputForwarder
-) -> None:
+def reproduce(workspace: Workspace, names: list[str], environment: Mapping[str, str], output: DvcOutput) -> None:
     """Run these stages and no others."""
-    failure_file = workspace.local / "failure.json"
-    failure_file.unlink(missing_ok=True)
-    sources = data_sources(workspace) if "validate_params" in names else []
-    with dvc_session(workspace, environment) as dvc:
-        arguments = ["--wait-for-lock", "repro", "--single-item", *sources, *names]
-        status = dvc.call(arguments, {**environment, FAILURE_FILE: str(failure_file)}, forwarder)
-    if status == 0:
+    # Reproducing the data's .dvc files records changes to it, as a plain `dvc repro` does.
+    sources = sorted((workspace.root / "data").rglob("*.dvc")) if "validate_params" in names else []
+    targets = [*(str(path.relative_to(workspace.root)) for path in sources), *names]
+    if (status := _dvc(workspace, ["repro", "--single-item", *targets], environment, output)) == 0:
         return
-    if failure_file.exists():
-        raise Failure.read(failure_file).error()
-    if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in forwarder.errors):
+    if output.failure:
+        raise output.failure
+    if status < 0 or any(error.endswith(("exited with -9", "exited with 137")) for error in output.errors):
         raise UserError("It was killed, by someone or for lack of memory. Run again to resume.")
-    raise UserError(forwarder.cause())
+    raise UserError(output.cause())
+
+
+def any_stale(workspace: Workspace, names: list[str], environment: Mapping[str, str]) -> bool:
+    listing = DvcOutput()
+    return _dvc(workspace, ["status", "--json", *names], environment, listing) != 0 or listing.last_line != "{}"
+
+
+def _dvc(workspace: Workspace, arguments: list[str], environment: Mapping[str, str], output: DvcOutput) -> int:
+    worker = worker_in(workspace.root, environment)
+    worker.send(["dvc", arguments, environment])
+    return worker.follow(output)

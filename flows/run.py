@@ -1,28 +1,35 @@
-"""`deciderflow run`: the flow with no server to set up, and no Prefect at all when nothing is stale."""
+"""`deciderflow run` and `search`: their flows with no server to set up, and no Prefect at all when nothing is stale."""
 
-import io
+import json
 import logging
 import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from deciderflow.core.errors import TransientError, UserError
+from deciderflow.core.console import print_bare_messages
+from deciderflow.core.environment import switch_off_telemetry
+from deciderflow.core.errors import TransientError, UserError, disk_faults
 from deciderflow.core.lease import holding_lease
-from deciderflow.core.migrations import upgrade
-from deciderflow.core.processes import OutputForwarder
+from deciderflow.core.params.given import Overrides, overrides_from_environment
+from deciderflow.core.params.search import check_budget
+from deciderflow.core.processes import OutputForwarder, PipedChild, telling_parent
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.dvc_session import dvc_session
-from deciderflow.flows.repro import any_stale, read_stages, reproduce, stage_environment
-from deciderflow.registry.outcome import check_release, closing_lines, training_run_id
+from deciderflow.flows.repro import DvcOutput, any_stale, read_stages, reproduce, stage_environment
+from deciderflow.flows.worker import stop_workers, worker_in
+from deciderflow.registry.outcome import RejectionError, check_release, closing_lines, training_run_id
 from deciderflow.training.config.loading import check_params
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from prefect import State
+
+log = logging.getLogger("deciderflow.flows.run")  # also as __main__
 
 RECORD_SECONDS = 15
 
@@ -32,17 +39,51 @@ def run_workspace(workspace: Workspace, overrides: dict[str, Any], until: str | 
     stages = read_stages(workspace, until)
     check_params(workspace, overrides)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with holding_lease(workspace), dvc_session(workspace, stage_environment(overrides)) as dvc:
-        upgrade(workspace)
-        if not finish_if_current(workspace, stages, overrides):
-            if "check_gpu" in stages:
-                dvc.warm_up()
-            with prefect_api(workspace):
-                run_flow(workspace, overrides, list(stages))
-        print_result(workspace, list(stages))
+    with holding_lease(workspace):
+        try:
+            if not _finish_if_current(workspace, stages, overrides):
+                _run_pipeline(workspace, overrides, list(stages))
+        finally:
+            stop_workers()
+        _print_result(workspace, list(stages))
 
 
-def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: dict[str, Any]) -> bool:
+def search_workspace(
+    workspace: Workspace, overrides: dict[str, Any], minutes: float | None, trials: int | None, apply: bool
+) -> None:
+    """For a process of its own, as `run_workspace` is."""
+    check_budget(minutes, trials)
+    check_params(workspace, overrides)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    started = time.time()
+    with holding_lease(workspace), _prefect_api(workspace):
+        from deciderflow.flows.search import search
+
+        state = _call_flow(search, str(workspace.root), minutes, trials, apply, overrides, started)
+    if not state.is_completed():
+        raise UserError(state.message)
+
+
+def run_in_child(workspace: Workspace, overrides: Overrides, command: str, *arguments: object) -> None:
+    """`run` or `search`, leaving the caller's signals, environment and event loop alone. A rejection is no error."""
+    child = PipedChild([__name__, command, json.dumps(arguments)], stage_environment(overrides), workspace.root)
+    if child.follow(output := OutputForwarder(sys.stdout)):
+        raise output.failure or UserError(f"The run stopped. {output.cause()}")
+
+
+def main(command: str, arguments: str) -> None:
+    """The child of `run_in_child`."""
+    commands: dict[str, Callable[..., None]] = {"run": run_workspace, "search": search_workspace}
+    switch_off_telemetry()
+    print_bare_messages()
+    try:
+        with telling_parent(), disk_faults(), suppress(RejectionError):
+            commands[command](Workspace(Path.cwd()), dict(overrides_from_environment()), *json.loads(arguments))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: dict[str, Any]) -> bool:
     """Run the stages that always run, unless the first of them leave any other stale."""
     if not (workspace.root / "dvc.lock").exists():
         return False
@@ -52,7 +93,7 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
     environment = stage_environment(overrides)
     try:
         # In silence, since the flow runs these again if there is work.
-        reproduce(workspace, opening, environment, OutputForwarder(io.StringIO() if cached else sys.stdout))
+        reproduce(workspace, opening, environment, DvcOutput(None if cached else sys.stdout))
         if cached and any_stale(workspace, cached, environment):
             return False
     except UserError:
@@ -60,20 +101,31 @@ def finish_if_current(workspace: Workspace, stages: dict[str, bool], overrides: 
     log.info("Everything is up to date.")
     if closing:
         try:
-            reproduce(workspace, closing, environment, OutputForwarder(sys.stdout))
+            reproduce(workspace, closing, environment, DvcOutput(sys.stdout))
         except TransientError:
             return False
     return True
 
 
+def _run_pipeline(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
+    if "check_gpu" in stages:
+        worker_in(workspace.root, stage_environment(overrides)).send(["preload"])  # while Prefect starts
+    with _prefect_api(workspace):
+        from deciderflow.flows.pipeline import REJECTED, pipeline
+
+        state = _call_flow(pipeline, str(workspace.root), overrides, stages[-1])
+        _wait_for_tasks(state.state_details.flow_run_id, len(stages))
+    if not state.is_completed() and state.name != REJECTED:  # a rejection is reported below the results
+        raise UserError(state.message)
+
+
 @contextmanager
-def prefect_api(workspace: Workspace) -> Iterator[None]:
+def _prefect_api(workspace: Workspace) -> Iterator[None]:
     """Point Prefect, before it is imported, at the user's server, or this workspace's `up`, or a server of our own."""
     from deciderflow.flows import services
-    from deciderflow.flows.services import Addresses
 
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")  # the stages' lines are there already
-    addresses = Addresses.of(workspace)
+    addresses = services.Addresses.of(workspace)
     if os.environ.get("PREFECT_API_URL"):
         yield
     elif addresses.serves(workspace):
@@ -91,30 +143,21 @@ def prefect_api(workspace: Workspace) -> Iterator[None]:
             yield
 
 
-def check_server() -> None:
+def _call_flow(flow: Callable[..., "State[Any]"], *arguments: object) -> "State[Any]":
     from prefect import get_client
+
+    from deciderflow.flows.prefect_internals import send_waiting_records
 
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise UserError(f"PREFECT_API_URL: no Prefect server answers there ({error}). Start it, or unset that.")
-
-
-def run_flow(workspace: Workspace, overrides: dict[str, Any], stages: list[str]) -> None:
-
-    from deciderflow.flows.pipeline import REJECTED, pipeline
-    from deciderflow.flows.prefect_internals import send_waiting_records
-
-    check_server()
     try:
-        state = pipeline(str(workspace.root), overrides, stages[-1], return_state=True)
+        return flow(*arguments, return_state=True)
     finally:
         send_waiting_records(RECORD_SECONDS)
-    wait_for_tasks(state.state_details.flow_run_id, len(stages))
-    if not state.is_completed() and state.name != REJECTED:  # a rejection is reported below the results
-        raise UserError(state.message)
 
 
-def wait_for_tasks(flow_run: UUID | None, count: int) -> None:
+def _wait_for_tasks(flow_run: UUID | None, count: int) -> None:
     """A server records tasks from their events, a moment late, and ours is about to stop."""
     import httpx
     from prefect import get_client
@@ -130,7 +173,7 @@ def wait_for_tasks(flow_run: UUID | None, count: int) -> None:
             time.sleep(0.2)
 
 
-def print_result(workspace: Workspace, names: list[str]) -> None:
+def _print_result(workspace: Workspace, names: list[str]) -> None:
     """Below the verdict, which the last stage has just printed."""
     if "train" in names:
         log.info("\nTrained in MLflow run %s. `deciderflow up` shows it.", training_run_id(workspace))
@@ -139,3 +182,7 @@ def print_result(workspace: Workspace, names: list[str]) -> None:
         log.info("\n%s", "\n".join(closing_lines(workspace)) if "register" in names else "Report: out/eval/report.html")
     if "register" in names:
         check_release(workspace)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

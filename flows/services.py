@@ -1,13 +1,10 @@
 """Prefect's and MLflow's servers: where they are, and how they run as long as the command that started them."""
 
 import os
-import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,10 +12,13 @@ import httpx
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
-from deciderflow.core.processes import living, signal_group
+from deciderflow.core.processes import Child, living
 from deciderflow.core.tracking.runs import public_text
 from deciderflow.core.workspace import Workspace
 
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 300
+STOP_SECONDS = 60
 TRAINING_VIEW = "workflowType=machine_learning"  # MLflow opens on its view for GenAI, which is empty
 
 
@@ -54,21 +54,14 @@ class Addresses(StoredFile):
         return f"{server}/#/experiments/{self.experiment}/runs/{run_id}{page}?{TRAINING_VIEW}"
 
 
-LOOPBACK = "127.0.0.1"
-START_SECONDS = 300
-STOP_SECONDS = 60
-# Ends the process group when its standard input closes, which the system does even for a starter that is killed.
-TETHER = ["/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill 0) & exec "$@" </dev/null 3<&-', "tether"]
-
-
 @dataclass(frozen=True)
 class Service:
     name: str
-    process: subprocess.Popen[bytes]
+    child: Child
     log: Path | None  # None: it prints to the console
 
     def check(self) -> None:
-        if self.process.poll() is not None:
+        if self.child.process.poll() is not None:
             tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:]) if self.log else ""
             raise UserError(f"{self.name} stopped." + (f" The end of {self.log}:\n{tail}" if tail else ""))
 
@@ -89,27 +82,12 @@ def serving(name: str, module: list[str], settings: Mapping[str, str], log: Path
     """Run `python -m` with `module`."""
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
-    output = log.open("wb") if log else None
-    process = subprocess.Popen(
-        [*TETHER, sys.executable, "-P", "-m", *module],
-        env={**os.environ, **settings},
-        stdin=subprocess.PIPE,
-        stdout=output,
-        stderr=output,
-        start_new_session=True,
-    )
-    if output:
-        output.close()
-    with process:
-        try:
-            yield Service(name, process, log)
-        finally:
-            try:
-                process.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(STOP_SECONDS)
-            finally:
-                signal_group(process, signal.SIGKILL)
+    with log.open("wb") if log else nullcontext() as output:
+        child = Child(module, {**os.environ, **settings}, output=output.fileno() if output else None)
+    try:
+        yield Service(name, child, log)
+    finally:
+        child.stop(STOP_SECONDS)
 
 
 def free_port(host: str = LOOPBACK, port: int = 0) -> int:
@@ -142,5 +120,8 @@ def prefect_server(workspace: Workspace, host: str, port: int, *, ui: bool) -> A
         # Otherwise any page open in the user's browser could start runs.
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address(host, port),
     }
+    if not ui:  # a run uses no blocks, and they take a second to register
+        settings["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
+        settings["PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION"] = "false"  # or `up` would take them as registered
     options = ["--host", host, "--port", str(port), *([] if ui else ["--no-ui", "--no-scheduler"])]
     return serving("Prefect", ["prefect", "server", "start", *options], settings, workspace.local / "prefect.log")

@@ -9,11 +9,9 @@ from typing import NamedTuple
 import psutil
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params import last_section
-from deciderflow.core.params.release import TrackingParams
 from deciderflow.core.processes import identity
 from deciderflow.core.tracking.runs import public_text, settle_runs
-from deciderflow.core.tracking.store import artifact_root, connect, experiment_id, tracking_uri
+from deciderflow.core.tracking.store import artifact_root, connect, experiment_id, experiment_name, tracking_uri
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.services import Addresses, Service, address, free_port, prefect_server, prefect_settings, serving
 
@@ -30,39 +28,35 @@ def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_p
     if (present := Addresses.of(workspace)).serves(workspace):
         raise UserError(f"`deciderflow up` already serves this workspace, at {present.prefect}.")
     remote = tracking_uri(workspace).startswith(("http", "databricks"))  # which has its own UI
-    check_ports(host, {"--prefect-port": prefect_port} | ({} if remote else {"--mlflow-port": mlflow_port}))
-    check_schedule("--cron", schedules.pipeline)
-    check_schedule("--monitor-cron", schedules.monitor)
+    _check_ports(host, {"--prefect-port": prefect_port} | ({} if remote else {"--mlflow-port": mlflow_port}))
+    _check_schedule("--cron", schedules.pipeline)
+    _check_schedule("--monitor-cron", schedules.monitor)
     addresses = Addresses(
         prefect=address(host, prefect_port),
         mlflow=public_text(tracking_uri(workspace)) if remote else address(host, mlflow_port),
         server=identity(psutil.Process()),
-        experiment="" if remote else experiment_id(connect(workspace), workspace, _experiment(workspace)),
+        experiment="" if remote else experiment_id(connect(workspace), workspace, experiment_name(workspace)),
         root=str(workspace.root),
     )
     log.info("Starting the servers.")
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         prefect = stack.enter_context(prefect_server(workspace, host, prefect_port, ui=True))
-        mlflow = [] if remote else [stack.enter_context(mlflow_server(workspace, host, mlflow_port))]
+        mlflow = [] if remote else [stack.enter_context(_mlflow_server(workspace, host, mlflow_port))]
         prefect.wait_for(f"{addresses.prefect}/api/health")
-        runner = stack.enter_context(deployment(workspace, addresses, schedules))
+        runner = stack.enter_context(_deployment(workspace, addresses, schedules))
         runner.wait_for(f"{addresses.prefect}/api/deployments/name/deciderflow/local")
         for server in mlflow:
             server.wait_for(f"{addresses.mlflow}/health")
         settle_runs(workspace)
         addresses.save(workspace)
-        announce(addresses)
+        _announce(addresses)
         while True:
             for service in (prefect, *mlflow, runner):
                 service.check()
             time.sleep(1)
 
 
-def _experiment(workspace: Workspace) -> str:
-    return str(last_section(workspace, "tracking").get("experiment", TrackingParams().experiment))
-
-
-def check_ports(host: str, ports: dict[str, int]) -> None:
+def _check_ports(host: str, ports: dict[str, int]) -> None:
     if len(set(ports.values())) < len(ports):
         raise UserError(f"{' and '.join(ports)} are the same. Give each server its own.")
     for option, port in ports.items():
@@ -73,7 +67,7 @@ def check_ports(host: str, ports: dict[str, int]) -> None:
             raise UserError(f"Cannot listen on {host}:{port}. {reason}. Choose another {option} or --host.") from None
 
 
-def check_schedule(option: str, cron: str | None) -> None:
+def _check_schedule(option: str, cron: str | None) -> None:
     if cron is not None:
         from prefect.schedules import Cron
 
@@ -83,7 +77,7 @@ def check_schedule(option: str, cron: str | None) -> None:
             raise UserError(f"{option}: {cron!r} is no cron line. '0 3 * * *' means every day at 03:00 UTC.") from None
 
 
-def mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContextManager[Service]:
+def _mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContextManager[Service]:
     connect(workspace)  # makes the store, and mends it after a move
     settings = {
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace),  # not an argument, since it may hold a password
@@ -94,7 +88,7 @@ def mlflow_server(workspace: Workspace, host: str, port: int) -> AbstractContext
     return serving("MLflow", ["mlflow", "server", *options], settings, workspace.local / "mlflow.log")
 
 
-def deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules) -> AbstractContextManager[Service]:
+def _deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules) -> AbstractContextManager[Service]:
     settings = {
         **prefect_settings(workspace, addresses.prefect),
         "PREFECT_RUNNER_POLL_FREQUENCY": "2",
@@ -102,13 +96,13 @@ def deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules)
     }
     return serving(
         "The deployment",
-        ["deciderflow.flows.deployment", str(workspace.root), *(each or "" for each in schedules)],
+        ["deciderflow.flows.deployment", str(workspace.root), *(part or "" for part in schedules)],
         settings,
         None,
     )
 
 
-def announce(addresses: Addresses) -> None:
+def _announce(addresses: Addresses) -> None:
     log.info(
         "Prefect  %s\nMLflow   %s\n\nIn another terminal:\n  export PREFECT_API_URL=%s/api\n  %s\n\nCtrl-C stops all.",
         addresses.prefect,

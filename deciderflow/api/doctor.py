@@ -3,14 +3,10 @@
 import json
 import logging
 import math
-import os
-import tempfile
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from deciderflow.core.console import GIB
@@ -19,6 +15,7 @@ from deciderflow.core.findings import Finding, Refusal, Verdict, error, verdict,
 from deciderflow.core.formats.inputs import Library, Recipe
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.workspace import Workspace
+from deciderflow.flows.stage import call_stage, dry_run
 from deciderflow.training.config.loading import check_params
 
 # What a checkup holds of the stages' outputs.
@@ -56,7 +53,7 @@ class Rental:
         from deciderflow.models.machine import rented_machine
 
         machine = rented_machine(round(self.gpu_memory * GIB), self.gpus or 1) if self.gpu_memory else None
-        _stage("check_gpu")(workspace, machine, round(self.disk * GIB) if self.disk else None)
+        call_stage(workspace, "check_gpu", machine, round(self.disk * GIB) if self.disk else None)
 
 
 class Section(logging.Handler):
@@ -107,32 +104,23 @@ def check_up(
     refresh: bool,
     on_section: Callable[[Section], None] | None,
 ) -> Checkup:
-    workspace.local.mkdir(exist_ok=True)
     sections = []
-    # Beside the workspace's own files, since /tmp is often held in memory.
-    with tempfile.TemporaryDirectory(f".{os.getpid()}.draft", ".doctor.", workspace.local) as scratch:
-        dry_run = Workspace(workspace.root, dry_run=Path(scratch))
-        for section in _dry_run(dry_run, {**overrides, **rental.overrides()}, rental, refresh):
+    with dry_run(workspace) as scratch:
+        for section in _sections(scratch, {**overrides, **rental.overrides()}, rental, refresh):
             sections.append(section)
             if on_section:
                 on_section(section)
-        paths = {name: dry_run.out / file for name, file in OUTPUTS.items()}
+        paths = {name: scratch.out / file for name, file in OUTPUTS.items()}
         outputs = {name: json.loads(path.read_bytes()) if path.exists() else None for name, path in paths.items()}
     return Checkup(
         verdict(finding for section in sections for finding in section.findings),
-        [{"stage": section.stage, **each.model_dump()} for section in sections for each in section.findings],
+        [{"stage": section.stage, **found.model_dump()} for section in sections for found in section.findings],
         {section.stage: section.lines for section in sections},
         outputs,
     )
 
 
-def _stage(name: str) -> Callable[..., None]:
-    """Imported at its turn: the later stages import torch, and a decider-ai that the first may refuse."""
-    run: Callable[..., None] = import_module(f"deciderflow.stages.{name}").run
-    return run
-
-
-def _dry_run(workspace: Workspace, overrides: Overrides, rental: Rental, refresh: bool) -> Iterator[Section]:
+def _sections(workspace: Workspace, overrides: Overrides, rental: Rental, refresh: bool) -> Iterator[Section]:
     """Up to the first stage that fails."""
     # Before anything that could wait for the network.
     early = Section("validate_params")
@@ -142,10 +130,10 @@ def _dry_run(workspace: Workspace, overrides: Overrides, rental: Rental, refresh
         yield early
         return
     steps: dict[str, Callable[[], None]] = {
-        "inspect_library": lambda: _stage("inspect_library")(workspace),
-        "fetch_script": lambda: _stage("fetch_script")(workspace, overrides, refresh=refresh),
-        "validate_params": lambda: _stage("validate_params")(workspace, overrides),
-        "prepare_data": lambda: _stage("prepare_data")(workspace),
+        "inspect_library": lambda: call_stage(workspace, "inspect_library"),
+        "fetch_script": lambda: call_stage(workspace, "fetch_script", overrides, refresh=refresh),
+        "validate_params": lambda: call_stage(workspace, "validate_params", overrides),
+        "prepare_data": lambda: call_stage(workspace, "prepare_data"),
         "check_gpu": lambda: rental.check_gpu(workspace),
     }
     details = {"inspect_library": _library_lines, "fetch_script": _recipe_lines}
@@ -163,7 +151,7 @@ def _library_lines(workspace: Workspace) -> Iterator[str]:
     library = Library.read(workspace.out / "library.json")
     for name, fact in library.facts.items():
         yield f"{name.replace('_', ' ')}: " + (f"{fact.value}  ({fact.file}:{fact.line})" if fact else "not found")
-    options = (f"--{each.name}" + ("" if each.required else f"={each.default}") for each in library.options)
+    options = (f"--{flag.name}" + ("" if flag.required else f"={flag.default}") for flag in library.options)
     yield _wrapped("trainer options", " ".join(options))
     yield _wrapped("released models", ", ".join(model["model"] for model in library.models))
 

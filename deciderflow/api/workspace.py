@@ -1,7 +1,6 @@
 """A workspace, with a method for each command. Each imports what it needs when it is called."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,10 +115,10 @@ class Workspace(paths.Workspace):
 
         `overrides` are parameters by dotted key, as in `{"train.lr": 3e-4}`.
         """
-        from deciderflow.flows.child import run_in_child
         from deciderflow.flows.repro import read_stages
+        from deciderflow.flows.run import run_in_child
 
-        run_in_child(self, _with_environment(overrides), ["run", until], sys.stdout)
+        run_in_child(self, _with_environment(overrides), "run", until)
         stages = read_stages(self, until)
         release = Release.read(release_file(self)) if "register" in stages else None
         return RunResult(
@@ -147,10 +146,10 @@ class Workspace(paths.Workspace):
         apply: bool = False,
     ) -> "SearchResult":
         """Find the best settings within `minutes` or `trials`. `apply` writes them into params.yaml."""
-        from deciderflow.flows.child import run_in_child
+        from deciderflow.flows.run import run_in_child
         from deciderflow.tuning.results import RESULT_FILE, SearchResult
 
-        run_in_child(self, _with_environment(overrides), ["search", minutes, trials, apply], sys.stdout)
+        run_in_child(self, _with_environment(overrides), "search", minutes, trials, apply)
         return SearchResult.read(self.root / RESULT_FILE)
 
     @disk_faults()

@@ -1,32 +1,68 @@
-"""DVC's commands, and git's, in a workspace."""
+"""A workspace as a repository of DVC's and git's: its start, and the files that they track."""
 
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from deciderflow.core.dvc_internals import add_files, start_repo
 from deciderflow.core.errors import UserError
-from deciderflow.core.gitignore import ignore_in_git
+from deciderflow.core.gitignore import ignore_in_git, restrict_git
+from deciderflow.core.workspace import template
 
-# -P: a file of the user's in the workspace must not stand in for a module.
-DVC = [sys.executable, "-P", "-m", "dvc", "--wait-for-lock"]
+# Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
+IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]
+
+
+def create_workspace(folder: Path) -> None:
+    """Write dvc.yaml, prefect.yaml, .gitignore and data/, and start DVC. Overwrites nothing."""
+    pipeline = {folder / name: template(name).read_bytes() for name in ("dvc.yaml", "prefect.yaml")}
+    for path, content in pipeline.items():
+        if path.exists() and path.read_bytes() != content:
+            raise UserError(f"{path} exists and belongs to another pipeline. Choose another folder.")
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for path, content in pipeline.items():
+        path.write_bytes(content)
+    restrict_git(folder)
+    if not (folder / ".dvc").is_dir():
+        _start_dvc(folder.resolve())
+    ignore_in_git(folder / ".dvc", IGNORED_BY_DVC)
+
+
+def _start_dvc(folder: Path) -> None:
+    git_root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    if git_root is None and git(folder, "init"):  # DVC's experiments need one
+        git_root = folder
+    try:
+        start_repo(folder, git_root)
+    except UserError:  # in a folder that git ignores
+        start_repo(folder, None)
+
+
+def commit_first(folder: Path, names: Iterable[str]) -> None:
+    """In a repository of the workspace's own that has no commit, from which no experiment could start."""
+    if (folder / ".git").is_dir() and not git(folder, "rev-parse", "HEAD"):
+        present = [name for name in names if (folder / name).exists()]
+        author = [] if git(folder, "var", "GIT_AUTHOR_IDENT") else ["-c", "user.name=deciderflow", "-c", "user.email="]
+        git(folder, "--literal-pathspecs", "add", "--", *present)
+        # The sample's rows are nobody's text, and .gitignore cannot tell them from the user's.
+        git(folder, "--literal-pathspecs", "add", "--force", "--", *(name for name in present if "/" in name))
+        git(folder, *author, "commit", "--no-gpg-sign", "--message", "Make a deciderflow workspace")
 
 
 def track_data(folder: Path, files: Iterable[Path]) -> None:
-    """`dvc add` the files, which are absolute or start at the current folder. DVC refuses those that git has."""
-    names = [str(Path(file).resolve().relative_to(folder.resolve())) for file in files]
-    names = [
-        name for name in names if not git(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", "--", name)
-    ]
-    if not names:
+    """`dvc add` the files, which are absolute or start at the current folder, if `folder` has DVC."""
+    if not (folder / ".dvc").is_dir():
         return
-    command = [*DVC, "add", "--", *names]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise UserError(f"DVC could not track {', '.join(names)}:\n{done.stderr.strip()}")
-    for path in (folder / name for name in names):
+    folder, paths = folder.resolve(), [Path(file).resolve() for file in files]
+    if outside := [path for path in paths if not path.is_relative_to(folder)]:
+        raise UserError(f"DVC could not track {outside[0]}: it lies outside the workspace.")
+    # DVC refuses those that git has.
+    paths = [path for path in paths if not git(folder, "--literal-pathspecs", "ls-files", "--error-unmatch", str(path))]
+    if paths:
+        add_files(folder, [str(path.relative_to(folder)) for path in paths])
+    for path in paths:
         ignore_in_git(path.parent, ["/" + re.sub(r"[][!*#?\\]", r"\\\g<0>", path.name)])
 
 

@@ -1,9 +1,4 @@
-"""How deciderflow's own processes are set up: no telemetry, and threads and a heap that suit tensors.
-
-How torch's threads wait for each other. Only deciderflow's own processes set this.
-
-glibc's allocator, tuned for tensors. Only deciderflow's own processes do this.
-"""
+"""How deciderflow's own processes are set up: no telemetry, and threads and a heap that suit tensors."""
 
 import ctypes
 import os
@@ -19,15 +14,13 @@ SWITCHES = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
+SPINS = 2000  # that one of torch's threads makes while it waits for another, before it sleeps
 
 
 def switch_off_telemetry() -> None:
     """Call before importing the libraries. A switch that the user has set stays."""
     for name, value in SWITCHES.items():
         os.environ.setdefault(name, value)
-
-
-SPINS = 2000
 
 
 def short_spins() -> dict[str, str]:

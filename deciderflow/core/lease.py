@@ -1,10 +1,8 @@
 """One run at a time in a workspace. The lease names its owner's process, so a dead owner needs no clean-up."""
 
 import logging
-import os
-import signal
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,7 +21,7 @@ def lease_file(workspace: Workspace) -> Path:
     return workspace.local / "lease"
 
 
-def claim(workspace: Workspace, claimant: psutil.Process) -> psutil.Process:
+def _claim(workspace: Workspace, claimant: psutil.Process) -> psutil.Process:
     """Return the owner: this process or one above it if that holds the lease, else `claimant` if nobody does."""
     path, this = lease_file(workspace), psutil.Process()
     with FileLock(workspace.local / "locks" / "lease"):
@@ -41,10 +39,10 @@ def holding_lease(workspace: Workspace) -> Iterator[None]:
     """For a whole run. It may be nested."""
     path, this = lease_file(workspace), psutil.Process()
     nested = path.exists() and path.read_text() == identity(this)
-    owner = claim(workspace, this)
+    owner = _claim(workspace, this)
     try:
         if not nested:
-            with only_stage(workspace):
+            with _only_stage(workspace):
                 pass
         yield
     finally:
@@ -53,7 +51,7 @@ def holding_lease(workspace: Workspace) -> Iterator[None]:
 
 
 @contextmanager
-def only_stage(workspace: Workspace) -> Iterator[None]:
+def _only_stage(workspace: Workspace) -> Iterator[None]:
     """The stage of a run that was killed takes a moment to save and stop."""
     lock = FileLock(workspace.local / "locks" / "stage")
     try:
@@ -67,35 +65,29 @@ def only_stage(workspace: Workspace) -> Iterator[None]:
         lock.release()
 
 
-def is_dvc(process: psutil.Process) -> bool:
+def _is_dvc(process: psutil.Process) -> bool:
     try:
-        return any(Path(word).name in ("dvc", "deciderflow.flows.dvc_worker") for word in process.cmdline()[:4])
+        return any(Path(word).name == "dvc" for word in process.cmdline()[:4])
     except psutil.Error:
         return False
 
 
 @contextmanager
-def stage_lease(workspace: Workspace, dvc: psutil.Process | None) -> Iterator[None]:
-    """Join the run that this stage belongs to, and stop when its owner or its `dvc` dies."""
-    this = psutil.Process()
-    dvc = dvc or next(filter(is_dvc, this.parents()), this)
-    with stopping_with({claim(workspace, dvc), dvc}), only_stage(workspace):
-        yield
-
-
-@contextmanager
-def stopping_with(watched: Collection[psutil.Process]) -> Iterator[None]:
-    """This process gets SIGTERM when one of those dies."""
-    ended = threading.Event()
+def stage_lease(workspace: Workspace) -> Iterator[None]:
+    """Join the run that this stage belongs to. Killing `dvc` leaves a stage running, so it then gets SIGTERM."""
+    this, ended = psutil.Process(), threading.Event()
+    dvc = next(filter(_is_dvc, this.parents()), this)
+    _claim(workspace, dvc)
 
     def watch() -> None:
         while not ended.wait(0.5):
-            if not all(map(is_alive, watched)):
-                return os.kill(os.getpid(), signal.SIGTERM)
+            if not is_alive(dvc):
+                return this.terminate()
         return None
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        yield
+        with _only_stage(workspace):
+            yield
     finally:
         ended.set()

@@ -136,7 +136,3 @@ def _outdated_pipeline(workspace: Workspace) -> str | None:
     path, marker = workspace.root / "dvc.yaml", template("dvc.yaml").read_text(encoding="utf-8").partition("\n")[0]
     own = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else marker
     return None if marker in own else own
-
-
-def upgrade(workspace: Workspace) -> None:
-    """TEMPORARY: flows/run.py still calls this. validate_params does the migration."""

@@ -1,24 +1,196 @@
-"""Child processes: their output, their failures, and their end.
-
-A child in a process group of its own, whose output is forwarded. Nothing that it starts outlives it.
-"""
+"""The one way to start a child process, and its output, its failures and its end. No child outlives its parent."""
 
 import codecs
+import json
 import os
 import re
 import select
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Self, TextIO
 
 import psutil
 
 from deciderflow.core.errors import TransientError, UserError
-from deciderflow.core.files import StoredFile
+
+GRACE_SECONDS = 600  # for a training to finish its step and save
+# Runs a command beside a watcher. The pipe $0 closes when the parent ends, even by a kill. The watcher then sends
+# SIGTERM to the process group, and reads the pipe $1 in the parent's place, so that a stage can still print and save.
+TETHER = '(trap "" TERM; read _ <"/dev/fd/$0"; kill 0; cat "/dev/fd/$1") >/dev/null 2>&1 & shift; exec "$@"'
+PIPED = "DECIDERFLOW_PIPED"  # is set where a parent reads the output, and so the next two kinds of line
+STATUS, FAILURE = "\0status ", "\0failure "
+ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Child:
+    """`python -m` with `module`, in a process group of its own. It prints to the file `output`, or to our console."""
+
+    def __init__(
+        self,
+        module: Sequence[str],
+        environment: Mapping[str, str],
+        folder: Path | None = None,
+        output: int | None = None,
+        reader: int | None = None,
+    ) -> None:
+        """`reader` is the other end of `output`, where that is a pipe."""
+        far_end, near_end = os.pipe()
+        pipes = [far_end, reader or far_end]
+        self._tether = os.fdopen(near_end, "wb")
+        self.process = subprocess.Popen(
+            # -P: a file of the user's in the workspace must not stand in for a module.
+            ["/bin/sh", "-c", TETHER, *map(str, pipes), sys.executable, "-P", "-m", *module],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            bufsize=0,
+            pass_fds=pipes,
+            start_new_session=True,
+        )
+        os.close(far_end)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self, seconds: float = GRACE_SECONDS) -> None:
+        """SIGTERM for the group, and SIGKILL for what is left after `seconds` or at an interrupt."""
+        with self._tether, self.process:
+            try:
+                self._signal(signal.SIGTERM)
+                self._wait(seconds)
+            finally:
+                self.kill()
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
+            os.killpg(self.process.pid, number)
+
+    def _wait(self, seconds: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+
+
+class PipedChild(Child):
+    """A child whose output is forwarded. It may take requests, each a line of JSON, and answer with `tell_status`."""
+
+    def __init__(self, module: Sequence[str], environment: Mapping[str, str], folder: Path) -> None:
+        reader, writer = os.pipe()
+        self._pipe = os.fdopen(reader, "rb", buffering=0)
+        self._forwarder = OutputForwarder()
+        super().__init__(module, {**environment, PIPED: "1"}, folder, writer, reader)
+        os.close(writer)
+
+    def send(self, request: object) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # following it shows why
+            self.process.stdin.write(json.dumps(request).encode() + b"\n")
+
+    def follow(self, forwarder: "OutputForwarder") -> int:
+        """The status of the request, else of the child. Unless a request has succeeded, the child is stopped."""
+        self._forwarder = forwarder
+        try:
+            self._read(while_true=lambda: self.process.poll() is None and forwarder.status is None)
+            return self.process.wait() if forwarder.status is None else forwarder.status
+        finally:
+            if forwarder.status != 0:
+                with self._pipe:
+                    self.stop()
+
+    def _wait(self, seconds: float) -> None:
+        """For all that write to the pipe: a stage goes on saving when the process that started it has ended."""
+        deadline = time.monotonic() + seconds
+        self._read(while_true=lambda: time.monotonic() < deadline)
+        self._forwarder.finish()
+
+    def _read(self, while_true: Callable[[], bool]) -> None:
+        while while_true():
+            if select.select([self._pipe], [], [], 0.2)[0]:
+                if not (chunk := self._pipe.read(1 << 16)):
+                    return
+                self._forwarder.feed(chunk)
+
+
+class OutputForwarder:
+    """Gives the console a child's output as it comes, and `log` its whole lines as plain text."""
+
+    def __init__(self, console: TextIO | None = None, log: Callable[[str], None] = lambda line: None) -> None:
+        self.status: int | None = None
+        self.failure: UserError | None = None
+        self.last_line = ""
+        self._console, self._log = console, log
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._line = ""  # begun and not yet ended
+        self._shown = 0  # how much of it the console has
+
+    def feed(self, chunk: bytes) -> None:
+        *lines, self._line = (self._line + self._decoder.decode(chunk)).split("\n")
+        for line in lines:
+            self._end_line(line)
+            self._shown = 0
+        if "\r" in self._line:  # a progress bar redraws itself without ever ending its line
+            self.show(self._line[self._shown :])
+            self._line = self._line[self._line.rindex("\r") :]
+            self._shown = len(self._line)
+
+    def finish(self) -> None:
+        if self._line:
+            self.feed(b"\n")
+
+    def show(self, text: str) -> None:
+        if self._console:
+            with suppress(OSError):  # a closed console must not stop a training
+                print(text, end="", file=self._console, flush=True)
+
+    def reworded(self, line: str) -> str:
+        """What to show of a plain line. Empty: nothing."""
+        return line
+
+    def cause(self) -> str:
+        """Of a failure that the child did not explain, such as a bug."""
+        return self.last_line and f"Its last line: {self.last_line}"
+
+    def _end_line(self, line: str) -> None:
+        plain = ESCAPES.sub("", line).rpartition("\r")[2].rstrip()
+        if plain.startswith(STATUS):
+            self.status = int(plain.removeprefix(STATUS))
+        elif plain.startswith(FAILURE):
+            message, transient = json.loads(plain.removeprefix(FAILURE))
+            self.failure = (TransientError if transient else UserError)(message)
+        elif words := self.reworded(plain):
+            self.show((line[self._shown :] if words == plain else words) + "\n")
+            self._log(words)
+            self.last_line = words
+        else:  # it may still hold a code, such as the one that brings the cursor back
+            self.show("".join(ESCAPES.findall(line[self._shown :])))
+
+
+def tell_status(status: int) -> None:
+    print(f"\n{STATUS}{status}", flush=True)
+
+
+@contextmanager
+def telling_parent() -> Iterator[None]:
+    """A user's error goes to the parent that reads the output, if one does."""
+    try:
+        yield
+    except UserError as error:
+        if PIPED not in os.environ:
+            raise
+        print(f"\n{FAILURE}{json.dumps([str(error), isinstance(error, TransientError)])}", flush=True)
+        raise SystemExit(error.exit_code) from None
 
 
 def identity(process: psutil.Process) -> str:
@@ -40,139 +212,3 @@ def living(recorded: str) -> psutil.Process | None:
         if identity(process) == recorded and is_alive(process):
             return process
     return None
-
-
-FAILURE_FILE = "DECIDERFLOW_FAILURE_FILE"
-
-
-class Failure(StoredFile):
-    message: str
-    transient: bool
-
-    def error(self) -> UserError:
-        return (TransientError if self.transient else UserError)(self.message)
-
-
-@contextmanager
-def telling_parent() -> Iterator[None]:
-    """Where the parent has named a file for it."""
-    try:
-        yield
-    except UserError as error:
-        if FAILURE_FILE not in os.environ:
-            raise
-        Failure(message=str(error), transient=isinstance(error, TransientError)).write(Path(os.environ[FAILURE_FILE]))
-        raise SystemExit(error.exit_code) from None
-
-
-ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-DVC_CHATTER = re.compile(
-    r"Running stage '|> deciderflow stage |(Updating|Generating) lock file|Use `dvc push`|Verifying data sources"
-    r"|To track the changes with git|To enable auto staging|\tgit add |\tdvc config core.autostage"
-    r"|Data and pipelines are up to date|'.*\.dvc' didn't change|WARNING: Process .* in RWLock-file"
-)
-DVC_SKIPPED = re.compile(r"Stage '.*' (didn't change|is cached)")
-STATUS = "\0status "  # opens the line that ends a request to the DVC process
-SKIP_REASONS = {"didn't change": "Up to date.", "is cached": "Restored from the cache."}
-
-
-class OutputForwarder:
-    def __init__(self, console: TextIO, log: Callable[[str], None] = lambda line: None) -> None:
-        self.console = console
-        self.log = log
-        self.skipped: str | None = None  # why DVC ran nothing
-        self.status: int | None = None
-        self.errors: list[str] = []
-        self.last_line = ""
-        self.decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.line = ""  # begun and not yet ended
-        self.shown = 0  # how much of it the console has
-
-    def follow(self, reader: int, while_true: Callable[[], bool]) -> None:
-        """Also ends when every writer has closed the pipe."""
-        while while_true():
-            if select.select([reader], [], [], 0.2)[0]:
-                if not (chunk := os.read(reader, 1 << 16)):
-                    return
-                self.feed(self.decoder.decode(chunk))
-
-    def drain(self, reader: int, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        self.follow(reader, while_true=lambda: time.monotonic() < deadline)
-        if self.line:
-            self.feed("\n")
-
-    def feed(self, text: str) -> None:
-        *lines, self.line = (self.line + text).split("\n")
-        for line in lines:
-            self.end_line(line)
-            self.shown = 0
-        if "\r" in self.line:  # a progress bar redraws itself without ever ending its line
-            self.show(self.line[self.shown :])
-            self.line = self.line[self.line.rindex("\r") :]
-            self.shown = len(self.line)
-
-    def show(self, text: str) -> None:
-        with suppress(OSError):  # a closed console must not stop a training
-            print(text, end="", file=self.console, flush=True)
-
-    def end_line(self, line: str) -> None:
-        plain = ESCAPES.sub("", line).rpartition("\r")[2].rstrip()
-        if skipped := DVC_SKIPPED.match(plain):
-            self.skipped = plain = line = SKIP_REASONS[skipped[1]]
-        if plain.startswith(STATUS):
-            self.status = int(plain.removeprefix(STATUS))
-        elif plain.startswith("ERROR: "):
-            self.errors.append(plain.removeprefix("ERROR: "))
-        elif plain and not DVC_CHATTER.match(plain):
-            self.show(line[self.shown :] + "\n")
-            self.log(plain)
-            self.last_line = plain
-        else:  # it may still hold a code, such as the one that brings the cursor back
-            self.show("".join(ESCAPES.findall(line[self.shown :])))
-
-    def cause(self) -> str:
-        """Of a failure that no stage explained: DVC's own, or a bug's last line."""
-        return "\n".join(filter(None, [*self.errors, self.last_line and f"Its last line: {self.last_line}"]))
-
-
-GRACE_SECONDS = 600  # for a training to finish its step and save
-
-
-class ChildGroup:
-    def __init__(self, command: list[str], folder: Path, environment: Mapping[str, str]) -> None:
-        self.reader, writer = os.pipe()
-        # The child keeps the reading end open too, so a stage can still print and save after this process is killed.
-        self.process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=writer,
-            stderr=writer,
-            pass_fds=[self.reader],
-            start_new_session=True,
-        )
-        os.close(writer)
-
-    def follow(self, forwarder: OutputForwarder) -> None:
-        """Until the child ends, or reports the status of a request."""
-        forwarder.follow(self.reader, while_true=lambda: self.process.poll() is None and forwarder.status is None)
-        if forwarder.status is None:
-            self.process.wait()
-        if forwarder.status != 0:
-            signal_group(self.process, signal.SIGTERM)  # what a killed stage left behind
-
-    def stop(self, forwarder: OutputForwarder) -> None:
-        try:
-            self.process.terminate()  # the leader alone: a stage sees it die, and stops in its own way
-            forwarder.drain(self.reader, GRACE_SECONDS)
-        finally:
-            signal_group(self.process, signal.SIGKILL)
-            with suppress(BrokenPipeError), self.process:
-                os.close(self.reader)
-
-
-def signal_group(leader: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
-        os.killpg(leader.pid, number)

@@ -2,35 +2,34 @@
 
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params.training import HardwareParams
+from deciderflow.core.processes import GRACE_SECONDS, Child
 from deciderflow.training.job import Job
 
 
 def launch(job: Job, plan: Plan) -> None:
     with TemporaryDirectory() as mailbox:
         worker = ["-m", "deciderflow.training.worker", str(job.workspace.root), plan.model_dump_json(), mailbox]
-        command = [sys.executable, "-m", "torch.distributed.run", *_topology(job.params.hardware), *worker]
-
-        def stop(*_: object) -> None:
-            # Not a signal, for torchrun would kill a worker that takes over 30 s to end its step and save.
-            (Path(mailbox) / "stop").touch()
-
-        before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+        # If this process is killed, torchrun gets SIGTERM and passes it on, and the workers need their time to save.
+        options = [*_topology(job.params.hardware), f"--shutdown-timeout={GRACE_SECONDS}"]
+        stop = Path(mailbox) / "stop"
+        # A file and not a signal, at which torchrun would print a traceback.
+        before = {number: signal.signal(number, lambda *_: stop.touch()) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            status = subprocess.run([*command, str(os.getpid())], start_new_session=True, check=False).returncode
+            # The variable does for the workers what -P does for torchrun.
+            with Child(["torch.distributed.run", *options, *worker], {**os.environ, "PYTHONSAFEPATH": "1"}) as torchrun:
+                status = torchrun.process.wait()
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
         if message := next(Path(mailbox).glob("*.txt"), None):
             raise UserError(message.read_text(encoding="utf-8"))
-        if (Path(mailbox) / "stop").exists():
+        if stop.exists():
             raise KeyboardInterrupt
     if status:
         raise RuntimeError(f"torchrun ended with status {status}; the workers' errors stand above.")

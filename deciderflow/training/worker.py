@@ -1,7 +1,4 @@
-"""One of the processes that torchrun starts. When one fails, all end.
-
-End every process of a training when one fails. Under NCCL the others would wait in a collective for minutes.
-"""
+"""One of the processes that torchrun starts. When one fails all end, where under NCCL they would wait for minutes."""
 
 import logging
 import os
@@ -11,14 +8,12 @@ import time
 import traceback
 from pathlib import Path
 
-import psutil
 from torch import distributed
 
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import keep_heap
 from deciderflow.core.errors import UserError, disk_faults, first_line
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.processes import is_alive
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.training.job import Job
@@ -63,17 +58,17 @@ class FailureWatch:
             os._exit(0)
 
 
-def main(root: str, plan_json: str, mailbox: str, stage_pid: str) -> None:
+def main(root: str, plan_json: str, mailbox: str) -> None:
     """A failure's message and a stop go back through the folder `mailbox`."""
     job, plan = Job(Workspace(Path(root))), Plan.model_validate_json(plan_json)
-    stage, stop = psutil.Process(int(stage_pid)), Path(mailbox) / "stop"
+    stop = Path(mailbox) / "stop"
     group = ProcessGroup.join(plan.device, sharded=job.params.hardware.strategy == "fsdp")
     keep_heap()
     print_bare_messages(logging.INFO if group.leads else logging.WARNING)
     watch = FailureWatch(Path(mailbox) / f"{group.rank}.txt")
     try:
         with disk_faults():
-            train(job, plan, group, lambda: stop.exists() or not is_alive(stage))
+            train(job, plan, group, stop.exists)
     except UserError as error:
         watch.end(str(error))
     except KeyboardInterrupt:

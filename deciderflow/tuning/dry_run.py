@@ -2,10 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ from deciderflow.models.folder import ModelFolder
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.machine import detect_machine
-from deciderflow.stages import fetch_script, inspect_library, prepare_data, validate_params
 from deciderflow.training.config.defaults import survey
 from deciderflow.tuning.folds import FOLD_FILE, filtered, fold_numbers
 from deciderflow.tuning.trials import Candidate, Outcome, measured
@@ -47,23 +45,22 @@ DATA_FILES = ("train.arrow", "validation.arrow", "unlabelled.arrow", "questions.
 
 
 class DryRun:
-    def __init__(self, workspace: Workspace, scratch: Path, overrides: Overrides) -> None:
-        """`overrides` hold for every trial."""
-        self._workspace, self._stages = workspace, Workspace(workspace.root, dry_run=scratch)
+    def __init__(self, scratch: Workspace, overrides: Overrides, call_stage: Callable[..., None]) -> None:
+        """`scratch` is that of a dry run, and `call_stage` runs a stage there. `overrides` hold for every trial."""
+        self._workspace, self._stages, self._call_stage = Workspace(scratch.root), scratch, call_stage
         self._overrides = {**overrides, **FOR_TRIALS}
         with _quietly():
-            inspect_library.run(self._stages)
-            fetch_script.run(self._stages, self._overrides)
+            call_stage(scratch, "inspect_library")
+            call_stage(scratch, "fetch_script", self._overrides)
             self.params = self._resolve({})
-            prepare_data.run(self._stages)
+            call_stage(scratch, "prepare_data")
         self._stages.split("test").unlink()
         self.machine = detect_machine(self.params.hardware.device)
         self._inputs: dict[str, dict[str, bytes]] = {}
         own = TrainInput.read(self._stages.inputs("train")).model_dump_json()
         searched = self.params.search.model_dump_json(exclude={"scheduler"})
-        self.study = text_hash(own + searched + "".join(file_hash(self._stages.data / name) for name in DATA_FILES))[
-            :16
-        ]
+        data = "".join(file_hash(scratch.data / name) for name in DATA_FILES)
+        self.study = text_hash(own + searched + data)[:16]
 
     @cached_property
     def records(self) -> list[Record]:
@@ -120,9 +117,9 @@ class DryRun:
         if candidate.fold is not None:
             train, held_out = data["train.arrow"], self.folds == candidate.fold
             data |= {"train.arrow": filtered(train, ~held_out), FOLD_FILE: filtered(train, held_out)}
-        # A fold's trial may be from an earlier sitting.
+        # A fold's trial may be from an earlier run of the search.
         inputs = self._inputs.get(candidate.key) or self._inputs[self.candidate(candidate.overrides).key]
-        return {f"out/data/{name}": each for name, each in data.items()} | inputs
+        return {f"out/data/{name}": content for name, content in data.items()} | inputs
 
     def is_trained(self, candidate: Candidate) -> bool:
         """Whether the model in out/ is this very one."""
@@ -166,7 +163,7 @@ class DryRun:
         return [key for key in dict.fromkeys(outdated) if key not in (*KEPT, *values, *FOR_TRIALS)]
 
     def _resolve(self, values: Mapping[str, Any]) -> Params:
-        validate_params.run(self._stages, {**self._overrides, **values})
+        self._call_stage(self._stages, "validate_params", {**self._overrides, **values})
         return Params.read(self._stages.resolved_params)
 
     def _stage_files(self, inputs: TrainInput) -> dict[str, bytes]:
@@ -190,14 +187,14 @@ class DryRun:
         if not (self.params.search.scheduler and folder.is_relative_to(self._workspace.root.resolve())):
             return base.model_copy(update={"name": str(folder)})
         files |= {
-            f"{name}/{each.relative_to(folder)}": each.read_bytes() for each in folder.rglob("*") if each.is_file()
+            f"{name}/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()
         }
         return base.model_copy(update={"name": f"./{name}"})
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    logger = logging.getLogger("deciderflow.stages")
+    logger = logging.getLogger("deciderflow")
     before = logger.level
     logger.setLevel(logging.ERROR)
     try:

@@ -13,7 +13,7 @@ from deciderflow.core.params.search import SearchParams
 from deciderflow.data.records import Record, group_numbers
 from deciderflow.stats.bootstrap import Values, share
 from deciderflow.tuning.folds import FOLDS
-from deciderflow.tuning.trials import Outcome, Trial
+from deciderflow.tuning.trials import Outcome, TrialRecord
 
 LEAD = 1.0  # standard errors, for a costlier model
 RISK = 0.05  # that any of the trials judged on fewer rows wins by luck
@@ -25,56 +25,57 @@ class Judge:
         """The last of the records are the training set's, and `folds` has the fold of each."""
         self._search, sizes = search, [len(record.decisions) for record in records]
         self._groups = np.repeat(group_numbers(records), sizes)
-        self._classes = [(each.id, each.label) for record in records for each in record.decisions]
+        self._classes = [(decision.id, decision.label) for record in records for decision in record.decisions]
         in_fold = np.repeat(np.append(np.full(len(records) - len(folds), -1), folds), sizes)
-        self._folded = np.concatenate([np.flatnonzero(in_fold == each) for each in range(FOLDS)])
+        self._folded = np.concatenate([np.flatnonzero(in_fold == fold) for fold in range(FOLDS)])
 
-    def accuracy(self, trial: Trial) -> Estimate:
+    def accuracy(self, trial: TrialRecord) -> Estimate:
         return share(trial.outcome.right, self._groups[: len(trial.outcome.right)])
 
-    def value(self, trial: Trial) -> float:
+    def value(self, trial: TrialRecord) -> float:
         """Of the metric, with a loss negated so that more is better."""
         return float(self._scores([trial.outcome], np.arange(len(trial.outcome.right))).mean())
 
-    def cross_validated(self, trial: Trial) -> float | None:
+    def cross_validated(self, trial: TrialRecord) -> float | None:
         """The same over the folds, once it has them all."""
         return float(self._scores(folds, self._folded).mean()) if (folds := _folds(trial)) else None
 
-    def is_ahead(self, trial: Trial, best: Trial) -> bool:
+    def is_ahead(self, trial: TrialRecord, best: TrialRecord) -> bool:
         """In the figures that the user is shown."""
         own, other = self.cross_validated(trial), self.cross_validated(best)
         return self.value(trial) > self.value(best) if own is None or other is None else own > other
 
-    def is_allowed(self, trial: Trial) -> bool:
+    def is_allowed(self, trial: TrialRecord) -> bool:
         limit = self._search.max_latency_ms or math.inf
         return trial.outcome.status == "finished" and (trial.outcome.latency_ms or 0) <= limit
 
-    def best(self, trials: Sequence[Trial]) -> Trial | None:
+    def best(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
         """Each must beat the best so far. The best judged go first, since few rows can hide a real loss."""
         allowed = sorted(
-            filter(self.is_allowed, trials), key=lambda each: (-self._judged(each), each.candidate.cost, each.number)
+            filter(self.is_allowed, trials),
+            key=lambda trial: (-self._judged(trial), trial.candidate.cost, trial.number),
         )
-        fewer = sum(self._judged(each) < self._judged(allowed[0]) for each in allowed)
+        fewer = sum(self._judged(trial) < self._judged(allowed[0]) for trial in allowed)
         best = None
         for trial in allowed:
             if best is None or self._beats(trial, best, RISK / max(fewer, 1)):
                 best = trial
         return best
 
-    def challengers(self, trials: Sequence[Trial], best: Trial) -> list[Trial]:
+    def challengers(self, trials: Sequence[TrialRecord], best: TrialRecord) -> list[TrialRecord]:
         """Those that lead it on too few rows, of which the folds have more. The most promising come first."""
         found = [
-            each
-            for each in filter(self.is_allowed, trials)
-            if len(each.outcome.right) < min(self._judged(best), len(self._folded))
-            and self._gains(each, best)[0].sum() > 0
+            trial
+            for trial in filter(self.is_allowed, trials)
+            if len(trial.outcome.right) < min(self._judged(best), len(self._folded))
+            and self._gains(trial, best)[0].sum() > 0
         ]
-        return sorted(found, key=lambda each: (-len(each.folds), -self.value(each), sum(each.outcome.losses)))
+        return sorted(found, key=lambda trial: (-len(trial.folds), -self.value(trial), sum(trial.outcome.losses)))
 
-    def _judged(self, trial: Trial) -> int:
+    def _judged(self, trial: TrialRecord) -> int:
         return max(len(trial.outcome.right), len(self._folded) * bool(_folds(trial)))
 
-    def _beats(self, trial: Trial, best: Trial, risk: float) -> bool:
+    def _beats(self, trial: TrialRecord, best: TrialRecord, risk: float) -> bool:
         gains, groups = self._gains(trial, best)
         # A sign test, since the two may differ on too few rows for a standard error.
         if self._judged(trial) < self._judged(best) and not (_folds(trial) and _folds(best)):
@@ -83,24 +84,24 @@ class Judge:
         lead = LEAD if trial.candidate.cost > best.candidate.cost else 0
         return bool(gains.sum() > lead * np.linalg.norm(np.bincount(groups, gains - gains.mean())))
 
-    def _gains(self, trial: Trial, best: Trial) -> tuple[Values, Places]:
+    def _gains(self, trial: TrialRecord, best: TrialRecord) -> tuple[Values, Places]:
         """On each decision that both held out, with its group."""
         own, other, places = _folds(trial), _folds(best), self._folded
-        if (shared := min(len(each.outcome.right) for each in (trial, best))) > len(places) or not (own and other):
+        if (shared := min(len(side.outcome.right) for side in (trial, best))) > len(places) or not (own and other):
             own, other, places = [trial.outcome], [best.outcome], np.arange(shared)
         return self._scores(own, places) - self._scores(other, places), self._groups[places]
 
     def _scores(self, outcomes: Sequence[Outcome], places: Places) -> Values:
         if self._search.metric == "loss":
-            return -np.concatenate([each.losses for each in outcomes])[: len(places)]
-        right = np.concatenate([each.right for each in outcomes], dtype=float)[: len(places)]
+            return -np.concatenate([outcome.losses for outcome in outcomes])[: len(places)]
+        right = np.concatenate([outcome.right for outcome in outcomes], dtype=float)[: len(places)]
         if self._search.metric == "accuracy":
             return right
-        counts = Counter(classes := [self._classes[each] for each in places])
-        return np.asarray(right * len(places) / len(counts) / np.array([counts[each] for each in classes]))
+        counts = Counter(classes := [self._classes[place] for place in places])
+        return np.asarray(right * len(places) / len(counts) / np.array([counts[label] for label in classes]))
 
 
-def _folds(trial: Trial) -> list[Outcome]:
+def _folds(trial: TrialRecord) -> list[Outcome]:
     """All of them, in order, or none."""
-    found = [each for _, each in sorted(trial.folds.items()) if each.status == "finished"]
+    found = [outcome for _, outcome in sorted(trial.folds.items()) if outcome.status == "finished"]
     return found if len(found) == FOLDS else []

@@ -1,18 +1,24 @@
 """What a trial is given, and how its model did."""
 
+import json
+import os
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import JsonValue
 
-from deciderflow.core.files import Frozen, StoredFile
+from deciderflow.core.files import Frozen, StoredFile, sweep_drafts
 from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
 from deciderflow.core.tracking.outbox import Batch
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, user_cache
 from deciderflow.data.record_files import RecordFile, learnt_records
 from deciderflow.data.records import fixed_questions
 from deciderflow.evaluation.outcomes import Outcomes, cases_of
@@ -22,6 +28,9 @@ from deciderflow.stats.probabilities import probabilities
 from deciderflow.tuning.folds import FOLD_FILE
 
 CURVES_FILE, OUTCOME_FILE = "curves.json", "outcome.json"
+TIMED_RECORDS = 9
+# Converting each tuned encoder to ONNX, only to time it, would eat the budget.
+IN_TORCH = {"DECIDERFLOW_RUNTIME": "torch"}
 Status = Literal["finished", "pruned", "failed", "out of time", "skipped"]
 
 
@@ -33,6 +42,21 @@ class TrialRequest:
     seconds: float  # that it may take
     curves: list[list[float]]  # the validation accuracy by epoch of earlier trials of its sort
     vectors: str | None  # the workspace's cache of them, on this machine
+
+    @contextmanager
+    def workspace(self) -> Iterator[Workspace]:
+        """One that lasts for the trial."""
+        vectors = Path(self.vectors or user_cache() / "vectors.db")
+        vectors.parent.mkdir(parents=True, exist_ok=True)
+        sweep_drafts(vectors.parent, "trial")
+        with TemporaryDirectory(f".{os.getpid()}.draft", ".trial.", vectors.parent) as scratch:
+            workspace = Workspace(Path(scratch))
+            for name, content in {**self.files, CURVES_FILE: json.dumps(self.curves).encode()}.items():
+                (workspace.root / name).parent.mkdir(parents=True, exist_ok=True)
+                (workspace.root / name).write_bytes(content)
+            workspace.local.mkdir()
+            (workspace.local / vectors.name).symlink_to(vectors)
+            yield workspace
 
 
 class Outcome(StoredFile):
@@ -58,14 +82,11 @@ class Candidate(Frozen):
     fold: int | None = None  # of the training set, to be held out and judged on
 
 
-class Trial(StoredFile):
+class TrialRecord(StoredFile):
     number: int
     candidate: Candidate
     outcome: Outcome
     folds: dict[int, Outcome] = {}  # noqa: RUF012 - of its settings, trained again without each
-
-
-TIMED_RECORDS = 9
 
 
 def measured(workspace: Workspace, device: str) -> Outcome:
@@ -74,13 +95,15 @@ def measured(workspace: Workspace, device: str) -> Outcome:
     if (workspace.data / FOLD_FILE).exists():
         fold = list(RecordFile(workspace.data / FOLD_FILE, fixed_questions(workspace).questions))
         cases = cases_of(fold)
-        answers = list(scorer.probabilities((one.state, each.question) for one in fold for each in one.decisions))
+        answers = list(
+            scorer.probabilities((one.state, decision.question) for one in fold for decision in one.decisions)
+        )
     else:
         logits = read_logits(workspace.calibration / LOGITS_FILE)
         cases = cases_of(records)[: len(logits)]
         answers = [
-            probabilities(each, scorer.temperature(case.decision.question))
-            for each, case in zip(logits, cases, strict=True)
+            probabilities(row, scorer.temperature(case.decision.question))
+            for row, case in zip(logits, cases, strict=True)
         ]
     if not cases:
         return Outcome(status="failed", reason="No decision is held out to judge it on. Set `data.validation_share`.")
@@ -88,7 +111,7 @@ def measured(workspace: Workspace, device: str) -> Outcome:
     times = []
     for record in islice(records, TIMED_RECORDS):
         started = time.perf_counter()
-        list(scorer.probabilities((record.state, each.question) for each in record.decisions))
+        list(scorer.probabilities((record.state, decision.question) for decision in record.decisions))
         times.append(time.perf_counter() - started)
     return Outcome(
         status="finished",

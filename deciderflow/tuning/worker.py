@@ -1,27 +1,21 @@
-"""The process that runs trials, one after another, with the pipeline's own stages."""
+"""What a worker does for one trial: train, calibrate and measure, as the pipeline would."""
 
 import gc
 import json
-import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from pathlib import Path
 
 import optuna
-import psutil
 import torch
 
 from deciderflow.core.environment import keep_heap, release_free_pages
 from deciderflow.core.errors import UserError, disk_faults
-from deciderflow.core.lease import stopping_with
-from deciderflow.core.processes import STATUS
 from deciderflow.core.tracking.outbox import Batch, Outbox
 from deciderflow.core.tracking.runs import Tracker
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.devices import best_device
 from deciderflow.models.distributed import ProcessGroup
-from deciderflow.stages import calibrate
 from deciderflow.training.job import Job
 from deciderflow.training.session import train
 from deciderflow.tuning.trials import CURVES_FILE, OUTCOME_FILE, Outcome, measured
@@ -51,21 +45,15 @@ class Pruning(Tracker):
         return list(map(Batch.read, self.outbox.waiting()))
 
 
-def run_trial(workspace: Workspace) -> Outcome:
+def run_trial(workspace: Workspace, calibrate: Callable[[Workspace], None]) -> None:
+    """In the workspace of a `TrialRequest`, which gets the outcome. `calibrate` is that stage."""
+    keep_heap()
     tracker, started = Pruning(workspace, json.loads((workspace.root / CURVES_FILE).read_bytes())), time.monotonic()
     try:
         with disk_faults():
-            job = Job(workspace)
-            plan = job.kind.make_plan(job.setup)
-            train(
-                job,
-                plan,
-                ProcessGroup(best_device(plan.device)),
-                lambda: tracker.pruned,
-                lambda *_: nullcontext(tracker),
-            )
-            calibrate.run(workspace)
-            outcome = measured(workspace, plan.device)
+            device = _train(workspace, tracker)
+            calibrate(workspace)
+            outcome = measured(workspace, device)
     except KeyboardInterrupt:
         if not tracker.pruned:
             raise
@@ -73,21 +61,16 @@ def run_trial(workspace: Workspace) -> Outcome:
     except Exception as error:  # the rest go on, whatever it was
         reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         outcome = Outcome(status="failed", reason=reason)
-    return outcome.model_copy(
-        update={"seconds": time.monotonic() - started, "curve": tracker.curve, "records": tracker.records()}
-    )
+    known = {"seconds": time.monotonic() - started, "curve": tracker.curve, "records": tracker.records()}
+    outcome.model_copy(update=known).write(workspace.root / OUTCOME_FILE)
+    gc.collect()
+    torch.cuda.empty_cache()
+    release_free_pages()
 
 
-def main(parent: str) -> None:
-    keep_heap()
-    with stopping_with([psutil.Process(int(parent))]):
-        for root in map(json.loads, sys.stdin):
-            run_trial(Workspace(Path(root))).write(Path(root, OUTCOME_FILE))
-            gc.collect()
-            torch.cuda.empty_cache()
-            release_free_pages()
-            print(f"\n{STATUS}0", flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def _train(workspace: Workspace, tracker: Pruning) -> str:
+    """Returns the device."""
+    job = Job(workspace)
+    plan = job.plan()
+    train(job, plan, ProcessGroup(best_device(plan.device)), lambda: tracker.pruned, lambda *_: nullcontext(tracker))
+    return plan.device

@@ -2,9 +2,9 @@
 
 from ruamel.yaml import YAML
 
+from deciderflow.core.dvc import create_workspace
 from deciderflow.core.dvc_internals import cached_runs
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.scaffold import create_workspace
 from support.commands import command
 
 

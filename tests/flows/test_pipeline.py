@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.processes import OutputForwarder
-from deciderflow.flows.repro import reproduce, stage_environment
+from deciderflow.flows.repro import DvcOutput, reproduce, stage_environment
 from deciderflow.training.config.loading import parse_assignments
 from support.commands import BIN, all_end, command, eventually, started, toy_process, toy_workspace
 
@@ -66,7 +65,7 @@ def test_a_bug_keeps_its_traceback(tmp_path):
     workspace, console = toy_workspace(tmp_path, "broken"), io.StringIO()
     workspace.local.mkdir()
     with pytest.raises(UserError, match="ZeroDivisionError: a bug"):
-        reproduce(workspace, ["broken"], stage_environment({}), OutputForwarder(console))
+        reproduce(workspace, ["broken"], stage_environment({}), DvcOutput(console))
     assert "Traceback" in console.getvalue()
 
 

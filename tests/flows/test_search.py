@@ -1,8 +1,6 @@
 """Real trials of a tiny encoder, under one Prefect server."""
 
-import os
 import shutil
-import signal
 import threading
 
 import pytest
@@ -10,12 +8,12 @@ import pytest
 from deciderflow.api import Workspace
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.tracking.store import connect
-from deciderflow.flows.search import search
+from deciderflow.flows.search import _trial_worker, search
 from deciderflow.flows.services import free_port
-from deciderflow.tuning import runner
+from deciderflow.flows.worker import stop_workers
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import SearchResult
-from deciderflow.tuning.trials import Trial
+from deciderflow.tuning.trials import TrialRecord
 from deciderflow.tuning.worker import Pruning
 from support.commands import eventually, started
 from support.folders import hashes_in
@@ -41,7 +39,7 @@ def one_worker(prefect_server, monkeypatch):
 @pytest.fixture(scope="module", autouse=True)
 def no_worker_left():
     yield
-    runner.stop_workers()
+    stop_workers()
 
 
 def test_a_search_records_its_trials_changes_no_release_and_continues(encoded):
@@ -49,14 +47,13 @@ def test_a_search_records_its_trials_changes_no_release_and_continues(encoded):
     before = hashes_in(encoded.out), hashes_in(encoded.root / "releases"), encoded.params_file.read_text()
     first, result = searched(encoded, trials=2), searched(encoded, trials=3)
     assert (result.trials[:2], result.mlflow_run) == (first.trials, first.mlflow_run)
-    assert [(each.status, each.decisions > 100) for each in result.trials] == [("finished", True)] + [
-        ("finished", False)
-    ] * 2
+    assert [trial.status for trial in result.trials] == ["finished"] * 3
+    assert [trial.decisions > 100 for trial in result.trials] == [True, False, False]
     assert result.trials[0].seconds == TrainingRun.of(encoded.train).seconds  # the model in out/ is not trained again
     assert (hashes_in(encoded.out), hashes_in(encoded.root / "releases"), encoded.params_file.read_text()) == before
     client = connect(encoded)
     children = client.search_runs(["1"], f"tags.mlflow.parentRunId = '{result.mlflow_run}'", order_by=["start_time"])
-    rates = [each.value for each in client.get_metric_history(children[-1].info.run_id, "lr/weights")]
+    rates = [metric.value for metric in client.get_metric_history(children[-1].info.run_id, "lr/weights")]
     assert (len(children), max(rates)) == (3, pytest.approx(result.trials[-1].overrides["train.lr"]))
     assert (encoded.root / "search/result.png").stat().st_size
     write_csv(encoded.root / "data/more.csv", messages(20, start=9000))
@@ -75,8 +72,8 @@ def test_the_test_labels_change_nothing_and_the_winner_is_reproduced(encoded, tm
     write_csv(encoded.root / "test.csv", rows)
     write_csv(other.root / "test.csv", [a | {"team": b["team"]} for a, b in zip(rows, rows[::-1], strict=True)])
     found, scrambled = searched(encoded, trials=2, apply=True), searched(other, trials=2)
-    assert [(each.overrides, each.validation) for each in found.trials] == [
-        (each.overrides, each.validation) for each in scrambled.trials
+    assert [(trial.overrides, trial.validation) for trial in found.trials] == [
+        (trial.overrides, trial.validation) for trial in scrambled.trials
     ]
     assert found.best.number == scrambled.best.number == 2
     assert f"max_records: {found.best.overrides['train.max_records']} # mine" in " ".join(
@@ -94,18 +91,18 @@ def test_a_lead_on_few_rows_is_settled_on_folds_that_neither_trial_learnt(encode
     change_params(
         encoded, data={"train": "noise.csv"}, search={"space": {"model.method": ["full"], "train.epochs": [1]}}
     )
-    monkeypatch.setattr(Judge, "challengers", lambda _, trials, best: [each for each in trials if each is not best])
+    monkeypatch.setattr(Judge, "challengers", lambda _, trials, best: [trial for trial in trials if trial is not best])
     monkeypatch.setattr("deciderflow.tuning.study.MOST_REFUSED", 1)
     result = searched(encoded, minutes=5)
-    assert [0.15 < each.cross_validation < 0.55 for each in result.trials] == [True, True]
+    assert [0.15 < trial.cross_validation < 0.55 for trial in result.trials] == [True, True]
     children = connect(encoded).search_runs(["1"], f"tags.mlflow.parentRunId = '{result.mlflow_run}'")
-    assert sum("fold" in each.info.run_name for each in children) == 8
+    assert sum("fold" in child.info.run_name for child in children) == 8
     # As a kill during the last fold would leave it.
-    stored = Trial.read(file := next(encoded.local.glob("search/*/trial-2.json")))
+    stored = TrialRecord.read(file := next(encoded.local.glob("search/*/trial-2.json")))
     del stored.folds[3]
     stored.write(file)
-    assert [each.cross_validation for each in searched(encoded, minutes=5).trials] == [
-        each.cross_validation for each in result.trials
+    assert [trial.cross_validation for trial in searched(encoded, minutes=5).trials] == [
+        trial.cross_validation for trial in result.trials
     ]
 
 
@@ -119,12 +116,12 @@ def test_a_trial_that_fails_or_is_killed_is_recorded_and_the_rest_go_on(encoded,
 
     def kill_the_long_one():
         eventually(lambda: list(encoded.local.glob(".trial.*/.deciderflow/unfinished/*/checkpoints/step-*")))
-        os.kill(runner.start_worker(0, None).process.pid, signal.SIGKILL)
+        _trial_worker(0, None).process.kill()
 
     monkeypatch.setattr("deciderflow.tuning.study.MOST_REFUSED", 8)
     threading.Thread(target=kill_the_long_one, daemon=True).start()
     result = searched(encoded, trials=3)
-    reasons = sorted(each.reason for each in result.trials if each.status == "failed")
+    reasons = sorted(trial.reason for trial in result.trials if trial.status == "failed")
     assert ("lack of memory" in reasons[0], "matches no training row" in reasons[1], result.best.number) == (
         True,
         True,
@@ -146,7 +143,7 @@ def test_dask_workers_need_no_workspace(encoded, tmp_path, encoder_base):
     ):
         eventually(lambda: log.read_text().count("Starting worker compute stream") == 2)
         result = searched(encoded, trials=2)
-    assert [each.status for each in result.trials] == ["finished"] * 2
+    assert [trial.status for trial in result.trials] == ["finished"] * 2
     assert (elsewhere / "deciderflow/vectors.db").exists()
 
 

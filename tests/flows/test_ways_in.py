@@ -1,6 +1,6 @@
 """One workspace with a tiny model, through `dvc repro`, a deployment and `deciderflow run`.
 
-Each training costs most of a minute in imports, so the tests share the first and each changes a copy.
+A stage in a new process costs ten seconds of imports, so each way in runs only what proves it.
 """
 
 import json
@@ -13,20 +13,21 @@ import httpx
 import psutil
 import pytest
 
-from deciderflow.core.dvc import track_data
+from deciderflow.core.dvc import create_workspace, track_data
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.scaffold import create_workspace
+from deciderflow.flows.repro import DvcOutput, reproduce, stage_environment
 from deciderflow.flows.services import free_port
+from deciderflow.flows.worker import stop_workers
 from deciderflow.registry.outcome import training_run_id
 from support.commands import all_end, command, eventually, started, toy_process, toy_workspace
 from support.folders import hashes_in
-from support.workspaces import STAGES, sample_workspace
+from support.workspaces import STAGES, run_stages, sample_workspace
 
 
 @pytest.fixture(scope="module")
 def first(tmp_path_factory, tiny_base):
-    """Trained by `dvc repro`, committed and pushed."""
+    """Trained in this process, committed and pushed."""
     root = tmp_path_factory.mktemp("ways") / "my work"
     quick = {"evaluate": {"fragility_decisions": 0, "baseline_records": 0}, "gate": {"against_champion": False}}
     workspace = sample_workspace(root, tiny_base, **quick)
@@ -36,8 +37,8 @@ def first(tmp_path_factory, tiny_base):
     track_data(root, [data])
     command(root, f"dvc remote add --default store '{root.parent / 'store'}'")
     params = workspace.params_file.read_bytes()
-    command(root, "dvc repro")
-    for line in ("git add .", "git commit -m Train", "dvc push"):
+    run_stages(workspace)
+    for line in ("dvc commit --force", "git add .", "git commit -m Train", "dvc push"):
         command(root, line)
     return SimpleNamespace(
         workspace=workspace, root=root, params=params, run=training_run_id(workspace), eval=hashes_in(workspace.eval)
@@ -86,6 +87,14 @@ def test_a_colleague_pulls_the_result_and_can_make_it_again(first):
     assert "Running stage 'evaluate'" in output
     assert training_run_id(clone) == first.run
 
+    # What `dvc repro` made is current for `deciderflow run`, which then needs no Prefect and changes nothing.
+    command(clone.root, "git add .")
+    output = command(clone.root, "deciderflow run --set evaluate.target_error=0.2")
+    assert "Everything is up to date." in output and first.run in output
+    assert (clone.eval / "summary.txt").read_text() in output and "  deciderflow serve\n" in output
+    assert not (clone.local / "prefect").exists()
+    assert command(clone.root, "git diff --name-only") == ""
+
     command(clone.root, "dvc exp run --name again -S ++checkpoints.keep=3 --force --single-item validate_params train")
     assert json.loads(clone.resolved_params.read_bytes())["checkpoints"]["keep"] == 3
     assert training_run_id(clone) != first.run
@@ -117,7 +126,7 @@ def deploy_with_overrides(own, up):
     assert [task["name"] for task in tasks] == STAGES
     assert [task["name"] for task in tasks if task["state_name"] == "Cached"] == ["prepare_data"]
     assert any(
-        f"{up.mlflow}/#/experiments/1/runs/{run_id}?" in each["data"] for each in of_flow_run(up, "artifacts", flow_run)
+        f"{up.mlflow}/#/experiments/1/runs/{run_id}?" in link["data"] for link in of_flow_run(up, "artifacts", flow_run)
     )
     assert own.workspace.params_file.read_bytes() == own.params
 
@@ -125,6 +134,7 @@ def deploy_with_overrides(own, up):
 def see_the_change_in_dvc(own):
     changed = json.loads(command(own.root, "dvc params diff --json"))["out/params.json"]
     assert {key: change["new"] for key, change in changed.items()} == {"train.lr": 2e-3}
+    assert json.loads(command(own.root, "dvc status --json prepare_data train calibrate evaluate")) == {}
     assert "questions.team.accuracy" in command(own.root, "dvc metrics show")
     plots = json.loads(command(own.root, "dvc plots show --json"))["data"]
     assert max(point["lr"] for point in plots["Learning rate"][0]["content"]["data"]["values"]) == pytest.approx(2e-3)
@@ -143,13 +153,9 @@ def go_back_and_be_rejected(own, up):
 def cancel_a_deployment(up, folder):
     workspace = toy_workspace(folder, "endless")
     deployment = up.http.get("/deployments/name/deciderflow/local").json()
-    assert [each["schedule"]["cron"] for each in deployment["schedules"]] == ["0 3 29 2 *"]
-    assert {each["name"] for each in up.http.post("/deployments/filter").json()} == {
-        "local",
-        "audit",
-        "monitor",
-        "search",
-    }
+    assert [entry["schedule"]["cron"] for entry in deployment["schedules"]] == ["0 3 29 2 *"]
+    names = {found["name"] for found in up.http.post("/deployments/filter").json()}
+    assert names == {"local", "audit", "monitor", "search"}
     request = {"parameters": {"workspace": str(folder)}}
     flow_run = up.http.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()["id"]
     stage = toy_process(workspace)
@@ -161,8 +167,8 @@ def cancel_a_deployment(up, folder):
 
 def stop_the_servers(up):
     processes = psutil.Process(up.process.pid).children(recursive=True)
-    servers = [each for each in processes if "server" in each.cmdline() or "uvicorn" in each.cmdline()]
-    assert {link.laddr.ip for each in servers for link in each.net_connections()} == {"127.0.0.1"}
+    servers = [process for process in processes if {"server", "uvicorn"} & set(process.cmdline())]
+    assert {link.laddr.ip for server in servers for link in server.net_connections()} == {"127.0.0.1"}
     up.process.send_signal(signal.SIGINT)
     assert up.process.wait() == 0
     all_end(processes)
@@ -171,14 +177,6 @@ def stop_the_servers(up):
 def test_changed_data_is_recorded_for_the_next_push(own):
     with (own.root / "data" / "tickets.csv").open("a") as data:
         data.write("\n")
-    command(own.root, "deciderflow run --until validate_params")
+    reproduce(own.workspace, ["validate_params"], stage_environment({}), DvcOutput())
+    stop_workers()
     assert command(own.root, "git status --porcelain data") == " M data/tickets.csv.dvc\n"
-
-
-def test_a_second_run_trains_nothing_and_needs_no_prefect(own):
-    assert "Stage 'train' didn't change" in command(own.root, "dvc repro")
-    output = command(own.root, "deciderflow run")
-    assert "This model is the champion" in output and own.run in output
-    assert (own.workspace.eval / "summary.txt").read_text() in output and "  deciderflow serve\n" in output
-    assert not (own.workspace.local / "prefect").exists()
-    assert command(own.root, "git status --porcelain") == ""

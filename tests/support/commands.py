@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 from ruamel.yaml import YAML
 
+from deciderflow.core.dvc import create_workspace
 from deciderflow.core.processes import is_alive
-from deciderflow.flows.scaffold import create_workspace
 from support.workspaces import sample_workspace
 
 BIN = Path(sys.executable).parent

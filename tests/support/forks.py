@@ -37,10 +37,20 @@ def _train(workspace, number, point, call):
         return original(*arguments)
 
     setattr(owner, name, counted)
+    _stage(workspace)
+
+
+def _stage(workspace):
     try:
         train.run(workspace)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def start_training(workspace):
+    process = CONTEXT.Process(target=_stage, args=(workspace,))
+    process.start()
+    return process
 
 
 def train_until_signal(workspace, number, point, call):
@@ -77,12 +87,12 @@ def be_killed(*_):
 def train_in_two(workspace, mailbox, steps=(None, None), statuses=(0, 0)):
     """As torchrun would start the workers. `steps` stand in for each one's training step."""
     job = Job(workspace)
-    arguments = str(workspace.root), job.kind.make_plan(job.setup).model_dump_json(), str(mailbox), str(os.getpid())
+    arguments = str(workspace.root), job.plan().model_dump_json(), str(mailbox)
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     workers = [
         CONTEXT.Process(target=_work, args=(shared | {"RANK": rank, "LOCAL_RANK": rank}, step, *arguments), daemon=True)
         for rank, step in zip("01", steps, strict=True)
     ]
-    for each in workers:
-        each.start()
-    assert [each.join(300) or each.exitcode for each in workers] == list(statuses)
+    for process in workers:
+        process.start()
+    assert [process.join(300) or process.exitcode for process in workers] == list(statuses)

@@ -3,7 +3,6 @@
 import os
 import sys
 import time
-from types import SimpleNamespace
 
 from deciderflow.cli import main
 from deciderflow.core.errors import TransientError, UserError
@@ -44,6 +43,6 @@ def endless(workspace):
 
 if __name__ == "__main__":
     name = sys.argv[-1]
-    stage.stage_names = lambda: [name]
-    sys.modules[f"deciderflow.stages.{name}"] = SimpleNamespace(run=globals()[name])
+    stage.call_stage = lambda workspace, _: globals()[name](workspace)
+    sys.argv[-1] = "train"  # any real stage's name passes the command's check
     main.main()

@@ -1,25 +1,21 @@
 """Several processes over gloo, against one."""
 
-import os
-import signal
+import shutil
 import socket
-import subprocess
-import sys
-import time
 
 import psutil
 import pytest
 from safetensors.torch import load_file
 
 from deciderflow.core.formats.training import TrainingRun, Validations
-from support.forks import be_killed, fill_the_disk, meet_a_bug, train_in_two, wait_for_ever
+from support.commands import all_end, eventually
+from support.forks import be_killed, fill_the_disk, meet_a_bug, start_training, train_in_two, wait_for_ever
 from support.models import save_tiny_encoder, save_tiny_model
 from support.training import largest_difference
 from support.workspaces import change_params, run_stages, sample_workspace
 
 # 21 records in steps of 5: the last step has fewer records than there are processes.
 TRAIN = {"max_records": 21, "batch_size": 5, "validation_limit": 7, "epochs": 2, "optimizer": "sgd", "lr": 0.001}
-STAGE = [sys.executable, "-c", "from deciderflow.cli.main import main; main()", "stage", "train"]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +31,7 @@ def prepare(root, base, **hardware):
 
 
 def outcome(workspace):
-    losses = [each.loss for each in Validations.read(workspace.train / "validations.json").validations]
+    losses = [found.loss for found in Validations.read(workspace.train / "validations.json").validations]
     return load_file(workspace.train / "last" / "weights.safetensors"), losses
 
 
@@ -43,20 +39,27 @@ def outcome(workspace):
 def alone(tmp_path_factory, tiny_base):
     workspace = prepare(tmp_path_factory.mktemp("alone"), tiny_base)
     run_stages(workspace, "train", "train")
-    return outcome(workspace)
+    return workspace
+
+
+@pytest.fixture
+def root(alone, tmp_path):
+    """With MLflow's tables, which take seconds to make."""
+    shutil.copy(alone.root / "mlflow.db", tmp_path)
+    return tmp_path
 
 
 def assert_matches(workspace, alone):
-    weights, losses = outcome(workspace)
+    (weights, losses), (own_weights, own_losses) = outcome(workspace), outcome(alone)
     assert max(losses) - min(losses) > 0.005
-    assert losses == pytest.approx(alone[1], abs=1e-4)
-    assert largest_difference(alone[0], weights) < 1e-4
+    assert losses == pytest.approx(own_losses, abs=1e-4)
+    assert largest_difference(own_weights, weights) < 1e-4
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
-def test_two_processes_match_one(strategy, alone, tmp_path, tiny_base):
-    workspace = prepare(tmp_path, tiny_base, processes=2, strategy=strategy)
-    train_in_two(workspace, tmp_path)
+def test_two_processes_match_one(strategy, alone, root, tiny_base):
+    workspace = prepare(root, tiny_base, processes=2, strategy=strategy)
+    train_in_two(workspace, root)
     assert_matches(workspace, alone)
     assert len(list((workspace.local / "runs").iterdir())) == 1
 
@@ -65,9 +68,9 @@ def test_two_processes_match_one(strategy, alone, tmp_path, tiny_base):
     ("fault", "status", "told"),
     [(fill_the_disk, 0, "No space left"), (meet_a_bug, 0, "Process 1 failed: a bug"), (be_killed, -9, "has died")],
 )
-def test_one_failure_ends_every_process_with_its_message(fault, status, told, tmp_path, tiny_base):
-    train_in_two(prepare(tmp_path, tiny_base, processes=2), tmp_path, (wait_for_ever, fault), (0, status))
-    assert told in (tmp_path / "0.txt").read_text()
+def test_one_failure_ends_every_process_with_its_message(fault, status, told, root, tiny_base):
+    train_in_two(prepare(root, tiny_base, processes=2), root, (wait_for_ever, fault), (0, status))
+    assert told in (root / "0.txt").read_text()
 
 
 def test_two_machines_that_share_no_disk_match_one(alone, tmp_path, tiny_base):
@@ -76,32 +79,34 @@ def test_two_machines_that_share_no_disk_match_one(alone, tmp_path, tiny_base):
     first, second = (
         prepare(tmp_path / str(rank), tiny_base, machines=2, machine_rank=rank, address=address) for rank in (0, 1)
     )
-    with subprocess.Popen(STAGE, cwd=second.root) as other:
-        run_stages(first, "train", "train")
-    assert other.returncode == 0
+    other = start_training(second)
+    run_stages(first, "train", "train")
+    other.join(300)
+    assert other.exitcode == 0
     assert_matches(first, alone)
     assert not second.train.exists()
     assert not (second.root / "mlflow.db").exists()
 
 
-def test_sigterm_stops_every_process_and_one_process_resumes(tmp_path, tiny_base):
-    workspace = prepare(tmp_path, tiny_base, processes=2, strategy="fsdp")
-    change_params(workspace, train={"epochs": 8})
-    run_stages(workspace, last="prepare_data")
-    with subprocess.Popen(STAGE, cwd=workspace.root) as stage:
-        while not list(workspace.local.glob("unfinished/*/checkpoints/step-*")):
-            assert stage.poll() is None
-            time.sleep(0.05)
-        workers = psutil.Process(stage.pid).children(recursive=True)
-        os.kill(stage.pid, signal.SIGTERM)
-    assert stage.returncode != 0
-    assert len(workers) >= 3
-    assert not any(worker.is_running() for worker in workers)
+def test_sigterm_stops_every_process_and_one_process_resumes(alone, root, tiny_base):
+    workspace = prepare(root, tiny_base, processes=2, strategy="fsdp")
+    stage = start_training(workspace)
+
+    def started():
+        found = psutil.Process(stage.pid).children(recursive=True)
+        return found if sum("-u" in process.cmdline() for process in found) == 2 else []  # as torchrun starts one
+
+    processes = eventually(started)
+    stage.terminate()
+    stage.join(300)
+    assert stage.exitcode == 130
+    all_end(processes)
     change_params(workspace, hardware={"processes": 1, "strategy": "ddp"})
     run_stages(workspace, last="train")
     log = workspace.local / "runs" / TrainingRun.of(workspace.train).mlflow_run / "train.log"
     assert "Stopped and saved" in log.read_text()
-    assert "Resuming after step" in log.read_text()
+    assert "Resuming after step 1" in log.read_text()
+    assert_matches(workspace, alone)
 
 
 def test_two_processes_tune_an_encoder_as_one_does(tmp_path):
@@ -112,4 +117,4 @@ def test_two_processes_tune_an_encoder_as_one_does(tmp_path):
         run_stages(workspace, last="prepare_data")
     run_stages(one, "train", "train")
     train_in_two(two, tmp_path)
-    assert_matches(two, outcome(one))
+    assert_matches(two, one)

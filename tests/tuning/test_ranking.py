@@ -7,7 +7,7 @@ from deciderflow.core.params.search import SearchParams
 from deciderflow.tuning.folds import FOLDS, fold_numbers
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import search_result
-from deciderflow.tuning.trials import Candidate, Outcome, Trial
+from deciderflow.tuning.trials import Candidate, Outcome, TrialRecord
 from support.simulation import choice, scored_records
 
 RECORDS = scored_records(choice(3), 1000)[0]
@@ -17,7 +17,7 @@ FOLD_OF = fold_numbers(RECORDS[100:])
 def trial(number, weights, wrong, size=1000, latency=5):
     right = ~np.isin(np.arange(size), wrong)
     outcome = Outcome(status="finished", right=right.tolist(), losses=[0.1] * size, latency_ms=latency)
-    return Trial(number=number, candidate=Candidate(overrides={}, cost=(False, weights)), outcome=outcome)
+    return TrialRecord(number=number, candidate=Candidate(overrides={}, cost=(False, weights)), outcome=outcome)
 
 
 CHEAP = trial(1, 10, range(0, 1000, 10))
@@ -50,7 +50,7 @@ def test_a_lead_on_few_rows_counts_for_less_among_many_trials():
 def with_folds(found, wrong):
     """`wrong` are places among the 900 training records."""
     right = ~np.isin(np.arange(900), wrong)
-    folds = {each: Outcome(status="finished", right=right[each == FOLD_OF].tolist()) for each in range(FOLDS)}
+    folds = {fold: Outcome(status="finished", right=right[fold == FOLD_OF].tolist()) for fold in range(FOLDS)}
     return found.model_copy(update={"folds": folds})
 
 

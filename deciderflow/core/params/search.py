@@ -1,9 +1,11 @@
 """The `search` section. Only `deciderflow search` reads it."""
 
+import math
 from typing import Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.params.training import ModelParams, TrainParams
 from deciderflow.core.text import nearest
@@ -57,3 +59,10 @@ class SearchParams(Frozen):
                 except ValidationError as refusal:
                     raise ValueError(f"`{key}` cannot be {value!r}: {refusal.errors()[0]['msg']}") from None
         return space
+
+
+def check_budget(minutes: float | None, trials: int | None) -> None:
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise UserError(f"--minutes {minutes:g}: give a time above 0, such as 10.")
+    if trials is not None and trials < 1:
+        raise UserError(f"--trials {trials}: give 1 or more.")

@@ -1,4 +1,7 @@
-"""The process of a DVC session. On Linux it forks each stage, which then starts with its libraries imported."""
+"""A process that runs DVC's commands or a search's trials, one after another, so that libraries are imported once.
+
+On Linux it forks each stage that DVC starts. A request that fails ends it, and the next one starts another.
+"""
 
 import gc
 import json
@@ -8,17 +11,16 @@ import sys
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-
-import psutil
 
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.dvc_internals import intercept_commands, run_command
 from deciderflow.core.environment import keep_heap, may_have_gpu
-from deciderflow.core.processes import STATUS
+from deciderflow.core.processes import PIPED, PipedChild, tell_status
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.stage import run_stage
+from deciderflow.flows.stage import call_stage, run_stage
 
 STAGE_COMMAND = re.compile(r"deciderflow stage (\w+)")
 SLOW_STAGES = ("check_gpu", "train", "calibrate", "evaluate")
@@ -35,18 +37,41 @@ SLOW = [
 ]
 FORKS = sys.platform == "linux"
 
+_workers: dict[tuple[Path, int], PipedChild] = {}
+
+
+def worker_in(folder: Path, environment: Mapping[str, str], slot: int = 0) -> PipedChild:
+    """The one that runs there, or a new one with this environment. `main` lists the requests that it takes."""
+    if (worker := _workers.get((folder, slot))) is None or worker.process.poll() is not None:
+        worker = _workers[folder, slot] = PipedChild([__name__], environment, folder)
+    return worker
+
+
+def stop_workers() -> None:
+    """They are idle, or run trials, which need not save."""
+    while _workers:
+        worker = _workers.popitem()[1]
+        worker.kill()
+        worker.process.wait()
+
 
 def main() -> None:
     requests = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     if FORKS:
         intercept_commands(_fork_stage)
-    for request in map(json.loads, requests):
-        if request is None:
-            _import_slow()
-        else:
-            _set_environment(request[1])
-            print(f"\n{STATUS}{run_command(request[0])}", flush=True)
+    for request in requests:
+        match json.loads(request):
+            case ["preload"]:  # while the parent does something else, so it has no answer
+                _import_slow()
+            case ["dvc", arguments, environment]:
+                _set_environment(environment)
+                tell_status(run_command(["--wait-for-lock", *arguments]))
+            case ["trial", root]:
+                from deciderflow.tuning.worker import run_trial
+
+                run_trial(Workspace(Path(root)), partial(call_stage, name="calibrate"))
+                tell_status(0)
 
 
 def _import_slow() -> None:
@@ -66,7 +91,7 @@ def _import(modules: list[str]) -> None:
 
 def _set_environment(environment: Mapping[str, str]) -> None:
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update({**environment, PIPED: "1"})
 
 
 def _fork_stage(command: str, folder: str, environment: Mapping[str, str]) -> int | None:
@@ -76,7 +101,6 @@ def _fork_stage(command: str, folder: str, environment: Mapping[str, str]) -> in
     _import(QUICK)
     if named[1] in SLOW_STAGES:
         _import_slow()
-    dvc = psutil.Process()
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     status = 1
@@ -85,7 +109,7 @@ def _fork_stage(command: str, folder: str, environment: Mapping[str, str]) -> in
         _set_environment(environment)
         print_bare_messages()
         keep_heap()
-        run_stage(Workspace(Path.cwd()), named[1], dvc)
+        run_stage(Workspace(Path.cwd()), named[1])
         status = 0
     except SystemExit as ending:
         status = int(ending.code or 0)

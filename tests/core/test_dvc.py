@@ -1,9 +1,8 @@
 import pytest
 from dvc.repo import Repo
 
-from deciderflow.core.dvc import track_data
+from deciderflow.core.dvc import create_workspace, track_data
 from deciderflow.core.errors import UserError
-from deciderflow.flows.scaffold import create_workspace
 from support.commands import command
 
 
@@ -33,7 +32,7 @@ def test_the_users_files_stay_theirs(tmp_path):
 
 
 def test_a_later_git_init_takes_neither_the_data_nor_the_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("deciderflow.flows.scaffold._git", lambda *_: False)  # as where git is not installed
+    monkeypatch.setattr("deciderflow.core.dvc.git", lambda *_: False)  # as where git is not installed
     create_workspace(tmp_path)
     (tmp_path / "data" / "rows [2].csv").write_text("text,label\n")
     track_data(tmp_path, [tmp_path / "data" / "rows [2].csv"])
@@ -47,3 +46,11 @@ def test_another_pipeline_is_not_overwritten(tmp_path):
     with pytest.raises(UserError, match=r"dvc\.yaml exists"):
         create_workspace(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["dvc.yaml"]
+
+
+def test_a_file_behind_a_link_to_another_place_is_refused(tmp_path):
+    create_workspace(tmp_path / "work")
+    (tmp_path / "rows.csv").write_text("text,label\n")
+    (tmp_path / "work/data/rows.csv").symlink_to(tmp_path / "rows.csv")
+    with pytest.raises(UserError, match="outside the workspace"):
+        track_data(tmp_path / "work", [tmp_path / "work/data/rows.csv"])
