@@ -8,6 +8,7 @@ from typing import Any
 from deciderflow.core.errors import UserError
 from deciderflow.core.gitignore import restrict_git
 from deciderflow.core.lease import holding_lease
+from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
@@ -16,7 +17,6 @@ from deciderflow.data.records import NONE
 from deciderflow.data.tables.table import state_columns
 from deciderflow.feedback.sheets import FilledRow, Sheet, with_original_states
 from deciderflow.feedback.store import ADDED_FILE, Cells, added_rows, current_dataset, keep_added
-from deciderflow.training.config.loading import check_params
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.gitignore import restrict_git
+from deciderflow.core.params.checks import given_params
 from deciderflow.core.params.sources import FILE_KEYS, data_files
 from deciderflow.core.text import as_text, state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.tables.row_files import check_file_name, unescaped_cell
 from deciderflow.data.tables.table import SPREADSHEETS, Row, Table, open_table
-from deciderflow.training.config.loading import given_params
 
 ANSWER_SUFFIXES = ("_answer", "_probability", "_clears", "_unfamiliar")
 FOREIGN, EDITED = "holds something else", "has been changed since it was written, and may hold labels"

@@ -15,6 +15,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import replacing
 from deciderflow.core.formats.audit import Audit, Labels
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest
+from deciderflow.core.params.checks import given_params
 from deciderflow.core.params.data import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, normalise, state_key
@@ -26,7 +27,6 @@ from deciderflow.data.tables.table import Row, State, Table, is_empty, open_tabl
 from deciderflow.feedback.destinations import FOREIGN, check_destination
 from deciderflow.feedback.store import audit_rows, kept_labels, read_audits, suggested_states
 from deciderflow.models.folder import ModelFolder
-from deciderflow.training.config.loading import given_params
 
 ID_COLUMN = "sheet_id"
 AUDIT_ID, SUGGESTION_ID = re.compile(r"audit-(\d{1,9})-\d{1,9}"), re.compile("row-[0-9a-f]{16}")

@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
+from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
@@ -25,7 +26,6 @@ from deciderflow.feedback.store import audit_rows, current_dataset, keep_suggest
 from deciderflow.feedback.traffic import STATES_AT_ONCE, Released
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
-from deciderflow.training.config.loading import check_params
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from deciderflow.core.files import Frozen
 from deciderflow.core.formats.audit import Audit
 from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.formats.versions import Index, Version, last_release
+from deciderflow.core.params.checks import given_params
 from deciderflow.core.text import counted, listed, wrapped
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.store import read_audits
 from deciderflow.models.folder import ModelFolder
 from deciderflow.registry.succession import is_stricter, oldest_usable_audit
-from deciderflow.training.config.loading import given_params
 
 MOST_TOLD = 20
 WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
