@@ -37,10 +37,6 @@ class References:
     out_of_scope: dict[str, Matrix]  # by question: the rows labelled (none)
     answers: dict[str, NDArray[np.intp]]  # by fixed choice or score: each known row's label, by its place, or UNKNOWN
 
-    @property
-    def strangers(self) -> dict[str, Matrix]:
-        return self.out_of_scope
-
     @classmethod
     def of(
         cls,
