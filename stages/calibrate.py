@@ -20,8 +20,7 @@ from deciderflow.evaluation.calibration import calibrate, decider_config
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, QUESTIONS_FILE, ModelFolder
 from deciderflow.models.kinds import KINDS
-from deciderflow.models.sentences.guard import GUARD_FILE
-from deciderflow.models.sentences.guard_writing import write_guard
+from deciderflow.models.sentences.guard import GUARD_FILE, write_guard
 
 log = logging.getLogger(__name__)
 

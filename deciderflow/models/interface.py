@@ -95,8 +95,6 @@ class Kind(Protocol):
     def rough_seconds(self, rows: int, tokens: float, machine: "Machine") -> float:
         """The time to train on this much data with the kind's defaults, without a download."""
 
-    def make_plan(self, setup: TrainingSetup) -> Plan: ...
-
     def make_trainee(self, setup: TrainingSetup, plan: Plan) -> "Trainee": ...
 
     def finish_training(self, setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:

@@ -35,12 +35,6 @@ def forecast_run(setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[F
     return forecast_training(setup, machine, disk)
 
 
-def make_plan(setup: TrainingSetup) -> Plan:
-    from deciderflow.models.machine import detect_machine
-
-    return forecast_run(setup, detect_machine(setup.hardware.device), 0)[0].plan
-
-
 def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
     import torch
 
