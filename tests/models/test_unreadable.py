@@ -9,7 +9,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from deciderflow.api import load
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.params.defaults import MULTILINGUAL_BASE, SMALL_BASE
+from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.traffic import answered_rows
+from deciderflow.flows.stage import call_stage
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
 from deciderflow.training.config.bases import PINS_FILE, Pins
@@ -49,5 +51,6 @@ def test_a_message_that_the_base_cannot_read_never_clears(workspace, guard_share
 def test_a_search_tries_the_multilingual_base_in_place_of_an_english_one(workspace, tmp_path):
     stand_in = Base(name=str(tmp_path / "base"), is_folder=True, revision="1", decider_config=None, kind="encoder")
     Pins(bases={MULTILINGUAL_BASE: stand_in}).write(workspace.root / PINS_FILE)
-    candidate = DryRun(workspace, tmp_path / "scratch", {}).candidate({"model.base": SMALL_BASE})
+    dry_run = DryRun(Workspace(workspace.root, dry_run=tmp_path / "scratch"), {}, call_stage)
+    candidate = dry_run.candidate({"model.base": SMALL_BASE})
     assert candidate.overrides["model.base"] == MULTILINGUAL_BASE
