@@ -6,9 +6,9 @@ import mlflow
 import pytest
 
 from deciderflow.api import UserError, Workspace
+from deciderflow.core.dvc import create_workspace
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.tracking.store import connect
-from deciderflow.flows.scaffold import create_workspace
 from support.commands import command
 from support.sheets import fill, traffic
 from support.weeks import encoder_week, third_week

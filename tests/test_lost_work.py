@@ -12,13 +12,13 @@ import pytest
 from safetensors import SafetensorError
 
 from deciderflow.api import UserError, Workspace, load
+from deciderflow.core.dvc import create_workspace
 from deciderflow.core.errors import disk_faults
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.formats.versions import INDEX_FILE, Index, last_release
 from deciderflow.core.tracking.runs import start_run
 from deciderflow.core.tracking.store import connect
 from deciderflow.feedback import store
-from deciderflow.flows.scaffold import create_workspace
 from deciderflow.registry import releases
 from deciderflow.stages import prepare_data
 from support import SAMPLE

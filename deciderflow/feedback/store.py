@@ -141,5 +141,4 @@ def _try_added(workspace: Workspace, data: DataParams, others: Sequence[str], te
 
 def _track(workspace: Workspace, path: Path) -> None:
     sweep_drafts(path if path.is_dir() else path.parent)
-    if (workspace.root / ".dvc").is_dir():
-        track_data(workspace.root, [path])
+    track_data(workspace.root, [path])

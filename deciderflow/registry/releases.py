@@ -192,7 +192,6 @@ def _track_versions(workspace: Workspace, versions: Iterable[Version]) -> None:
     untracked = (version for version in versions if not (workspace.root / f"{version.path}.dvc").exists())
     folders = [workspace.root / version.path for version in untracked if not version.fault(workspace)]
     try:
-        if (workspace.root / ".dvc").is_dir():
-            track_data(workspace.root, folders)
+        track_data(workspace.root, folders)
     except UserError as error:
         log.warning("%s\nThe release holds, but `dvc push` will leave it behind.", error)

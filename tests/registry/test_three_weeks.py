@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from deciderflow.api.comparison import compare
+from deciderflow.core.dvc import create_workspace
 from deciderflow.core.formats.versions import Index, last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.repro import stage_environment
-from deciderflow.flows.scaffold import create_workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.registry.outcome import RejectionError, check_release
 from support.weeks import first_week, second_week, third_week
