@@ -1,1 +1,0 @@
-from deciderflow.models.sentences.guard import write_guard as write_guard
