@@ -2,9 +2,10 @@
 
 import logging
 import os
+import sys
 import time
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -96,7 +97,7 @@ def _deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules
     }
     return serving(
         "The deployment",
-        ["deciderflow.flows.deployment", str(workspace.root), *(part or "" for part in schedules)],
+        [__name__, str(workspace.root), *(part or "" for part in schedules)],
         settings,
         None,
     )
@@ -110,3 +111,36 @@ def _announce(addresses: Addresses) -> None:
         addresses.prefect,
         """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 3e-4}'""",
     )
+
+
+def main(workspace: str, cron: str, monitor_cron: str, traffic: str) -> None:
+    """The process that serves the deployments."""
+    import prefect
+    from prefect.types.entrypoint import EntrypointType
+
+    from deciderflow.flows.monitor import audit, monitor
+    from deciderflow.flows.pipeline import pipeline
+    from deciderflow.flows.search import search
+
+    # `serve_workspace` waits for the last of them.
+    flows: list[tuple[Any, str, dict[str, str], str | None]] = [
+        (audit, "audit", {"traffic": traffic}, None),
+        (monitor, "monitor", {"traffic": traffic}, monitor_cron),
+        (search, "search", {}, None),
+        (pipeline, "local", {}, cron or None),
+    ]
+    deployments = (
+        flow.to_deployment(
+            name,
+            parameters={"workspace": workspace, **parameters},
+            cron=schedule,
+            paused=False,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        for flow, name, parameters, schedule in flows
+    )
+    prefect.serve(*deployments, limit=1, print_starting_message=False)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -2,12 +2,13 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from deciderflow.core.errors import UserError
@@ -23,14 +24,13 @@ from deciderflow.core.params.given import UNSET, Overrides, read_given
 from deciderflow.core.tracking.outbox import Batch
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split
-from deciderflow.data.records import Record, fixed_questions
+from deciderflow.data.records import Record, fixed_questions, group_numbers
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.machine import detect_machine
 from deciderflow.training.config.defaults import survey
-from deciderflow.tuning.folds import FOLD_FILE, filtered, fold_numbers
-from deciderflow.tuning.trials import Candidate, Outcome, measured
+from deciderflow.tuning.trials import FOLD_FILE, FOLDS, Candidate, Outcome, measured
 
 # These say what the user wants, and the other keys how one kind, base or method gets there.
 KEPT = ("model.max_state_tokens", "train.seed", "train.max_records", "train.class_weights")
@@ -116,7 +116,7 @@ class DryRun:
         data = {path.name: path.read_bytes() for path in paths}
         if candidate.fold is not None:
             train, held_out = data["train.arrow"], self.folds == candidate.fold
-            data |= {"train.arrow": filtered(train, ~held_out), FOLD_FILE: filtered(train, held_out)}
+            data |= {"train.arrow": _filtered(train, ~held_out), FOLD_FILE: _filtered(train, held_out)}
         # A fold's trial may be from an earlier run of the search.
         inputs = self._inputs.get(candidate.key) or self._inputs[self.candidate(candidate.overrides).key]
         return {f"out/data/{name}": content for name, content in data.items()} | inputs
@@ -201,3 +201,17 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(before)
+
+
+def fold_numbers(records: Sequence[Record]) -> NDArray[np.intp]:
+    """A group stays together."""
+    groups = group_numbers(records)
+    return np.asarray(np.random.default_rng(0).permutation(groups.max(initial=0) + 1)[groups] % FOLDS)
+
+
+def _filtered(file: bytes, chosen: NDArray[np.bool_]) -> bytes:
+    """An Arrow file with these rows of another."""
+    table = pa.ipc.open_file(file).read_all()
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table.filter(chosen))
+    return bytes(sink.getvalue())

@@ -12,8 +12,7 @@ from deciderflow.core.formats.estimates import Estimate
 from deciderflow.core.params.search import SearchParams
 from deciderflow.data.records import Record, group_numbers
 from deciderflow.stats.bootstrap import Values, share
-from deciderflow.tuning.folds import FOLDS
-from deciderflow.tuning.trials import Outcome, TrialRecord
+from deciderflow.tuning.trials import FOLDS, Outcome, TrialRecord
 
 LEAD = 1.0  # standard errors, for a costlier model
 RISK = 0.05  # that any of the trials judged on fewer rows wins by luck

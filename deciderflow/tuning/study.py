@@ -4,22 +4,26 @@ import logging
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
+from typing import Any
+
+import optuna
+from optuna.distributions import distribution_to_json, json_to_distribution
 
 from deciderflow.core.console import duration
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
+from deciderflow.core.params.search import SECTIONS, Range, SearchParams
 from deciderflow.core.text import counted
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
+from deciderflow.models.kinds import KINDS
 from deciderflow.tuning.dry_run import DryRun
-from deciderflow.tuning.folds import FOLDS
-from deciderflow.tuning.proposals import kinds_to_try, proposals, starting_points
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import CHART_FILE, RESULT_FILE, SearchResult, TrialResult, search_result, settings_text
-from deciderflow.tuning.trials import Candidate, Outcome, TrialRecord, TrialRequest
+from deciderflow.tuning.trials import FOLDS, Candidate, Outcome, TrialRecord, TrialRequest
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +32,7 @@ CLOSING_SECONDS = 3
 TRIAL_OVERHEAD = 4  # seconds, to load a base and write a model
 RUN_FILE = "run.json"
 FOLD_TIME = 0.9  # of its trial's
+Proposal = tuple[dict[str, Any], dict[str, Any]]  # values by dotted key, and Optuna's record of them
 
 
 class SearchRun(StoredFile):
@@ -46,7 +51,7 @@ class Study:
         self._folder = workspace.local / "search" / dry_run.study
         self._most_trials, self._budget = trials or math.inf, 60 * (minutes or math.inf)
         self._search = dry_run.params.search
-        self._kinds = kinds_to_try(self._search, fixed_questions=dry_run.fixed)
+        self._kinds = _kinds_to_try(self._search, fixed_questions=dry_run.fixed)
         self._earlier = SearchRun.read(path) if (path := self._folder / RUN_FILE).exists() else SearchRun()
         self.trials = sorted(map(TrialRecord.read, self._folder.glob("trial-*.json")), key=lambda trial: trial.number)
         self.judge, self.skipped = Judge(dry_run.records, dry_run.folds, self._search), list[TrialRecord]()
@@ -187,7 +192,7 @@ class Study:
     def _starting_points(self) -> list[Candidate]:
         if self._starts is None:
             found: dict[str, Candidate] = {}
-            for values in starting_points(self._search, self._kinds):
+            for values in _starting_points(self._search, self._kinds):
                 try:
                     candidate = self._dry_run.candidate(values)
                     found.setdefault(candidate.key, candidate)
@@ -200,7 +205,7 @@ class Study:
 
     def _proposed(self) -> Iterator[Candidate]:
         for values, proposal in islice(
-            proposals(self._search, self._kinds, self.trials, self.judge.value), MOST_REFUSED
+            _proposals(self._search, self._kinds, self.trials, self.judge.value), MOST_REFUSED
         ):
             if self.seconds_left <= TRIAL_OVERHEAD:
                 return
@@ -219,3 +224,60 @@ class Study:
 
 def _skipped(candidate: Candidate, reason: str) -> TrialRecord:
     return TrialRecord(number=0, candidate=candidate, outcome=Outcome(status="skipped", reason=reason))
+
+
+def _kinds_to_try(search: SearchParams, *, fixed_questions: bool) -> list[str]:
+    return [name for name in KINDS if name == "decoder" or (fixed_questions and not search.stock_only)]
+
+
+def _starting_points(search: SearchParams, kinds: Sequence[str]) -> Iterator[dict[str, Any]]:
+    yield {}
+    for name in () if search.space else kinds:
+        yield from ({"model.kind": name, **point} for point in KINDS[name].starting_points())
+
+
+def _proposals(
+    search: SearchParams, kinds: Sequence[str], trials: Sequence[TrialRecord], value_of: Callable[[TrialRecord], float]
+) -> Iterator[Proposal]:
+    """The same trials so far give the same proposals."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    study = optuna.create_study(
+        direction="maximize", sampler=optuna.samplers.TPESampler(seed=len(trials), n_startup_trials=4)
+    )
+    for earlier in trials:
+        if not ((asked := earlier.candidate.proposal) and earlier.outcome.status == "finished"):
+            continue
+        distributions = {name: json_to_distribution(text) for name, (_, text) in asked.items()}
+        study.add_trial(
+            optuna.create_trial(
+                params={name: value for name, (value, _) in asked.items()},
+                distributions=distributions,
+                value=value_of(earlier),
+            )
+        )
+    while True:
+        trial = study.ask()
+        if search.space:
+            values = {key: _drawn(trial, key, choices) for key, choices in search.space.items()}
+        else:
+            kind = trial.suggest_categorical("kind", list(kinds))
+            values = {"model.kind": kind, **KINDS[str(kind)].propose(trial)}
+        rounded = {
+            key: float(f"{value:.3g}") if key.endswith("lr") and isinstance(value, float) else value
+            for key, value in values.items()
+        }
+        yield (
+            rounded,
+            {name: (value, distribution_to_json(trial.distributions[name])) for name, value in trial.params.items()},
+        )
+        # It was a repeat, or would not fit. That makes the next differ.
+        study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+
+
+def _drawn(trial: optuna.Trial, key: str, values: list[Any] | Range) -> Any:
+    if isinstance(values, list):  # by place, since a value may be a map
+        return values[int(trial.suggest_categorical(key, list(range(len(values)))))]
+    section, name = key.split(".")
+    if SECTIONS[section].model_fields[name].annotation in (int, int | None):
+        return trial.suggest_int(key, int(values.low), int(values.high), log=values.log)
+    return trial.suggest_float(key, values.low, values.high, log=values.log)

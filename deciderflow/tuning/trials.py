@@ -25,9 +25,11 @@ from deciderflow.evaluation.outcomes import Outcomes, cases_of
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.kinds import kind_of
 from deciderflow.stats.probabilities import probabilities
-from deciderflow.tuning.folds import FOLD_FILE
 
 CURVES_FILE, OUTCOME_FILE = "curves.json", "outcome.json"
+# Of the training set, for two trials that a small validation set cannot tell apart. A fold is held out beside the
+# validation set and not in its place, since that set picks a trial's epoch and mixtures.
+FOLDS, FOLD_FILE = 4, "fold.arrow"
 TIMED_RECORDS = 9
 # Converting each tuned encoder to ONNX, only to time it, would eat the budget.
 IN_TORCH = {"DECIDERFLOW_RUNTIME": "torch"}

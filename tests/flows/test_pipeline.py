@@ -8,6 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from deciderflow.api import Workspace
 from deciderflow.core.errors import UserError
 from deciderflow.flows.repro import DvcOutput, reproduce, stage_environment
 from deciderflow.training.config.loading import parse_assignments
@@ -79,4 +80,6 @@ def test_a_bad_parameter_or_stage_fails_before_prefect_starts(tmp_path):
     toy_workspace(tmp_path, "flaky")
     assert "train.lr" in command(tmp_path, "deciderflow run --set train.lr=-1", status=2)
     assert "The stages are flaky." in command(tmp_path, "deciderflow run --until trian", status=2)
+    with pytest.raises(UserError, match=r"train\.lr"):  # from a child process
+        Workspace(tmp_path).run({"train.lr": -1})
     assert not (tmp_path / ".deciderflow" / "prefect").exists()

@@ -9,7 +9,7 @@ import threading
 
 from deciderflow.flows.services import free_port
 from deciderflow.stages import train
-from deciderflow.training import checkpoints, worker
+from deciderflow.training import checkpoints, torchrun
 from deciderflow.training.job import Job
 from deciderflow.training.loop import Training
 
@@ -22,6 +22,10 @@ CONTEXT.set_forkserver_preload(
         "mlflow.store.tracking.sqlalchemy_store",
         "mlflow.store.model_registry.sqlalchemy_store",
         "transformers.models.llama.modeling_llama",
+        "transformers.models.auto.modeling_auto",
+        "transformers.models.auto.tokenization_auto",
+        "torch.distributed.fsdp",
+        "peft",
     ]
 )
 
@@ -64,7 +68,7 @@ def train_until_signal(workspace, number, point, call):
 def _work(settings, step, *arguments):
     os.environ.update(settings)
     Training._step = step or Training._step
-    worker.main(*arguments)
+    torchrun.main(*arguments)
 
 
 def wait_for_ever(*_):

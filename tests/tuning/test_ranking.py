@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from deciderflow.core.params.search import SearchParams
-from deciderflow.tuning.folds import FOLDS, fold_numbers
+from deciderflow.tuning.dry_run import fold_numbers
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import search_result
-from deciderflow.tuning.trials import Candidate, Outcome, TrialRecord
+from deciderflow.tuning.trials import FOLDS, Candidate, Outcome, TrialRecord
 from support.simulation import choice, scored_records
 
 RECORDS = scored_records(choice(3), 1000)[0]
