@@ -20,8 +20,8 @@ from speed import TOKENIZER, Trial, our_training, with_peak
 from works import sample
 
 from deciderflow.core.environment import SPINS
-from deciderflow.models.decoder.loading import load_tokenizer
 from deciderflow.models.machine import bfloat16_wins
+from deciderflow.models.pretrained import load_tokenizer
 
 OPENMP_SPINS = 300_000  # libgomp's default
 

@@ -22,19 +22,18 @@ from shapes import RECORDS, SHAPES, tiny_tokenizer
 from deciderflow.core.console import GIB
 from deciderflow.core.environment import keep_heap
 from deciderflow.core.formats.base_model import Conventions
-from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.core.params.sections import HardwareParams, ModelParams, TrainParams
 from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models.decoder.planning.costs import pass_tokens, peak_memory
-from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload, read_shape
 from deciderflow.models.decoder.planning.plans import fit
-from deciderflow.models.decoder.planning.shape import read_shape
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
 from deciderflow.models.decoder.training.tuning import quantize_base
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.machine import detect_machine
 from deciderflow.training.learner import Learner
-from deciderflow.training.order import StepOrder
+from deciderflow.training.schedule import StepOrder
 
 DEFAULT_SHAPES = {"cpu": ["smollm2-135m"], "cuda": ["smollm2-135m", "qwen3.5-0.8b"]}
 STATE_TOKENS = 1536
@@ -73,7 +72,9 @@ def measure(device, shape, method, texts, checkpointing, layers, steps):
     network = trainee_of(base, builder, [], model, train).network
     if plan.qlora:
         quantize_base(network, dtype)
-    weights = sum(each.nbytes for each in {each.data_ptr(): each for each in network.state_dict().values()}.values())
+    weights = sum(
+        tensor.nbytes for tensor in {tensor.data_ptr(): tensor for tensor in network.state_dict().values()}.values()
+    )
     learner = Learner(network, train, plan, ProcessGroup(torch.device(device)))
     writer, order = PromptExamples(builder, records, train), StepOrder(records, builder, train)
     for step in range(steps):
@@ -126,7 +127,7 @@ def main():
         else:
             with ProcessPoolExecutor(max_tasks_per_child=1) as fresh:
                 tokens, weights, estimate, peak, note = fresh.submit(on_cpu, *case).result()
-        figures = " | ".join([f"{tokens:,}", *(f"{each / GIB:.2f}" for each in (weights, estimate, peak))])
+        figures = " | ".join([f"{tokens:,}", *(f"{size / GIB:.2f}" for size in (weights, estimate, peak))])
         figures += f" | {estimate / peak - 1:+.0%}"
         print(f"| {shape} | {method} | {texts} | {checkpointing} | {figures} | {note} |", flush=True)
 

@@ -29,20 +29,19 @@ from works import WORKS, Work
 
 from deciderflow.core.environment import keep_heap
 from deciderflow.core.formats.base_model import Conventions
-from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.core.params.sections import HardwareParams, ModelParams, TrainParams
 from deciderflow.data.prompts import PromptBuilder
-from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.tree import build_tree
-from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.job import PlannedJob, Shape, measure_workload, read_shape
 from deciderflow.models.decoder.planning.plans import fit
-from deciderflow.models.decoder.planning.shape import Shape, read_shape
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
+from deciderflow.models.devices import matmul_kernels
 from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.machine import detect_machine
-from deciderflow.models.matmul import matmul_kernels
+from deciderflow.models.pretrained import load_language_model, load_tokenizer
 from deciderflow.training.learner import Learner
 
 # Multiplications and additions for each weight and token. Frozen weights need no gradient of their own.
@@ -76,7 +75,9 @@ class Trial:
     def upstream_part(self, records: list) -> list:
         """The first records of a step, until their plain rows hold `upstream_tokens`."""
         writer = self.writer()
-        totals = accumulate(sum(len(each.row.tokens) for each in writer.examples([record], "")) for record in records)
+        totals = accumulate(
+            sum(len(example.row.tokens) for example in writer.examples([record], "")) for record in records
+        )
         return records[: bisect(list(totals), self.upstream_tokens) + 1] if self.upstream_tokens else records
 
     def seconds(self, action, batches) -> float:
@@ -121,13 +122,13 @@ def upstream_training(trial: Trial) -> float:
 
     def items_of(records):
         examples = writer.examples(trial.upstream_part(records), "")
-        rows = [(list(each.row.tokens), each.row.options, each.target.index(1)) for each in examples]
+        rows = [(list(example.row.tokens), example.row.options, example.target.index(1)) for example in examples]
         return [{"ids": ids, "slots": [len(ids) - 1], "nopts": [count], "golds": [gold]} for ids, count, gold in rows]
 
     def backward(items):
         for part in batches_by_tokens(items, UPSTREAM_MICRO_BATCH[trial.device], random.Random(0)):
             batch = collate([items[index] for index in part], 0)
-            batch = {name: each.to(trial.device) if torch.is_tensor(each) else each for name, each in batch.items()}
+            batch = {name: value.to(trial.device) if torch.is_tensor(value) else value for name, value in batch.items()}
             loss, cross_entropy = loss_fn(model(batch), batch["golds"], batch["nopts"])
             loss.backward()
             cross_entropy.item()
@@ -137,14 +138,16 @@ def upstream_training(trial: Trial) -> float:
         optimizer.step()
 
     batches = [items_of(records) for records in trial.batches()]
-    all_tokens = sum(len(each.row.tokens) for records in trial.batches() for each in writer.examples(records, ""))
+    all_tokens = sum(len(example.row.tokens) for records in trial.batches() for example in writer.examples(records, ""))
     timed_share = sum(len(item["ids"]) for items in batches for item in items) / all_tokens
     return trial.seconds_at_best(backward, batches) / timed_share + trial.seconds(update, batches)
 
 
 def our_scoring(trial: Trial) -> float:
     scorer = DecoderScorer(ModelFolder(trial.folder), trial.device, Conventions(layout=trial.work.layout))
-    requests = [(each.state, asked.question) for batch in trial.batches() for each in batch for asked in each.decisions]
+    requests = [
+        (record.state, asked.question) for batch in trial.batches() for record in batch for asked in record.decisions
+    ]
     return trial.seconds(lambda batch: list(scorer.probabilities(batch)), [requests])
 
 
@@ -156,7 +159,7 @@ def upstream_scoring(trial: Trial) -> float:
     timed = [record for batch in trial.batches() for record in trial.upstream_part(batch)]
 
     def answer(record):
-        questions = {each.id: each.question.request() for each in record.decisions}
+        questions = {asked.id: asked.question.request() for asked in record.decisions}
         decider.system_one(record.state, questions, layout=trial.work.layout)
 
     return trial.seconds_at_best(answer, timed) * len(records) / len(timed)
@@ -188,7 +191,7 @@ def product_rate(trial: Trial) -> float:
 
 def report(name: str, trial: Trial, shape: Shape, rate: float) -> None:
     writer = trial.writer()
-    steps = [[each.row.tokens for each in writer.examples(records, "")] for records in trial.batches()]
+    steps = [[example.row.tokens for example in writer.examples(records, "")] for records in trial.batches()]
     if trial.work.scoring:
         steps = [[row for rows in steps for row in rows]]
         baseline, sides = measure(upstream_scoring, trial), {"scoring": measure(our_scoring, trial)}

@@ -48,7 +48,7 @@ def medical(data: Path) -> Work:
     records = [
         Record(
             row["medical_abstract"],
-            [Decision(key, each, str(key == row["condition_label"]).lower()) for key, each in questions.items()],
+            [Decision(key, asked, str(key == row["condition_label"]).lower()) for key, asked in questions.items()],
         )
         for row in shuffled_rows(data / "medical_abstracts" / "medical_tc_test.csv")
     ]
@@ -66,12 +66,12 @@ def poems(data: Path) -> Work:
 def sample(_: Path | None) -> Work:
     """The tickets that come with deciderflow, so it needs no DATA."""
     params = YAML(typ="safe").load(ROOT / "params.yaml")["data"]
-    questions = {name: Question(**each) for name, each in params["questions"].items()}
+    questions = {name: Question(**fields) for name, fields in params["questions"].items()}
     rows = shuffled_rows(ROOT / params["train"])
     questions["team"] = Question(**params["questions"]["team"], criteria=sorted({row["team"] for row in rows}))
     truth = {"yes": "true", "no": "false", "low": "0", "medium": "1", "high": "2"}
     records = [
-        Record(row["text"], [Decision(key, each, truth.get(row[key], row[key])) for key, each in questions.items()])
+        Record(row["text"], [Decision(key, asked, truth.get(row[key], row[key])) for key, asked in questions.items()])
         for row in rows
     ]
     return Work(records, "state_first", 16)

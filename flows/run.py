@@ -17,14 +17,14 @@ from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import TransientError, UserError, disk_faults
 from deciderflow.core.lease import holding_lease
+from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.given import Overrides, overrides_from_environment
-from deciderflow.core.params.search import check_budget
+from deciderflow.core.params.sections import check_budget
 from deciderflow.core.processes import OutputForwarder, PipedChild, telling_parent
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.repro import DvcOutput, any_stale, read_stages, reproduce, stage_environment
 from deciderflow.flows.worker import stop_workers, worker_in
 from deciderflow.registry.outcome import RejectionError, check_release, closing_lines, training_run_id
-from deciderflow.training.config.loading import check_params
 
 if TYPE_CHECKING:
     from prefect import State

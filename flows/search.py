@@ -20,13 +20,13 @@ from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 from deciderflow.core.environment import may_have_gpu, short_spins, switch_off_telemetry
 from deciderflow.core.errors import UserError, disk_faults
 from deciderflow.core.lease import holding_lease
-from deciderflow.core.params.search import check_budget
+from deciderflow.core.params.checks import check_params
+from deciderflow.core.params.sections import check_budget
 from deciderflow.core.processes import OutputForwarder, PipedChild
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.prefect_internals import logging_to_prefect
 from deciderflow.flows.stage import call_stage, dry_run
 from deciderflow.flows.worker import stop_workers, worker_in
-from deciderflow.training.config.loading import check_params
 from deciderflow.tuning.results import conclude
 from deciderflow.tuning.trials import IN_TORCH, OUTCOME_FILE, Candidate, Outcome, TrialRequest
 

@@ -11,7 +11,7 @@ from deciderflow.core.formats.calibration import CALIBRATION_FILE, LOGITS_FILE, 
 from deciderflow.core.formats.inputs import CalibrateInput
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.params import Params
-from deciderflow.core.params.release import WITHOUT_GUARD
+from deciderflow.core.params.sections import WITHOUT_GUARD
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import CONFIG_FILE
 from deciderflow.data.record_files import open_split

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from deciderflow.api.creation import _describe
 from deciderflow.core.errors import UserError
-from deciderflow.training.config.loading import check_params
+from deciderflow.core.params.checks import check_params
 from support.data import csv_text, prepare
 from support.workspaces import sample_workspace
 

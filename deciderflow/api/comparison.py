@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.estimates import Comparison
+from deciderflow.core.formats.evidence import Comparison
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows

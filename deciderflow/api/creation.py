@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from deciderflow.api import proposal
-from deciderflow.core.dvc import track_data
+from deciderflow.core.dvc import commit_first, create_workspace, track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.params.sections import DataParams
@@ -27,7 +27,6 @@ from deciderflow.data.dataset import Dataset, unlabelled_records
 from deciderflow.data.labels import as_number
 from deciderflow.data.summary import aside_notes
 from deciderflow.data.tables.table import open_table
-from deciderflow.flows.scaffold import commit_first, create_workspace
 from deciderflow.models.kinds import KINDS
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ from deciderflow.core.console import GIB
 from deciderflow.core.errors import UserError
 from deciderflow.core.findings import Finding, Refusal, Verdict, error, verdict, warning
 from deciderflow.core.formats.inputs import Library, Recipe
+from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.given import Overrides
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.stage import call_stage, dry_run
-from deciderflow.training.config.loading import check_params
 
 # What a checkup holds of the stages' outputs.
 OUTPUTS = {

@@ -20,7 +20,7 @@ from deciderflow.data.labels import DECIMAL_COMMA, NO_NUMBER, TRUTH, as_number, 
 from deciderflow.data.language import FOREIGN_SHARE, foreign_share
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
 from deciderflow.data.records import NONE, Record
-from deciderflow.data.tables.labelling_tools import responses
+from deciderflow.data.tables.objects import responses
 from deciderflow.data.tables.table import Table, is_empty
 from deciderflow.models.kinds import KINDS
 

@@ -240,7 +240,7 @@ class Workspace(paths.Workspace):
         `log` takes each state and its answers. Beyond loopback it needs DECIDERFLOW_API_KEY, or `no_auth`.
         """
         from deciderflow.feedback.destinations import check_log_destination
-        from deciderflow.serving.versions import serve_model
+        from deciderflow.serving.server.launch import serve_model
 
         if log:
             check_log_destination(self, Path(log).expanduser())

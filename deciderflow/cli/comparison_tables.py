@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from deciderflow.api.comparison import CHANGE_COLUMNS, Compared
-from deciderflow.core.formats.estimates import Comparison
+from deciderflow.core.formats.evidence import Comparison
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import fixed_questions

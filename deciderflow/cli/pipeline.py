@@ -117,7 +117,7 @@ def search(
     assignments: Assignments = None,
 ) -> None:
     """Find the best kind, base, method and rate, without the test set."""
-    from deciderflow.flows.search_command import search_workspace
+    from deciderflow.flows.run import search_workspace
 
     search_workspace(current_workspace(), overrides_of(assignments), minutes, trials, apply)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from deciderflow.cli.shared import Rows, SheetFile, current_workspace
+from deciderflow.cli import Rows, SheetFile, current_workspace
 
 audit = typer.Typer(
     help="Certify the challenger, or else the champion, on real traffic.", no_args_is_help=True, rich_markup_mode=None

@@ -37,7 +37,7 @@ def serve(
     """Answer over HTTP. With DECIDERFLOW_API_KEY set, requests need that bearer key."""
     if model and Path(model).expanduser().is_dir() and not Path("params.yaml").exists():  # an export, from anywhere
         from deciderflow.core.workspace import Workspace
-        from deciderflow.serving.versions import serve_model
+        from deciderflow.serving.server.launch import serve_model
 
         serve_model(Workspace(Path.cwd()), model, host, port, log, no_auth=no_auth)
     else:

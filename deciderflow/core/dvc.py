@@ -8,8 +8,7 @@ from pathlib import Path
 
 from deciderflow.core.dvc_internals import add_files, start_repo
 from deciderflow.core.errors import UserError
-from deciderflow.core.gitignore import ignore_in_git, restrict_git
-from deciderflow.core.workspace import template
+from deciderflow.core.workspace import ignore_in_git, restrict_git, template
 
 # Outside git, DVC writes no .gitignore, and a later `git init` would take its cache and the data.
 IGNORED_BY_DVC = ["/config.local", "/tmp", "/cache"]

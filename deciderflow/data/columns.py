@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.data import DataParams, QuestionParams
+from deciderflow.core.params.sections import DataParams, QuestionParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
 from deciderflow.data.labels import TRUTH, Votes, as_number, find_option, ordered_levels

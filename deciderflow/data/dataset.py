@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.text import as_text, counted, normalise, number_hash, state_key
 from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, OtherQuestions, Split
 from deciderflow.data.columns import OptionOrder, TableLabels

@@ -15,12 +15,12 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams, QuestionParams
+from deciderflow.core.params.sections import DataParams, QuestionParams
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, nearest, normalise, quoted
 from deciderflow.data.records import NONE
-from deciderflow.data.tables.labelling_tools import responses
+from deciderflow.data.tables.objects import responses
 from deciderflow.data.tables.row_files import unescaped_cell
 from deciderflow.data.tables.table import Row, Table, is_empty, open_table, state_columns
 

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, as_text, normalise, quoted
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.dialects import Label, record_reader, record_state_reader

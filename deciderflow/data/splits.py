@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from deciderflow.core.formats.data import RowKeys
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.text import group_hash, number_hash, state_hash
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.near_duplicates import CommonClauses, Keys, Rows, Sketches, sketch

@@ -20,7 +20,7 @@ from deciderflow.core.formats.thresholds import (
     Thresholds,
     rounded_up,
 )
-from deciderflow.core.params.release import EvaluateParams
+from deciderflow.core.params.sections import EvaluateParams
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split

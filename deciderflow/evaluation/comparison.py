@@ -10,8 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from deciderflow.core.console import with_progress
-from deciderflow.core.formats.estimates import ClassChange, Comparison, Difference, QuestionComparison
-from deciderflow.core.formats.evidence import METRICS_FILE, PREDICTIONS_FILE, Metrics, read_predictions
+from deciderflow.core.formats.evidence import (
+    METRICS_FILE,
+    PREDICTIONS_FILE,
+    ClassChange,
+    Comparison,
+    Difference,
+    Metrics,
+    QuestionComparison,
+    read_predictions,
+)
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split

@@ -22,7 +22,7 @@ from deciderflow.core.formats.evidence import (
 )
 from deciderflow.core.formats.thresholds import SERVED_DECIMALS
 from deciderflow.core.formats.training import Steps, TrainingRun, Validations
-from deciderflow.core.params.release import EvaluateParams
+from deciderflow.core.params.sections import EvaluateParams
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_other_questions, open_split, open_unlabelled

@@ -5,11 +5,10 @@ from itertools import islice
 
 from deciderflow.core.formats.calibration import Calibration
 from deciderflow.core.formats.data import DataSummary
-from deciderflow.core.formats.estimates import Estimate
-from deciderflow.core.formats.evidence import METRICS_FILE, BaselineName, Evidence, Fragility, Result
+from deciderflow.core.formats.evidence import METRICS_FILE, BaselineName, Estimate, Evidence, Fragility, Result
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE
 from deciderflow.core.formats.training import TrainedModel, TrainedWith
-from deciderflow.core.params.training import TO_ENCODER
+from deciderflow.core.params.sections import TO_ENCODER
 from deciderflow.core.text import printable, wrapped
 from deciderflow.evaluation.outcomes import Case
 from deciderflow.evaluation.report import Report

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.gitignore import restrict_git
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import check_params
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, restrict_git
 from deciderflow.data.records import NONE
 from deciderflow.data.tables.table import state_columns
 from deciderflow.feedback.sheets import FilledRow, Sheet, with_original_states

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import file_hash, text_hash, write_text
-from deciderflow.core.gitignore import restrict_git
 from deciderflow.core.params.checks import given_params
 from deciderflow.core.params.sources import FILE_KEYS, data_files
 from deciderflow.core.text import as_text, state_key
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.workspace import Workspace, restrict_git
 from deciderflow.data.tables.row_files import check_file_name, unescaped_cell
 from deciderflow.data.tables.table import SPREADSHEETS, Row, Table, open_table
 

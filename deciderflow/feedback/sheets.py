@@ -16,7 +16,7 @@ from deciderflow.core.files import replacing
 from deciderflow.core.formats.audit import Audit, Labels
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest
 from deciderflow.core.params.checks import given_params
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, normalise, state_key
 from deciderflow.core.workspace import Workspace

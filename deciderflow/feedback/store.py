@@ -18,8 +18,8 @@ from pydantic import JsonValue
 from deciderflow.core.dvc import track_data
 from deciderflow.core.files import building, sweep_drafts, text_hash, write_text
 from deciderflow.core.formats.audit import AUDIT_FILE, AUDITS, ROWS_FILE, AnsweredRow, Audit
-from deciderflow.core.params.data import DataParams
 from deciderflow.core.params.given import edit_params
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import data_files, patterns
 from deciderflow.core.text import state_key
 from deciderflow.core.workspace import SPLITS, Workspace

@@ -8,7 +8,7 @@ from typing import Protocol
 from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import Row
 from deciderflow.data.records import UNKNOWN, Decision, Record

@@ -13,7 +13,7 @@ from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import Lineage, Plan
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import Advice, Default, Situation
-from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.core.params.sections import HardwareParams, ModelParams, TrainParams
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import Record, fixed_questions

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging
 
 
@@ -35,3 +36,14 @@ def no_progress_bars() -> Iterator[None]:
         yield
     finally:
         logging.set_tqdm_hook(before)
+
+
+def load_tokenizer(folder: Path) -> Any:
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # decider-ai needs a pad token, and never reads one.
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def load_language_model(folder: Path, dtype: torch.dtype) -> Any:
+    return load_pretrained(AutoModelForCausalLM, folder, dtype)

@@ -8,7 +8,7 @@ from typing import Self
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.training import Lineage
 from deciderflow.core.formats.versions import Index, Version, Withdrawal, without_refuted
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.text import listed
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder

@@ -4,18 +4,19 @@ import logging
 from collections.abc import Iterator
 
 from deciderflow.core.files import file_hash, text_hash
-from deciderflow.core.formats.estimates import Comparison, Difference
 from deciderflow.core.formats.evidence import (
     BASELINE_TITLES,
     EVIDENCE_FILE,
     METRICS_FILE,
     PREDICTIONS_FILE,
+    Comparison,
+    Difference,
     Evidence,
     Metrics,
 )
 from deciderflow.core.formats.versions import ChampionComparison, Index, Version, last_release
 from deciderflow.core.params import Params
-from deciderflow.core.params.release import GateParams
+from deciderflow.core.params.sections import GateParams
 from deciderflow.core.workspace import Workspace
 from deciderflow.registry.mlflow_mirror import has_champion
 

@@ -16,9 +16,8 @@ from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, TEXTLES
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE
 from deciderflow.core.formats.versions import Index, Release, Version
 from deciderflow.core.tracking.mlflow_internals import registry_size
-from deciderflow.core.tracking.outbox import find_run
 from deciderflow.core.tracking.runs import tracked_run
-from deciderflow.core.tracking.store import brief, connect, database, is_own, takes_text, tracking_uri
+from deciderflow.core.tracking.store import brief, connect, database, find_run, is_own, takes_text, tracking_uri
 from deciderflow.core.workspace import Workspace
 from deciderflow.registry.outcome import release_report
 

@@ -18,11 +18,10 @@ from deciderflow.core.files import building, link_or_copy, sweep_drafts, write_t
 from deciderflow.core.formats.evidence import EVIDENCE_FILE, METRICS_FILE, REPORT_FILE, TEXTLESS_REPORT_FILE, Evidence
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import INDEX_FILE, MANIFEST_FILE, RELEASES, Index, Manifest, Version, Withdrawal
-from deciderflow.core.gitignore import restrict_git
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params import Params
-from deciderflow.core.params.data import DataParams
-from deciderflow.core.workspace import Workspace
+from deciderflow.core.params.sections import DataParams
+from deciderflow.core.workspace import Workspace, restrict_git
 from deciderflow.data.prompts import CONFIG_FILE
 from deciderflow.models.folder import CARD_FILE, SEEN_FILE, ModelFolder
 from deciderflow.registry.mlflow_mirror import mirror_versions

@@ -10,7 +10,8 @@ from deciderflow.core.files import write_text
 from deciderflow.core.formats.evidence import METRICS_FILE
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, file_sizes
-from deciderflow.core.params.release import EvaluateParams, QuestionTarget
+from deciderflow.core.params.checks import check_params
+from deciderflow.core.params.sections import EvaluateParams, QuestionTarget
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import CONFIG_FILE
 from deciderflow.evaluation.assessment import take_test
@@ -22,8 +23,7 @@ from deciderflow.monitoring.verdicts import audited_again
 from deciderflow.registry import gate
 from deciderflow.registry.lookup import find_run
 from deciderflow.registry.outcome import RejectionError
-from deciderflow.serving.bundle import write_server
-from deciderflow.training.config.loading import check_params
+from deciderflow.serving.export import write_server
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from deciderflow.core.formats.estimates import Estimate
+from deciderflow.core.formats.evidence import Estimate
 
 RESAMPLES = 1000
 CELLS_AT_ONCE = 500_000

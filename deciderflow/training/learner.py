@@ -12,12 +12,11 @@ from torch.optim import Optimizer
 
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.data.prompts import Row
-from deciderflow.models.devices import autocast, to_device
+from deciderflow.models.devices import autocast, matmul_kernels, to_device
 from deciderflow.models.distributed import ProcessGroup, placed_like, whole
 from deciderflow.models.examples import Example
-from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.network import Network, Parts, TokenBudget, row_losses, score_rows, target_matrix
 
 Tensors = dict[str, Tensor]

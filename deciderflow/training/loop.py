@@ -14,14 +14,13 @@ from torch import Tensor
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.training import StepRecord, ValidationRecord
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.workspace import user_path
 from deciderflow.data.records import Record
 from deciderflow.models.network import Trainee
 from deciderflow.training.checkpoints import Checkpoints, Progress, read_progress, read_snapshot
 from deciderflow.training.learner import Learner
-from deciderflow.training.order import StepOrder
-from deciderflow.training.schedule import rate_shares
+from deciderflow.training.schedule import StepOrder, rate_shares
 from deciderflow.training.validation import ValidationState, score_records
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from deciderflow.training.display import logging_to, progress_display
 from deciderflow.training.job import Job
 from deciderflow.training.learner import Learner, describe_optimizer
 from deciderflow.training.loop import Events, Training
-from deciderflow.training.order import StepOrder
+from deciderflow.training.schedule import StepOrder
 
 log = logging.getLogger(__name__)
 

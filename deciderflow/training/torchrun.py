@@ -16,7 +16,7 @@ from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import keep_heap
 from deciderflow.core.errors import UserError, disk_faults, first_line
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.params.training import HardwareParams
+from deciderflow.core.params.sections import HardwareParams
 from deciderflow.core.processes import GRACE_SECONDS, Child
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.distributed import ProcessGroup

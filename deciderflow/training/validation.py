@@ -9,7 +9,7 @@ from statistics import stdev
 import numpy as np
 
 from deciderflow.core.files import Frozen
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.data.records import Record
 from deciderflow.models.examples import ExampleWriter, decision_target
 from deciderflow.stats.probabilities import Logits, log_probabilities

@@ -21,7 +21,7 @@ from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import ENGLISH_BASES, MULTILINGUAL_BASE
 from deciderflow.core.params.given import UNSET, Overrides, read_given
-from deciderflow.core.tracking.outbox import Batch
+from deciderflow.core.tracking.runs import Batch
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split
 from deciderflow.data.records import Record, fixed_questions, group_numbers

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from deciderflow.core.console import duration
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile, replacing
-from deciderflow.core.formats.estimates import Estimate
+from deciderflow.core.formats.evidence import Estimate
 from deciderflow.core.params.given import edit_params
 from deciderflow.core.text import as_text
 from deciderflow.core.workspace import Workspace

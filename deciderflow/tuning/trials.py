@@ -17,7 +17,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.files import Frozen, StoredFile, sweep_drafts
 from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
-from deciderflow.core.tracking.outbox import Batch
+from deciderflow.core.tracking.runs import Batch
 from deciderflow.core.workspace import Workspace, user_cache
 from deciderflow.data.record_files import RecordFile, learnt_records
 from deciderflow.data.records import fixed_questions

@@ -11,8 +11,7 @@ import torch
 
 from deciderflow.core.environment import keep_heap, release_free_pages
 from deciderflow.core.errors import UserError, disk_faults
-from deciderflow.core.tracking.outbox import Batch, Outbox
-from deciderflow.core.tracking.runs import Tracker
+from deciderflow.core.tracking.runs import Batch, Outbox, Tracker
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.devices import best_device
 from deciderflow.models.distributed import ProcessGroup

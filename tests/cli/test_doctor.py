@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from deciderflow.api.doctor import Rental
-from deciderflow.cli.setup import doctor
+from deciderflow.cli.pipeline import doctor
 from deciderflow.core.errors import UserError
 from support import CHECKOUT
 from support.workspaces import run_stages, sample_workspace

@@ -3,7 +3,7 @@
 import pytest
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.data.columns import OptionOrder
 from deciderflow.data.labels import label_columns
 from support.data import asking, numbered, prepare_rows

@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.data.records import UNKNOWN
 from support.data import asking, numbered, prepare, prepare_rows, write_csv
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from deciderflow.core.params.release import EvaluateParams
+from deciderflow.core.params.sections import EvaluateParams
 from deciderflow.data.records import Decision, Record
 from deciderflow.evaluation import assessment, summary
 from deciderflow.evaluation.assessment import Assessment

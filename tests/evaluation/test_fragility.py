@@ -6,8 +6,7 @@ import pytest
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.calibration import Calibration
-from deciderflow.core.params.release import EvaluateParams
-from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.params.sections import EvaluateParams, ModelParams, TrainParams
 from deciderflow.data.records import Decision, Record
 from deciderflow.evaluation.evidence import answers_of, measure_fragility, reordered
 from deciderflow.evaluation.outcomes import Outcomes, cases_of

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from deciderflow.api import UserError, Workspace
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.workspace import SPLITS
 from deciderflow.data.record_files import open_split
 from deciderflow.feedback.sheets import Sheet

@@ -10,8 +10,8 @@ import pytest
 
 from deciderflow.api import Workspace
 from deciderflow.core.errors import UserError
+from deciderflow.core.params.given import parse_assignments
 from deciderflow.flows.repro import DvcOutput, reproduce, stage_environment
-from deciderflow.training.config.loading import parse_assignments
 from support.commands import BIN, all_end, command, eventually, started, toy_process, toy_workspace
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from deciderflow.core.errors import UserError
-from deciderflow.models import cuda
+from deciderflow.models import machine
 from deciderflow.models.devices import best_device
 from deciderflow.models.machine import detect_machine
 from support.fake_cuda import fake_cuda
@@ -31,7 +31,7 @@ def test_why_there_is_no_cuda(tmp_path, monkeypatch, vendor, driver, build, told
         program(tmp_path, "nvidia-smi", driver)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(torch.version, "cuda", build)
-    assert told in cuda.why_no_cuda(tmp_path)
+    assert told in machine.why_no_cuda(tmp_path)
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (8, 9), (12, 1), (13, 0)])
@@ -65,8 +65,8 @@ def test_what_the_fast_kernels_need(lacks, triton, capability, told, tmp_path, m
         program(tmp_path, name)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setattr(cuda.sysconfig, "get_path", lambda _: tmp_path)
-    monkeypatch.setattr(cuda, "find_spec", lambda name: name != lacks)
-    monkeypatch.setattr(cuda, "version", lambda _: triton)
-    why = cuda.why_no_fast_kernels([capability])
+    monkeypatch.setattr(machine.sysconfig, "get_path", lambda _: tmp_path)
+    monkeypatch.setattr(machine, "find_spec", lambda name: name != lacks)
+    monkeypatch.setattr(machine, "version", lambda _: triton)
+    why = machine.why_no_fast_kernels([capability])
     assert told in why if told else why is None

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from deciderflow.models import matmul
+from deciderflow.models import devices
 from support.training import TRAIN, gradients, largest_difference, make_training
 
 CPU = torch.device("cpu")
@@ -14,15 +14,15 @@ ZEN_4 = {"sse4a": True, "avx512_f": True, "amx_tile": False}
 def on_cpu_with(monkeypatch):
     def pretend(capabilities, *, keeps_float32=True):
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-        monkeypatch.setattr(matmul, "_onednn_keeps_float32", lambda: keeps_float32)
-        matmul.onednn_suits.cache_clear()
+        monkeypatch.setattr(devices, "_onednn_keeps_float32", lambda: keeps_float32)
+        devices.onednn_suits.cache_clear()
 
     yield pretend
-    matmul.onednn_suits.cache_clear()
+    devices.onednn_suits.cache_clear()
 
 
 def takes_onednn(device=CPU):
-    with matmul.matmul_kernels(device):
+    with devices.matmul_kernels(device):
         return torch.backends.mkldnn.matmul.fp32_precision == "bf16"
 
 
@@ -49,14 +49,14 @@ def test_a_library_that_rounds_is_not_used(on_cpu_with, monkeypatch):
         return plain(left.bfloat16().float(), right) if left.dtype == torch.float32 else plain(left, right)
 
     monkeypatch.setattr(torch.Tensor, "__matmul__", rounding)
-    assert not matmul._onednn_keeps_float32()
+    assert not devices._onednn_keeps_float32()
     on_cpu_with(ZEN_4, keeps_float32=False)
     assert not takes_onednn()
 
 
 def test_torch_is_left_as_it_was_after_an_error(on_cpu_with):
     on_cpu_with(ZEN_4)
-    with pytest.raises(KeyError), matmul.matmul_kernels(CPU):
+    with pytest.raises(KeyError), devices.matmul_kernels(CPU):
         raise KeyError
     assert torch.get_float32_matmul_precision() == "highest"
 

@@ -9,7 +9,7 @@ from deciderflow.core.files import file_hash
 from deciderflow.core.formats.base_model import Base, Conventions
 from deciderflow.core.formats.data import DataSummary
 from deciderflow.core.formats.inputs import DataFile, PrepareDataInput
-from deciderflow.core.params.data import DataParams
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.workspace import SPLITS, Workspace
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import fixed_questions

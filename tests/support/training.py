@@ -9,17 +9,17 @@ import torch
 
 from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.params.sections import ModelParams, TrainParams
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import PromptBuilder
 from deciderflow.data.records import Decision, Record
-from deciderflow.models.decoder.loading import load_language_model
 from deciderflow.models.decoder.training.trainee import trainee_of, weights_dtype
 from deciderflow.models.distributed import ProcessGroup
+from deciderflow.models.pretrained import load_language_model
 from deciderflow.training.checkpoints import Checkpoints, Progress
 from deciderflow.training.learner import Learner
 from deciderflow.training.loop import Training
-from deciderflow.training.order import StepOrder
+from deciderflow.training.schedule import StepOrder
 from support import SAMPLE
 from support.models import tiny_model, tiny_tokenizer
 

@@ -21,7 +21,7 @@ def sample_workspace(root, base, **sections):
     (root / "data").mkdir(parents=True, exist_ok=True)
     shutil.copy(SAMPLE, root / "data")
     data = YAML(typ="safe").load(CHECKOUT / "params.yaml")["data"]
-    YAML().dump({"data": {key: each for key, each in data.items() if key != "test"}}, root / "params.yaml")
+    YAML().dump({"data": {key: value for key, value in data.items() if key != "test"}}, root / "params.yaml")
     workspace = Workspace(root)
     change_params(workspace, model={"base": str(base)}, train={"epochs": 1, "batch_size": 32})
     change_params(workspace, hardware={"device": "cpu"}, calibrate={"encoder": None})

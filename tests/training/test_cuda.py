@@ -3,7 +3,7 @@ import torch
 from torch import distributed
 
 from deciderflow.core.formats.training import TrainingRun
-from deciderflow.core.params.training import ModelParams
+from deciderflow.core.params.sections import ModelParams
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.decoder.training.tuning import merged_model, trainable_network
 from deciderflow.models.distributed import ProcessGroup

@@ -4,12 +4,12 @@ import pytest
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Conventions
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import PromptBuilder, abstentions
 from deciderflow.data.records import Decision, Record
 from deciderflow.models.decoder.training.examples import PromptExamples
-from deciderflow.training.order import StepOrder
+from deciderflow.training.schedule import StepOrder
 from support.models import tiny_tokenizer
 from support.training import RECORDS, TEAM, TRAIN, URGENCY
 

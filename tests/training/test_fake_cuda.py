@@ -1,18 +1,21 @@
 """The CUDA path, on a device that only pretends."""
 
+import sys
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 from decider import mps_ops
+from transformers.integrations.hub_kernels import use_kernel_func_from_hub_with_fallback
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.models.decoder.network import attention
-from deciderflow.models.decoder.network.kernels import plain_kernel
+from deciderflow.models.decoder.network.recurrence import plain_kernel
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import ModelFolder
 from support.fake_cuda import fake_cuda, fake_mps
@@ -84,8 +87,18 @@ def test_a_model_that_outgrows_the_card_is_scored_on_the_cpu(tiny_base):
         assert DecoderScorer(ModelFolder(tiny_base), "cuda").network.device.type == "cpu"
 
 
-def test_the_plain_kernel_is_the_function_under_every_wrapper():
-    assert PLAIN_KERNEL.__code__.co_filename == modeling_qwen3_5.__file__
+def test_the_plain_kernel_passes_an_installed_fast_one_by(monkeypatch):
+    fla = SimpleNamespace(ops=SimpleNamespace(gated_delta_rule=SimpleNamespace()))
+    fla.ops.gated_delta_rule.chunk_gated_delta_rule = lambda query, key, value: "fast"
+    monkeypatch.setitem(sys.modules, "fla", fla)
+
+    @use_kernel_func_from_hub_with_fallback("chunk_gated_delta_rule", "fla")
+    def kernel(query, key, value, **_):
+        return "plain"
+
+    with fake_cuda():
+        inputs = [torch.zeros(1).to("cuda")] * 3
+        assert (kernel(*inputs), plain_kernel(kernel)(*inputs)) == ("fast", "plain")
 
 
 def with_kernel(monkeypatch, kernel):

@@ -7,7 +7,7 @@ import torch
 from scipy.stats import ttest_rel
 
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.training import checkpoints
 from deciderflow.training.validation import ValidationState
 from support.training import TRAIN, VALIDATION, largest_difference, make_training, run_training

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.training.schedule import rate_shares
 
 STEPS, STEPS_PER_EPOCH = 20, 5

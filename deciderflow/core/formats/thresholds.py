@@ -34,11 +34,6 @@ SIDE_NAMES: dict[Side, str] = {"any": "", "true": "Yes: ", "false": "No: "}
 CANDIDATES = np.unique(np.round(1 / (1 + np.exp(-np.linspace(-6, 9.2, 305))), SERVED_DECIMALS))[::-1]
 
 
-def least_rows(max_error: float, risk: float) -> int:
-    """How many answers it takes if none is wrong."""
-    return math.ceil(math.log(risk) / math.log1p(-max_error))
-
-
 def rounded_up(rows: float) -> int:
     """To two significant figures."""
     unit: int = 10 ** max(0, int(math.log10(rows)) - 1)

@@ -11,7 +11,7 @@ from typing import Self
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile, file_hash, text_hash
-from deciderflow.core.formats.estimates import Comparison
+from deciderflow.core.formats.evidence import Comparison
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, QuestionThresholds, Rule, RuleKey, Side, Thresholds
 from deciderflow.core.workspace import Workspace
 

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import Field
 
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.search import SearchParams
 from deciderflow.core.params.sections import (
     CalibrateParams,
     CheckpointParams,
@@ -20,6 +19,7 @@ from deciderflow.core.params.sections import (
     HardwareParams,
     ModelParams,
     RecipeParams,
+    SearchParams,
     TrackingParams,
     TrainParams,
 )

@@ -23,7 +23,7 @@ from pydantic import JsonValue
 from deciderflow.core.errors import UserError
 from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, as_text, counted, is_invisible, listed, normalise, quoted
 from deciderflow.data.tables import objects, spreadsheets, workbooks
-from deciderflow.data.tables.labelling_tools import with_columns
+from deciderflow.data.tables.objects import with_columns
 
 log = logging.getLogger(__name__)
 

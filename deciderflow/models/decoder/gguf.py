@@ -14,10 +14,10 @@ from torch import Tensor
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.data.prompts import Prompt, Row, gguf_engine
-from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.pooling import head_size
 from deciderflow.models.decoder.scoring import DecoderScorer
 from deciderflow.models.folder import GGUF_FILE, ModelFolder
+from deciderflow.models.pretrained import load_language_model, load_tokenizer
 from deciderflow.models.sentences.guard import GUARD_FOLDER
 
 QUESTION_TOKENS = 8192  # the room that decider-ai leaves beside a state

@@ -17,7 +17,6 @@ from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import Prompt, PromptBuilder, Row, conventions_of, served_temperature, unique_tokens
-from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.attention import Prefix
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import Tokens, shared_length
@@ -25,6 +24,7 @@ from deciderflow.models.devices import best_device, serving_dtype
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.machine import LEAST_WEIGHTS, USABLE, bfloat16_wins
 from deciderflow.models.network import TokenBudget, score_rows
+from deciderflow.models.pretrained import load_language_model, load_tokenizer
 from deciderflow.models.scorer import Request, Scorer
 from deciderflow.stats.probabilities import Logits
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from deciderflow.core.findings import error, recommendation, warning
 from deciderflow.core.params import Params
 from deciderflow.core.params.defaults import MANY_ROWS, RAW, RELEASED, Advice, Default, Situation, default_value, idle
-from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.params.sections import ModelParams, TrainParams
 
 if TYPE_CHECKING:
     import optuna

@@ -17,7 +17,7 @@ from deciderflow.core.files import StoredFile
 from deciderflow.core.findings import Finding, error, recommendation
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params.defaults import SMALL_BASE
-from deciderflow.core.params.training import HardwareParams
+from deciderflow.core.params.sections import HardwareParams
 from deciderflow.core.text import quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state

@@ -17,7 +17,7 @@ from deciderflow.core.params.defaults import (
     default_value,
     idle,
 )
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 
 if TYPE_CHECKING:
     import optuna

@@ -15,7 +15,7 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 
 from deciderflow.core.formats.base_model import Base
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import Row, render_state
 from deciderflow.data.records import Record, random_subset

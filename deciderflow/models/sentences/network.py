@@ -20,9 +20,8 @@ from transformers import AutoModel, AutoTokenizer
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.workspace import Workspace
-from deciderflow.models.devices import autocast, best_device, to_device
+from deciderflow.models.devices import autocast, best_device, matmul_kernels, to_device
 from deciderflow.models.folder import ModelFolder
-from deciderflow.models.matmul import matmul_kernels
 from deciderflow.models.network import Parts, TokenBudget
 from deciderflow.models.pretrained import load_pretrained, save_pretrained
 from deciderflow.models.sentences.reading import (

@@ -74,4 +74,4 @@ def test_a_discount_raises_the_threshold_of_its_own_option_alone():
 
 
 def test_no_discount_leaves_every_served_probability_as_it_is():
-    assert all(discounted(each / 10_000, 1) == each / 10_000 for each in range(10_001))
+    assert all(discounted(step / 10_000, 1) == step / 10_000 for step in range(10_001))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from deciderflow.core.formats.base_model import Conventions
 from deciderflow.data.prompts import PromptBuilder, Row
-from deciderflow.models.decoder.network import attention, blocks, recurrence
+from deciderflow.models.decoder.network import attention, recurrence
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import TREE_FAMILIES, build_tree
 from deciderflow.models.examples import Example
@@ -62,7 +62,7 @@ def test_records_with_shuffled_options_under_gradient_checkpointing(family, layo
 
 
 def long_examples():
-    state = tuple(torch.randint(3, 900, (blocks.LONG_SEGMENT + 50,), generator=torch.manual_seed(0)).tolist())
+    state = tuple(torch.randint(3, 900, (attention.LONG_SEGMENT + 50,), generator=torch.manual_seed(0)).tolist())
     rows = [(5, 6, *state, 7, 8), (5, 6, *state, 9), (5, 6, 1, 2), (4, *state)]
     return [Example(Row(row, 2), (1.0, 0.0), 1.0) for row in rows]
 
@@ -76,7 +76,7 @@ def test_long_states(family):
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text"])
 def test_many_rows_behind_a_long_prefix(family, by_products, monkeypatch):
     monkeypatch.setattr(attention, "onednn_suits", lambda: by_products)
-    prefix = range(3, 3 + blocks.LONG_CONTEXT + 40)
+    prefix = range(3, 3 + attention.LONG_CONTEXT + 40)
     rows = [Row((*prefix, *range(first, first + first % 37)), 2) for first in range(400, 440)]
     assert_paths_agree(*both_paths(family), [Example(row, (1.0, 0.0), 1.0) for row in rows])
 
@@ -84,11 +84,11 @@ def test_many_rows_behind_a_long_prefix(family, by_products, monkeypatch):
 @pytest.mark.parametrize("shared", [20, 800])
 def test_blocks_share_calls_up_to_a_bound_on_their_scores(shared):
     tree = build_tree([(*range(shared), *range(first, first + 30)) for first in range(1000, 1300)])
-    masks = attention.TreeAttention(tree).calls(blocks.LayerKind(None, 1, False), torch.zeros(1)).masks
+    masks = attention.TreeAttention(tree).calls(attention.LayerKind(None, 1, False), torch.zeros(1)).masks
     assert sum(int((mask == 0).sum()) for mask in masks) == (tree.positions + 1).sum()
     assert sum(map(len, masks)) > 3 * len(masks)
     # Beyond the bound stand only the keys that align the rows.
-    assert all(mask[..., 15:].numel() <= blocks.MOST_PAIRS for mask in masks)
+    assert all(mask[..., 15:].numel() <= attention.MOST_PAIRS for mask in masks)
 
 
 @pytest.mark.gpu

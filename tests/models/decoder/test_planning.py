@@ -7,18 +7,17 @@ import transformers
 from deciderflow.core.console import GIB
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Conventions
-from deciderflow.core.params.training import HardwareParams, ModelParams, TrainParams
+from deciderflow.core.params.sections import HardwareParams, ModelParams, TrainParams
 from deciderflow.data.prompts import PromptBuilder
 from deciderflow.models import machine as machines
 from deciderflow.models.decoder.network.tree import build_tree
 from deciderflow.models.decoder.planning.costs import peak_memory
-from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload
+from deciderflow.models.decoder.planning.job import PlannedJob, measure_workload, read_shape
 from deciderflow.models.decoder.planning.plans import fit
-from deciderflow.models.decoder.planning.shape import read_shape
 from deciderflow.models.decoder.training.examples import PromptExamples
 from deciderflow.models.decoder.training.tuning import trainable_network
 from deciderflow.models.machine import rented_machine
-from deciderflow.training.order import StepOrder
+from deciderflow.training.schedule import StepOrder
 from support.models import FAMILIES, tiny_model, tiny_tokenizer
 from support.training import RECORDS
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from deciderflow.core.params.training import ModelParams, TrainParams
+from deciderflow.core.params.sections import ModelParams, TrainParams
 from deciderflow.core.questions import Question
 from deciderflow.data.records import Decision
-from deciderflow.models.decoder.loading import load_language_model
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
 from deciderflow.models.decoder.training import pooled_probe
+from deciderflow.models.pretrained import load_language_model
 from support.models import tiny_model
 from support.training import RECORDS, make_training
 

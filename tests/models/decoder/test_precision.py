@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
 from deciderflow.core.formats.training import TrainingRun, Validations
-from deciderflow.core.params.training import ModelParams
+from deciderflow.core.params.sections import ModelParams
 from deciderflow.data.record_files import open_split
 from deciderflow.models import machine
 from deciderflow.models.decoder.scoring import DecoderScorer

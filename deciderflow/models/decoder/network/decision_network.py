@@ -13,10 +13,9 @@ from deciderflow.core.errors import first_line
 from deciderflow.data.prompts import Row
 from deciderflow.models.decoder.network import recurrence
 from deciderflow.models.decoder.network.attention import IMPLEMENTATION, Prefix, TreeAttention
-from deciderflow.models.decoder.network.kernels import choose_kernels
+from deciderflow.models.decoder.network.recurrence import choose_kernels
 from deciderflow.models.decoder.network.tree import TREE_FAMILIES, Indices, build_tree, cut_for_padding, cut_for_tree
-from deciderflow.models.devices import to_device
-from deciderflow.models.matmul import matmul_kernels
+from deciderflow.models.devices import matmul_kernels, to_device
 from deciderflow.models.network import Network, Parts, TokenBudget
 
 log = logging.getLogger(__name__)

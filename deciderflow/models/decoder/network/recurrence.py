@@ -1,9 +1,10 @@
 """The gated delta layers of Qwen3.5 over a prefix tree.
 
 No mask stops a recurrent layer, so each segment starts from the state that its parent ended in. The state is an
-ordinary tensor and no cache is involved, which keeps gradient checkpointing exact.
-"""
+ordinary tensor and no cache is involved, which keeps gradient checkpointing exact."""
 
+import inspect
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +16,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from deciderflow.core.errors import first_line
+from deciderflow.data.prompts import patch_for_mps
 from deciderflow.models.decoder.network.tree import Indices, PrefixTree
 from deciderflow.models.devices import to_device
 
 # Each level of the tree is one more pass of the recurrence, which a short shared run does not repay.
 LEAST_SHARED = 24
+log = logging.getLogger(__name__)
+Kernel = Callable[..., tuple[Tensor, Any]]
+TOLERANCE = 0.1  # relative; 16 bits stay well below it
+TRIAL_SHAPE = (2, 80)  # segments, and tokens in each: more than one chunk
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,7 @@ def plan_recurrence(tree: PrefixTree, kernel_size: int, device: torch.device) ->
         segments = [tree.segments[member] for member in members]
         offsets = np.arange(max(segment.length for segment in segments))
         gather += [np.where(offsets < segment.length, segment.start + offsets, blank) for segment in segments]
-        starts = None if segments[0].parent < 0 else np.array([state_index[each.parent] for each in segments])
+        starts = None if segments[0].parent < 0 else np.array([state_index[segment.parent] for segment in segments])
         has_children = not parents.isdisjoint(members)
         waves.append(Wave((len(members), len(offsets)), None if starts is None else on_device(starts), has_children))
         if has_children:
@@ -148,3 +155,66 @@ def teach_tree(model: nn.Module) -> int | None:
     for layer in layers:
         layer.forward = partial(_forward, layer, layer.forward)
     return layers[0].conv_kernel_size if layers else None
+
+
+def choose_kernels(model: nn.Module, device: torch.device, precision: torch.dtype) -> None:
+    if device.type == "mps":
+        patch_for_mps()
+    layer = next((module for name, module in model.named_modules() if name.endswith(".linear_attn")), None)
+    if device.type == "cpu" or layer is None:
+        return
+    from transformers.models.qwen3_5 import modeling_qwen3_5 as modeling
+
+    plain = plain_kernel(fast := modeling.torch_chunk_gated_delta_rule)
+    expected = _trial(plain, layer, device, precision)
+    try:
+        found = _trial(fast, layer, device, precision)
+        if not all((a - b).norm() <= TOLERANCE * b.norm() for a, b in zip(found, expected, strict=True)):
+            raise ArithmeticError("their results are wrong")
+    except Exception as error:  # Triton and its compiler raise many kinds
+        log.warning("The fast linear-attention kernels fail here (%s): using the plain ones.", first_line(error))
+        modeling.torch_chunk_gated_delta_rule = plain
+    else:
+        if device.type == "cuda" and not hasattr(fast, "bucketed"):
+            modeling.torch_chunk_gated_delta_rule = bucketed(fast)
+
+
+def plain_kernel(kernel: Kernel) -> Kernel:
+    """transformers runs its torch function where a call's first tensor is on the CPU, and has no other switch."""
+    stock = inspect.unwrap(kernel)
+
+    def call(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Any:
+        return stock(on_cpu=torch.empty(0, device="cpu"), query=query, key=key, value=value, **options)
+
+    return call
+
+
+def bucketed(kernel: Kernel) -> Kernel:
+    """Triton compiles and tunes again for each number of segments, so empty ones fill it to a power of two."""
+
+    def call(query: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, Any]:
+        count = len(query)
+        missing = (1 << (count - 1).bit_length()) - count if query.is_cuda else 0
+
+        def filled(value: Any) -> Any:
+            pads = missing and isinstance(value, Tensor)
+            return functional.pad(value, (0, 0) * (value.ndim - 1) + (0, missing)) if pads else value
+
+        named = {name: filled(value) for name, value in options.items()}
+        output, state = kernel(filled(query), *map(filled, arguments), **named)
+        return output[:count], None if state is None else state[:count]
+
+    call.__dict__.update(bucketed=True, __wrapped__=kernel)
+    return call
+
+
+def _trial(kernel: Kernel, layer: Any, device: torch.device, precision: torch.dtype) -> list[Tensor]:
+    """The output, and in training the gradients, where Hopper's fault lies."""
+    noise, heads = torch.Generator().manual_seed(0), (*TRIAL_SHAPE, layer.num_v_heads)
+    keys = (*TRIAL_SHAPE, layer.num_k_heads, layer.head_k_dim)
+    shapes = [keys, keys, (*heads, layer.head_v_dim), heads, heads]
+    inputs = [torch.randn(shape, generator=noise).to(device, precision).requires_grad_() for shape in shapes]
+    query, key, value, decay, beta = inputs
+    output = kernel(query, key, value, g=-decay.float().sigmoid(), beta=beta.sigmoid(), use_qk_l2norm_in_kernel=True)[0]
+    gradients = torch.autograd.grad(output, inputs, value.detach()) if torch.is_grad_enabled() else ()
+    return [tensor.detach().float() for tensor in (output, *gradients)]

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from deciderflow.core.console import GIB
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.params.training import PROBE_RECORDS, PROBE_ROWS
-from deciderflow.models.decoder.network.blocks import block_queries
-from deciderflow.models.decoder.planning.job import PlannedJob
-from deciderflow.models.decoder.planning.shape import Layer
+from deciderflow.core.params.sections import PROBE_RECORDS, PROBE_ROWS
+from deciderflow.models.decoder.network.attention import block_queries
+from deciderflow.models.decoder.planning.job import Layer, PlannedJob
 from deciderflow.models.machine import Machine
 
 

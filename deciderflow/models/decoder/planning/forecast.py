@@ -9,16 +9,15 @@ from deciderflow.core.findings import Finding, error, recommendation, warning
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params import Params
 from deciderflow.core.params.given import is_chosen
-from deciderflow.core.params.training import TO_ENCODER
+from deciderflow.core.params.sections import TO_ENCODER
 from deciderflow.core.questions import Layout
 from deciderflow.data.records import fixed_questions
-from deciderflow.models.cuda import why_no_cuda, why_no_fast_kernels
 from deciderflow.models.decoder.planning.costs import disk_bytes, peak_memory, training_seconds
 from deciderflow.models.decoder.planning.job import PlannedJob, planned_jobs
 from deciderflow.models.decoder.planning.plans import fit
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.interface import TrainingSetup
-from deciderflow.models.machine import Machine
+from deciderflow.models.machine import Machine, why_no_cuda, why_no_fast_kernels
 
 FEW_STEPS = 30
 LONG_ON_A_CPU = 4 * 3600

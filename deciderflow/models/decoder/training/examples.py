@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import JsonValue
 
-from deciderflow.core.params.training import TrainParams
+from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.questions import Layout, Question
 from deciderflow.data.prompts import Prompt, PromptBuilder, Row, abstentions, is_abstention, render_state
 from deciderflow.data.records import Decision, Record

@@ -15,10 +15,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from deciderflow.core.formats.training import Plan
-from deciderflow.core.params.training import PROBE_RECORDS, PROBE_ROWS, ModelParams, TrainParams
+from deciderflow.core.params.sections import PROBE_RECORDS, PROBE_ROWS, ModelParams, TrainParams
 from deciderflow.data.prompts import PromptBuilder
 from deciderflow.data.records import Record
-from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.tree import Indices
 from deciderflow.models.decoder.training.examples import PromptExamples
@@ -28,6 +27,7 @@ from deciderflow.models.decoder.training.tuning import quantize_base, trainable_
 from deciderflow.models.examples import Example
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.network import Runner, Trainee, row_losses, target_matrix
+from deciderflow.models.pretrained import load_language_model, load_tokenizer
 
 log = logging.getLogger(__name__)
 FLATTENED_DIRECTIONS = 64

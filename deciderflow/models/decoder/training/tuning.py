@@ -16,13 +16,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from deciderflow.core.formats.training import WEIGHTS_FILE, TrainedModel, TrainingRun
-from deciderflow.core.params.training import ModelParams
+from deciderflow.core.params.sections import ModelParams
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import PromptBuilder
-from deciderflow.models.decoder.loading import load_language_model, load_tokenizer
 from deciderflow.models.decoder.network.decision_network import DecisionNetwork
 from deciderflow.models.decoder.network.pooling import add_pooling_layer
-from deciderflow.models.pretrained import save_pretrained
+from deciderflow.models.pretrained import load_language_model, load_tokenizer, save_pretrained
 
 FORM: dict[str, Any] = {"quant_type": "nf4", "compress_statistics": False}
 TOLERATED_LOSS = 0.1  # the size of the rounding, beside that of the update
