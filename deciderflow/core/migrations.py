@@ -121,8 +121,7 @@ def about_trainer(workspace: Workspace, code: str, kind: str) -> Iterator[Findin
             yield warning(
                 "deciderflow, or a library that it trains with, has changed since the model in out/ was trained. "
                 f"A run therefore trains again, which last took {duration(run.seconds)}. "
-                "Released versions stay as they are. The result is a new one, which may become the champion: "
-                "if you have rolled back, promote your version again afterwards."
+                "Released versions stay as they are, and so does a rollback."
             )
 
 
