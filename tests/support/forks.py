@@ -45,6 +45,7 @@ def _train(workspace, number, point, call):
 
 
 def _stage(workspace):
+    os.chdir(workspace.root)
     try:
         train.run(workspace)
     except KeyboardInterrupt:

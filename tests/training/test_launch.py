@@ -90,6 +90,7 @@ def test_two_machines_that_share_no_disk_match_one(alone, tmp_path, tiny_base):
 
 def test_sigterm_stops_every_process_and_one_process_resumes(alone, root, tiny_base):
     workspace = prepare(root, tiny_base, processes=2, strategy="fsdp")
+    (root / "safetensors.py").write_text("raise ImportError('a file of the user')")  # no worker may import it
     stage = start_training(workspace)
 
     def started():
