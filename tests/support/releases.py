@@ -41,7 +41,7 @@ def assert_as_before(found, stored, version):
     assert min(then["probability"] for then in expected) < 0.9
     for now, then in zip(found, expected, strict=True):
         assert (now["answer"], now["clears"]) == (then["answer"], then["clears"])
-        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-6)
+        assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-5)  # float32 rounding
 
 
 def assert_stage_files_read_whole(workspace, forecast):

@@ -24,7 +24,8 @@ from support.training import TRAIN, gradients, largest_difference, make_training
 from support.workspaces import run_stages, sample_workspace
 
 CUDA = {"device": "cuda"}
-PLAIN_KERNEL = plain_kernel(modeling_qwen3_5.torch_chunk_gated_delta_rule)
+STOCK_KERNEL = modeling_qwen3_5.torch_chunk_gated_delta_rule
+PLAIN_KERNEL = plain_kernel(STOCK_KERNEL)
 
 
 @pytest.fixture(autouse=True)
@@ -172,6 +173,12 @@ def test_the_check_refuses_a_card_on_which_a_step_fails(tmp_path, tiny_base, mon
 @pytest.fixture
 def apple_kernel(monkeypatch):
     """decider-ai's own. Its patches of transformers are undone afterwards."""
+
+    # decider-ai patches only a function that shows these parameters, which the `kernels` package's wrapper hides.
+    def stock(query, key, value, g, beta, chunk_size=64, **options):
+        return STOCK_KERNEL(query, key, value, g=g, beta=beta, chunk_size=chunk_size, **options)
+
+    monkeypatch.setattr(modeling_qwen3_5, "torch_chunk_gated_delta_rule", stock)
     monkeypatch.setenv("DECIDER_MPS_MOE_PATCH", "0")
     monkeypatch.setattr(modeling_qwen3_5, "causal_conv1d_fn", modeling_qwen3_5.causal_conv1d_fn)
     monkeypatch.setattr(mps_ops, "mps_chunk_gated_delta_rule", spy := Mock(wraps=mps_ops.mps_chunk_gated_delta_rule))

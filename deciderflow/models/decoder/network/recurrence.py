@@ -186,6 +186,7 @@ def plain_kernel(kernel: Kernel) -> Kernel:
     def call(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Any:
         return stock(on_cpu=torch.empty(0, device="cpu"), query=query, key=key, value=value, **options)
 
+    call.__dict__.update(__wrapped__=stock)
     return call
 
 
