@@ -7,6 +7,7 @@ from deciderflow.core.formats.evidence import REPORT_FILE
 from deciderflow.core.formats.versions import Release, last_release, release_file
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
+from deciderflow.monitoring.status import is_reviewed
 from deciderflow.registry import gate
 from deciderflow.registry.candidate import Candidate, admit, tighten_champion
 from deciderflow.registry.mlflow_mirror import mirror_verdict
@@ -28,7 +29,7 @@ def run(workspace: Workspace) -> None:
     # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
     if ".dvc" not in workspace.root.resolve().parts:
         if not reasons:
-            version = admit(releases, candidate, params.data)
+            version = admit(releases, candidate, params.data, is_reviewed=is_reviewed(workspace))
         if not (last and last.is_about(weights)):  # a rerun leaves whatever the user has promoted since
             tighten_champion(releases, candidate)
         releases.publish()

@@ -18,7 +18,7 @@ os.environ["PREFECT_HOME"] = tempfile.mkdtemp()
 atexit.register(shutil.rmtree, os.environ["PREFECT_HOME"], ignore_errors=True)
 # Tiny models gain nothing from threads, and the test workers already use every core.
 os.environ["OMP_NUM_THREADS"] = "1"
-for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "DECIDERFLOW_OVERRIDES"):
+for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "DECIDERFLOW_OVERRIDES", "DECIDERFLOW_STORE_URL"):
     os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -110,6 +110,15 @@ def encoded(encoder_weeks, tmp_path):
     from deciderflow.api import Workspace
 
     return Workspace(shutil.copytree(encoder_weeks.root, tmp_path / "encoded"))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_store(request, monkeypatch):
+    """Runs a test on both kinds of review store."""
+    if request.param == "postgres":
+        from support.review import new_database
+
+        monkeypatch.setenv("DECIDERFLOW_STORE_URL", new_database())
 
 
 @pytest.fixture(scope="session")

@@ -153,14 +153,17 @@ class Workspace(paths.Workspace):
         return SearchResult.read(self.root / RESULT_FILE)
 
     @disk_faults()
-    def predict(self, file: FilePath, out: FilePath | None = None, *, model: FilePath | None = None) -> None:
+    def predict(
+        self, file: FilePath, out: FilePath | None = None, *, model: FilePath | None = None, review: bool = False
+    ) -> None:
         """Write the rows of `file` with their answers to `out`, or print them.
 
-        `model` is a version, a folder or an MLflow run's id. By default it is the champion.
+        `model` is a version, a folder or an MLflow run's id. By default it is the champion. `review` keeps the
+        decisions, and clears them by the live certificate.
         """
         from deciderflow.serving.prediction import predict
 
-        predict(self, Path(file).expanduser(), None if model is None else os.fspath(model), _path(out))
+        predict(self, Path(file).expanduser(), None if model is None else os.fspath(model), _path(out), review=review)
 
     @disk_faults()
     def compare(self, a: FilePath, b: FilePath, out: FilePath | None = None) -> "Compared":
@@ -234,17 +237,19 @@ class Workspace(paths.Workspace):
         log: FilePath | None = None,
         *,
         no_auth: bool = False,
+        review: bool = False,
     ) -> None:
         """Answer over HTTP until interrupted, with the champion of the moment, or a version or a folder.
 
         `log` takes each state and its answers. Beyond loopback it needs DECIDERFLOW_API_KEY, or `no_auth`.
+        `review` keeps the decisions, draws checks, and follows the live certificate.
         """
         from deciderflow.feedback.destinations import check_log_destination
         from deciderflow.serving.server.launch import serve_model
 
         if log:
             check_log_destination(self, Path(log).expanduser())
-        serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth)
+        serve_model(self, os.fspath(model or "champion"), host, port, _path(log), no_auth=no_auth, review=review)
 
     def up(
         self,

@@ -7,6 +7,10 @@ from typer import Argument, Option
 
 from deciderflow.cli import current_workspace
 
+Review = Annotated[
+    bool, Option("--review", help="Keep the decisions, draw checks for people, and follow the live certificate.")
+]
+
 
 def status(as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False) -> None:
     """Say what holds now, and what to do next."""
@@ -18,9 +22,10 @@ def predict(
     file: Annotated[Path, Argument(metavar="FILE")],
     model: Annotated[str | None, Option(metavar="DIR", help="A folder or a version. Default: the champion.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="A .csv, .tsv, .xlsx or .jsonl. Default: print.")] = None,
+    review: Review = False,
 ) -> None:
     """Answer the questions for each record of a file."""
-    current_workspace().predict(file, out, model=model)
+    current_workspace().predict(file, out, model=model, review=review)
 
 
 def serve(
@@ -33,15 +38,16 @@ def serve(
         Path | None, Option(metavar="FILE", help="Append each state and its answers to this .jsonl.")
     ] = None,
     no_auth: Annotated[bool, Option("--no-auth", help="Listen beyond loopback with no key.")] = False,
+    review: Review = False,
 ) -> None:
     """Answer over HTTP. With DECIDERFLOW_API_KEY set, requests need that bearer key."""
     if model and Path(model).expanduser().is_dir() and not Path("params.yaml").exists():  # an export, from anywhere
         from deciderflow.core.workspace import Workspace
         from deciderflow.serving.server.launch import serve_model
 
-        serve_model(Workspace(Path.cwd()), model, host, port, log, no_auth=no_auth)
+        serve_model(Workspace(Path.cwd()), model, host, port, log, no_auth=no_auth, review=review)
     else:
-        current_workspace().serve(model, host, port, log, no_auth=no_auth)
+        current_workspace().serve(model, host, port, log, no_auth=no_auth, review=review)
 
 
 def export(

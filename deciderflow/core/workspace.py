@@ -12,6 +12,7 @@ from typing import Literal
 Split = Literal["train", "validation", "test"]
 OtherQuestions = Literal["retention", "replay"]  # records that ask what the base could answer already
 OTHER_QUESTIONS: tuple[OtherQuestions, ...] = ("retention", "replay")
+STORE_VARIABLE = "DECIDERFLOW_STORE_URL"
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 MARK = b"# deciderflow:"
 RULES = b"""\
@@ -62,6 +63,15 @@ class Workspace:
     def local(self) -> Path:
         """What belongs to this machine alone, and is in neither git nor DVC."""
         return self.root / ".deciderflow"
+
+    @property
+    def store_file(self) -> Path:
+        """The decisions and labels of `--review`, unless STORE_VARIABLE names another place."""
+        return self.root / "review.db"
+
+    @property
+    def has_store(self) -> bool:
+        return bool(os.environ.get(STORE_VARIABLE, "").strip()) or self.store_file.exists()
 
     @property
     def out(self) -> Path:

@@ -43,12 +43,15 @@ def read_audit(workspace: Workspace, number: int) -> Audit:
 
 def read_audits(workspace: Workspace, *, skip_absent: bool = False) -> list[Audit]:
     """The oldest first. One that a clone has not pulled is an error, unless `skip_absent`."""
-    names = {path.name.removesuffix(".dvc") for path in (workspace.root / AUDITS).glob("[0-9]*")}
     return [
         read_audit(workspace, number)
-        for number in sorted(int(name) for name in names if name.isdigit())
+        for number in _audit_numbers(workspace)
         if not skip_absent or (_folder(workspace, number) / AUDIT_FILE).exists()
     ]
+
+
+def next_audit_number(workspace: Workspace) -> int:
+    return max(_audit_numbers(workspace), default=0) + 1
 
 
 def audit_rows(workspace: Workspace, audit: Audit) -> list[AnsweredRow]:
@@ -122,6 +125,11 @@ def kept_labels(workspace: Workspace, data: DataParams) -> defaultdict[int, set[
         for record, _, _ in dataset:
             kept[state_key(record.state)] |= {(decision.id, decision.label) for decision in record.decisions}
     return kept
+
+
+def _audit_numbers(workspace: Workspace) -> list[int]:
+    names = {path.name.removesuffix(".dvc") for path in (workspace.root / AUDITS).glob("[0-9]*")}
+    return sorted(int(name) for name in names if name.isdigit())
 
 
 def _folder(workspace: Workspace, number: int) -> Path:

@@ -64,6 +64,10 @@ class Released:
         return Manifest.read(self.folder.path / MANIFEST_FILE)
 
     @cached_property
+    def questions(self) -> dict[str, Question]:
+        return self.folder.questions
+
+    @cached_property
     def thresholds(self) -> Thresholds:
         return Thresholds.read(self.folder.path / THRESHOLDS_FILE)
 

@@ -167,7 +167,9 @@ class _Ruling:
             if same_guard and then.rules[gone.key].max_error == now[gone.key].max_error:
                 rules[gone.key] = then.rules[gone.key]
                 reopened.append(gone)
-        earlier = without_refuted(model.thresholds, [gone for gone in withdrawals if gone.audit != number])
+        earlier = without_refuted(
+            model.thresholds, [gone for gone in withdrawals if gone.audit != number or gone.by_checks]
+        )
         return earlier.with_rules(rules), reopened
 
     def _enter(self, judged: _Judged, thresholds: Thresholds, role: str) -> _Entered:

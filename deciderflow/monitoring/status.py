@@ -1,8 +1,9 @@
 """What holds now. A report describes one version on one day, and this is read afresh each time."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
@@ -10,24 +11,20 @@ from deciderflow.core.formats.audit import Audit
 from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
 from deciderflow.core.formats.versions import Index, Version, last_release
 from deciderflow.core.params.checks import given_params
+from deciderflow.core.params.sections import EvaluateParams
 from deciderflow.core.text import counted, listed, wrapped
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.store import read_audits
 from deciderflow.models.folder import ModelFolder
+from deciderflow.monitoring.question_status import QuestionStatus
 from deciderflow.registry.succession import is_stricter, oldest_usable_audit
 
+if TYPE_CHECKING:
+    from deciderflow.monitoring.live import Review
+
 MOST_TOLD = 20
+TO_TIGHTEN = "Apply the stricter target.\ndeciderflow run"
 WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
-
-
-class QuestionStatus(Frozen):
-    state: Literal["uncertified", "certified", "withdrawn"]
-    coverage: float = 0  # the share of decisions that clear, on the traffic or the test set that certified it
-    cleared: int = 0  # the labelled answers that cleared there
-    open_checks: int = 0  # rows that are drawn for an audit, and have no label yet
-    error_bound: float | None = None  # among the answers that clear
-    evidence: Literal["traffic", "test set"] | None = None
-    summary: str
 
 
 class Status(Frozen):
@@ -39,7 +36,9 @@ class Status(Frozen):
 
     def describe(self) -> str:
         lines = [f"The champion is {self.champion}." if self.champion else "No model has been released yet."]
-        ordered = sorted(self.questions.items(), key=lambda pair: (pair[1].state != "withdrawn", -pair[1].coverage))
+        ordered = sorted(
+            self.questions.items(), key=lambda pair: (pair[1].state not in ("withdrawn", "paused"), -pair[1].coverage)
+        )
         lines += [wrapped(f"{name}: {found.summary}", "  - ") for name, found in ordered[:MOST_TOLD]]
         if len(ordered) > MOST_TOLD:
             lines.append(f"  ... and {len(ordered) - MOST_TOLD:,} more, which --json gives.")
@@ -47,7 +46,44 @@ class Status(Frozen):
         return "\n".join([*lines, *map(wrapped, self.notes), "", wrapped(f"Next: {advice}"), f"  {command}"])
 
 
+def is_reviewed(workspace: Workspace) -> bool:
+    """Whether decisions have lately been kept, so that live checks judge the versions."""
+    if not workspace.has_store:
+        return False
+    from deciderflow.monitoring.live import Review
+    from deciderflow.monitoring.live_status import is_in_use
+
+    with closing((review := Review(workspace)).store):
+        return is_in_use(review)
+
+
 def read_status(workspace: Workspace) -> Status:
+    if is_reviewed(workspace) and Index.of(workspace).champion:
+        from deciderflow.monitoring.live import Review
+
+        with closing((review := Review(workspace)).store):
+            if review.roles.champion.questions:
+                return review_status(review)
+    return _fixed_status(workspace)
+
+
+def review_status(review: "Review") -> Status:
+    from deciderflow.monitoring.live_status import live_status
+
+    roles, (questions, notes, advice) = review.roles, live_status(review)
+    champion = roles.champion.version.name
+    if laxer := _laxer_questions(roles.params.evaluate, roles.champion.thresholds, roles.champion.questions):
+        notes.append(f"params.yaml has a stricter target for {listed(laxer)} than {champion} is checked against.")
+    return Status(
+        champion=champion,
+        challenger=roles.challenger.version.name if roles.challenger else None,
+        questions=questions,
+        notes=[*notes, *_rejection(review.workspace)],
+        next=TO_TIGHTEN if laxer else advice,
+    )
+
+
+def _fixed_status(workspace: Workspace) -> Status:
     index = Index.of(workspace)
     if (champion := index.get("champion")) is None:
         notes = list(_rejection(workspace))
@@ -64,7 +100,11 @@ def read_status(workspace: Workspace) -> Status:
         for name in dict.fromkeys([*fixed, *held.questions])
     }
     notes = []
-    if laxer := _laxer_questions(workspace, held):
+    laxer: list[str] = []
+    with suppress(UserError):  # `doctor` and `run` tell of a broken params.yaml
+        clearing = [name for name, own in held.questions.items() if own.coverage]
+        laxer = _laxer_questions(given_params(workspace).evaluate, held, clearing)
+    if laxer:
         notes.append(f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is certified at.")
     if challenger:
         notes += [
@@ -80,7 +120,7 @@ def read_status(workspace: Workspace) -> Status:
         challenger=challenger.name if challenger else None,
         questions=questions,
         notes=[*notes, *_rejection(workspace)],
-        next="Apply the stricter target.\ndeciderflow run" if laxer else advice,
+        next=TO_TIGHTEN if laxer else advice,
     )
 
 
@@ -94,7 +134,9 @@ def _question(
         for rule in (own.rules if own else [])
         if own and rule.threshold is None and rule.audit == gone.audit and gone.is_about(name, own, rule)
     ]
-    cause = f"{_named(max(lost), audits).capitalize()} withdrew a rule, for too many errors." if lost else ""
+    by_checks = own and any(rule.by_checks for rule in own.rules)
+    by = "The live checks" if by_checks else _named(max(lost, default=0), audits).capitalize()
+    cause = f"{by} withdrew a rule, for too many errors." if lost else ""
     if own is None or not rules:
         summary = f"{cause or 'Nothing is certified.'} Every answer needs a person."
         return QuestionStatus(state="withdrawn" if lost else "uncertified", open_checks=open_checks, summary=summary)
@@ -123,12 +165,8 @@ def _named(number: int, audits: Sequence[Audit]) -> str:
     return f"audit {number}" + "".join(f" ({audit.time:%Y-%m-%d})" for audit in audits if audit.number == number)
 
 
-def _laxer_questions(workspace: Workspace, held: Thresholds) -> list[str]:
-    try:
-        evaluate = given_params(workspace).evaluate
-    except UserError:  # `doctor` and `run` tell of a broken params.yaml
-        return []
-    return [name for name, own in held.questions.items() if own.coverage and is_stricter(*evaluate.target(name), own)]
+def _laxer_questions(evaluate: EvaluateParams, held: Thresholds, names: Collection[str]) -> list[str]:
+    return [name for name, own in held.questions.items() if name in names and is_stricter(*evaluate.target(name), own)]
 
 
 def _rejection(workspace: Workspace) -> Iterator[str]:

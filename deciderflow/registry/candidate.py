@@ -45,8 +45,11 @@ class Candidate:
         return cls(weights, tested, without_refuted(tested, binding), released, set_aside)
 
 
-def admit(releases: Releases, candidate: Candidate, data: DataParams) -> Version:
-    """The version of a candidate that has passed the gate. A new one waits if the champion has stronger evidence."""
+def admit(releases: Releases, candidate: Candidate, data: DataParams, *, is_reviewed: bool) -> Version:
+    """The version of a candidate that has passed the gate.
+
+    A new one waits if the champion has stronger evidence, or if live checks are there to judge new weights.
+    """
     if version := candidate.released:
         if version.number == releases.index.champion and version.thresholds_hash == candidate.tested.hash:
             releases.restore(version, candidate.tested, data)  # it may be a lost champion, whose absence was waived
@@ -54,7 +57,9 @@ def admit(releases: Releases, candidate: Candidate, data: DataParams) -> Version
     held, version = _champions_rules(releases), releases.ship(candidate.weights, candidate.proven, data)
     if candidate.set_aside and not succession.is_in_use(releases.index, version):
         return version  # with no role: as the challenger, it would undo the rollback at the next audit
-    if held and succession.weaker(held, candidate.proven, ModelFolder(releases.workspace.model).questions):
+    asked = ModelFolder(releases.workspace.model).questions
+    is_judged = is_reviewed and asked and held and releases.index.require("champion").model_hash != version.model_hash
+    if is_judged or (held and succession.weaker(held, candidate.proven, asked)):
         releases.set_challenger(version)
     else:
         releases.set_champion(version)

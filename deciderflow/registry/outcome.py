@@ -88,7 +88,7 @@ def summary(
 def about_withdrawn(thresholds: Thresholds) -> str:
     """For a version that the test set alone has judged."""
     names = dict.fromkeys(name for (name, _), rule in thresholds.rules.items() if rule.audit and not rank(rule))
-    return f"An audit withdrew the rule of {listed(names)}, so only a new audit can certify it." * bool(names)
+    return f"The rule of {listed(names)} was withdrawn, so only real traffic can certify it again." * bool(names)
 
 
 def with_verdict(report: Path, version: int | None, sentences: Sequence[str], *, accepted: bool) -> str:

@@ -6,6 +6,7 @@ once it is done, so the same command finishes what a kill left.
 
 import logging
 import shutil
+import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,17 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, link_or_copy, sweep_drafts, write_text
 from deciderflow.core.formats.evidence import EVIDENCE_FILE, METRICS_FILE, REPORT_FILE, TEXTLESS_REPORT_FILE, Evidence
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.formats.versions import INDEX_FILE, MANIFEST_FILE, RELEASES, Index, Manifest, Version, Withdrawal
+from deciderflow.core.formats.versions import (
+    INDEX_FILE,
+    MANIFEST_FILE,
+    NOTICES,
+    RELEASES,
+    Index,
+    Manifest,
+    Notice,
+    Version,
+    Withdrawal,
+)
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params import Params
 from deciderflow.core.params.sections import DataParams
@@ -84,7 +95,11 @@ class Releases:
             if version.fault(self.workspace):
                 _write_amended(self.workspace, source, version, thresholds, notes, report)
         restrict_git(self.workspace.root)
-        if self.index.versions and self.index != Index.of(self.workspace):
+        path = self.workspace.root / INDEX_FILE
+        if self.index.versions and not (
+            path.exists()
+            and self.index.model_dump(exclude={"format"}) == Index.read(path).model_dump(exclude={"format"})
+        ):
             self._save_index()
         _track_versions(self.workspace, self.index.versions)
         mirror_versions(self.workspace, self.index)
@@ -106,13 +121,31 @@ class Releases:
         return next((twin for twin in twins if not twin.fault(self.workspace)), version)
 
 
+def withdraw_by_checks(workspace: Workspace, name: str, question: str, audit: int) -> None:
+    """End the fixed rule of a version whose live checks have failed. It needs no lease, and holds at once.
+
+    If that is the champion, the traffic has changed, and the challenger's test set says no more of it.
+    """
+    index = Index.of(workspace)
+    of_champion, withdrawals = index.get(name) == index.get("champion"), []
+    for version in filter(None, [index.get(name), index.get("challenger") if of_champion else None]):
+        if not version.fault(workspace):
+            held = version.thresholds(workspace)
+            for key in (key for key in held.rules if key[0] == question):
+                gone = Withdrawal.of(key, audit, None, version, held, of_champion=of_champion)
+                withdrawals.append(gone.model_copy(update={"by_checks": True}))
+    Notice(withdrawals=withdrawals).write(workspace.local / NOTICES / f"{time.time_ns()}.json")
+
+
 def promote(workspace: Workspace, version: str) -> None:
     with holding_lease(workspace):
         releases = Releases(workspace)
         before = releases.index
         chosen = asked = before.require(version)
-        if before.is_refuted(asked, asked.thresholds(workspace)):
-            gone = before.withdrawn(asked)[-1]
+        gone = before.withdrawn(asked)[-1] if before.is_refuted(asked, asked.thresholds(workspace)) else None
+        if gone and gone.by_checks:
+            log.warning("The live checks withdrew a rule of %s, and it stays withdrawn.", asked.name)
+        elif gone:
             chosen = before.require(str(gone.version))
             log.warning(
                 "Audit %d withdrew a rule of %s, and only a new audit can certify it. %s is the same model without it.",

@@ -64,7 +64,9 @@ def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) ->
             questions[name] = new
             continue
         rules = [
-            rule.switched_off(rule.audit).model_copy(update={"max_error": min(rule.max_error, new.target_error)})
+            rule.switched_off(rule.audit, by_checks=rule.by_checks).model_copy(
+                update={"max_error": min(rule.max_error, new.target_error)}
+            )
             for rule in own.rules
         ]
         questions[name] = own.model_copy(

@@ -61,7 +61,11 @@ def export(
 ) -> None:
     index = Index.of(workspace)
     if index.is_refuted(chosen := index.require(version), chosen.thresholds(workspace)):
-        gone = index.withdrawn(chosen)[-1]
+        if (gone := index.withdrawn(chosen)[-1]).by_checks:
+            raise UserError(
+                f"The live checks withdrew a rule of {chosen.name}, and an export would go on clearing by it. "
+                "Audit it on recent traffic, or export a newer version."
+            )
         raise UserError(
             f"Audit {gone.audit} withdrew a rule of {chosen.name}, and an export would go on clearing by it. "
             f"Export v{gone.version}, which is the same model without that rule."

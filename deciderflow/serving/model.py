@@ -60,6 +60,7 @@ class Model:
         manifest = folder.manifest
         self.version = manifest.version.name if manifest else None
         """Such as `v3`, or None for a model that was never released."""
+        self.released = manifest.version if manifest else None
         self.folder = folder
         self.written = date.fromtimestamp(folder.path.stat().st_mtime)
         self.state_columns = trained_columns(workspace, folder)[0]
@@ -148,6 +149,15 @@ class Model:
             other = f", or the columns {columns}" if columns else ""
             raise ValueError(f"it has no state, or an empty one. Send `state`{other}.")
         return state, questions
+
+    def trained_ids(self, asked: Mapping[str, Question]) -> dict[str, str]:
+        """The id that each was trained under, for those that were."""
+        ids = {question.key: name for name, question in self._questions.items()}
+        own = {name: name for name, question in asked.items() if self._questions.get(name) is question}
+        return {name: ids[question.key] for name, question in asked.items() if question.key in ids} | own
+
+    def follow_withdrawals(self) -> None:
+        self._thresholds = thresholds_of(None, self.folder) if self.released else self._thresholds
 
     def has_learnt(self, question: Question) -> bool:
         return question.meaning in self._meanings

@@ -3,18 +3,21 @@
 import logging
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
-from itertools import chain, islice, tee
+from itertools import chain, count, islice, tee
 from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
 from deciderflow.core.console import SECONDS_BETWEEN_LINES
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.errors import UserError
+from deciderflow.core.files import file_hash
 from deciderflow.core.formats.thresholds import SERVED_DECIMALS, Thresholds
+from deciderflow.core.ids import id_in
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, counted, normalise, quoted
 from deciderflow.core.workspace import Workspace
@@ -22,16 +25,29 @@ from deciderflow.data.dialects import question_reader, record_state_reader
 from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows
 from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.feedback.destinations import check_answers_destination, remember_written
-from deciderflow.models.answers import BRIEF_FIELDS, Asked, in_learnt_order
+from deciderflow.models.answers import BRIEF_FIELDS, Answer, Asked, in_learnt_order
 from deciderflow.registry.lookup import find_model
 from deciderflow.serving.model import Model, thresholds_of, trained_columns
 
+if TYPE_CHECKING:
+    from deciderflow.serving.review import Reviewer
+
 log = logging.getLogger(__name__)
 
+Answered = tuple[Row, dict[str, Answer], dict[str, JsonValue]]  # with any further cells
+DECISION_ID = "decision_id"
+REVIEWED_AT_ONCE = 500
 NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
 
 
-def predict(workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None) -> None:
+def predict(
+    workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None, *, review: bool = False
+) -> None:
+    reviewer = None
+    if review:
+        from deciderflow.serving.review import Reviewer
+
+        reviewer = Reviewer(workspace, str(model or "champion"))
     if out:
         check_answers_destination(workspace, out, file)
     console = sys.stdout  # it takes the rows and nothing else
@@ -46,8 +62,15 @@ def predict(workspace: Workspace, file: Path, model: str | Path | None = None, o
         thresholds = thresholds_of(workspace, folder)
         if thresholds and thresholds.min_familiarity is not None and not carried:
             added += [f"{name}_unfamiliar" for name in questions]  # last, so that the other columns keep their places
+        added += [DECISION_ID] * review
         _refuse_taken(table, added)
-        rows = _answered(table, ask, Model(folder, workspace=workspace), thresholds)
+        opened = Model(folder, workspace=workspace)
+        ahead, behind = tee((row, ask(row)) for row in table.rows)
+        answered = zip(behind, opened.answer_all(asked for _, asked in ahead), strict=True)
+        if reviewer:
+            rows = _with_answers(table, _reviewed(reviewer, opened, file, answered), thresholds)
+        else:
+            rows = _with_answers(table, ((row, found, {}) for (row, _), found in answered), thresholds)
         if out:
             write_rows(out, table.columns + added, rows)
             remember_written(workspace, out)
@@ -82,13 +105,33 @@ def _refuse_taken(table: Table, names: list[str]) -> None:
             raise UserError(f"{table.name} has a column {quoted(name)}, where an answer would go. Rename or remove it.")
 
 
-def _answered(
-    table: Table, ask: Callable[[Row], Asked], model: Model, thresholds: Thresholds | None
+def _reviewed(
+    reviewer: "Reviewer", model: Model, file: Path, answered: Iterator[tuple[tuple[Row, Asked], dict[str, Answer]]]
+) -> Iterator[Answered]:
+    """A row with no id gets one from the file's contents and its place, so the same file is the same decisions."""
+    column, prefix, places = reviewer.id_column, file_hash(file)[:16], count(1)
+
+    def id_of(row: Row) -> str:
+        own = f"{prefix}-{next(places)}"
+        try:
+            return id_in(row.cells, column) or own
+        except ValueError as error:
+            raise UserError(f"{file}, line {row.line}: {quoted(str(column))} holds no id: {error}.") from None
+
+    while part := [(id_of(row), row, asked, found) for (row, asked), found in islice(answered, REVIEWED_AT_ONCE)]:
+        decided = [(id, row.cells, asked, found) for id, row, asked, found in part if found]
+        results = iter(reviewer.decide(model, decided))
+        for id, row, _, found in part:
+            yield (row, next(results), {DECISION_ID: id}) if found else (row, found, {})
+    reviewer.finish()
+
+
+def _with_answers(
+    table: Table, answered: Iterable[Answered], thresholds: Thresholds | None
 ) -> Iterator[dict[str, JsonValue]]:
-    ahead, behind = tee(table.rows)
     counts: Counter[str] = Counter()
     told = monotonic()
-    for row, answers in zip(behind, model.answer_all(map(ask, ahead)), strict=True):
+    for row, answers, more in answered:
         added: dict[str, JsonValue] = {}
         for name, answer in answers.items():
             values: list[JsonValue] = [answer.answer, round(answer.probability, SERVED_DECIMALS), answer.clears]
@@ -97,7 +140,7 @@ def _answered(
         if thresholds and thresholds.min_familiarity is not None:
             added |= {f"{name}_unfamiliar": answer.unfamiliar for name, answer in answers.items()}
         _refuse_taken(table, list(added))
-        yield row.cells | added
+        yield row.cells | added | more
         counts["answered" if answers else "empty"] += 1
         if monotonic() - told >= SECONDS_BETWEEN_LINES:
             release_free_pages()
@@ -115,5 +158,5 @@ def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -
         log.warning("Gave no answer for %s with no state or no question.", counted(counts["empty"], "row"))
     for note in table.notes:
         log.warning("%s", note)
-    for reason, count in Counter(reason for _, reason in table.skipped).items():
-        log.warning("Left out %s (%s).", counted(count, "line"), reason)
+    for reason, lines in Counter(reason for _, reason in table.skipped).items():
+        log.warning("Left out %s (%s).", counted(lines, "line"), reason)

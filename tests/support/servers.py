@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import httpx
 
@@ -11,9 +11,10 @@ from deciderflow.serving.server.connections import http_server
 
 
 @contextmanager
-def running(served, key="", traffic=None):
-    with socket.create_server(("127.0.0.1", 0)) as listener, served.following():
-        server = http_server(create_app(served, key, traffic))
+def running(served, key="", traffic=None, reviewer=None):
+    upkeep = reviewer.running() if reviewer else nullcontext()
+    with socket.create_server(("127.0.0.1", 0)) as listener, served.following(), upkeep:
+        server = http_server(create_app(served, key, traffic, reviewer))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

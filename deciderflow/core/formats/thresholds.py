@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from deciderflow.core.files import Frozen, StoredFile, text_hash
 from deciderflow.core.questions import Question
@@ -62,6 +63,8 @@ class Rule(Frozen):
     rows_needed: int | None  # test rows that would do, if nothing is certified; None: no number is in sight
     withheld: bool = False  # it met the target, but did little better than one constant answer
     audit: int | None = None  # the audit that certified or withdrew it, whose traffic and labels its figures then count
+    # Live checks withdrew it, and `audit` is the first that may certify it again.
+    by_checks: bool = Field(False, exclude_if=lambda by_checks: not by_checks)
     discounts: dict[str, float] = {}  # noqa: RUF012 - an audit's, by option: what its odds are divided by
 
     @property
@@ -75,10 +78,11 @@ class Rule(Frozen):
         """With this least probability."""
         flipped = probability is not None and self.comparison == "<="
         threshold = round(1 - (probability or 0), SERVED_DECIMALS) if flipped else probability
-        return self.model_copy(update={"threshold": threshold, **figures})
+        return self.model_copy(update={"threshold": threshold, "by_checks": False, **figures})
 
-    def switched_off(self, audit: int | None) -> "Rule":
-        return self.at(None, audit=audit, coverage=0.0, cleared=0, errors=0, missed=None, discounts={})
+    def switched_off(self, audit: int | None, *, by_checks: bool = False) -> "Rule":
+        figures: dict[str, Any] = {"coverage": 0.0, "cleared": 0, "errors": 0, "missed": None, "discounts": {}}
+        return self.at(None, audit=audit, by_checks=by_checks, **figures)
 
     def clears(self, options: Sequence[str], probabilities: Sequence[float] | NDArray[np.float64]) -> bool:
         if self.threshold is None:
@@ -109,6 +113,8 @@ class QuestionThresholds(Frozen):
         error = f"{100 * rule.max_error:.3g}% error"
         if rule.max_error < self.target_error:
             error += " (half that of a constant answer)"
+        if rule.by_checks:
+            return f"Nothing is certified at {error}, after the live checks found too many errors."
         if rule.threshold is None and rule.audit:
             return f"Nothing is certified at {error}, after audit {rule.audit}."
         if rule.threshold is None:

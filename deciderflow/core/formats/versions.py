@@ -17,12 +17,13 @@ from deciderflow.core.workspace import Workspace
 
 RELEASES = "releases"
 INDEX_FILE = f"{RELEASES}/index.json"
+NOTICES = "withdrawals"
 MANIFEST_FILE = "version.json"
 PROSE = (".md", ".html")  # no answer depends on these
 
 
 class Withdrawal(Frozen):
-    """A rule that an audit refuted. After that, only the same audit or a later one can certify its question."""
+    """A rule that was refuted. After that, only `audit` or a later one can give its question a fixed certificate."""
 
     model_hash: str
     question: str
@@ -32,6 +33,7 @@ class Withdrawal(Frozen):
     source: int | None  # the version that had the rule
     version: int  # the first without it
     of_champion: bool  # then the traffic is unlike the test set, which cannot certify a later model either
+    by_checks: bool = False  # the live checks refuted it, and `audit` is the next that was to be drawn
 
     @classmethod
     def of(
@@ -68,7 +70,7 @@ def _wording(question: QuestionThresholds) -> str | None:
 def without_refuted(thresholds: Thresholds, withdrawals: Iterable[Withdrawal], version: float = math.inf) -> Thresholds:
     """With no rule that rests on evidence from before a withdrawal. `version` is its number, if it has one yet."""
     changed = {
-        (name, rule.answer): rule.switched_off(gone.audit)
+        (name, rule.answer): rule.switched_off(gone.audit, by_checks=gone.by_checks)
         for gone in sorted(withdrawals, key=lambda gone: gone.audit)
         for name, question in thresholds.questions.items()
         for rule in question.rules
@@ -164,7 +166,7 @@ def _hash_as_of(path: Path, _changed: int) -> str:
 
 
 class Index(StoredFile):
-    format: int = 2
+    format: int = 3
     name: str = "deciderflow"  # `tracking.model` at the last run
     log_text: bool | None = None  # and `tracking.log_text`
     champion: int | None
@@ -176,7 +178,10 @@ class Index(StoredFile):
     def of(cls, workspace: Workspace) -> Self:
         if (workspace.root / INDEX_FILE).exists():
             index = cls.read(workspace.root / INDEX_FILE)
-            return index._from_format_1(workspace) if index.format == 1 else index
+            index = index._from_format_1(workspace) if index.format == 1 else index
+            noted = (gone for path in _notices(workspace) for gone in Notice.read(path).withdrawals)
+            withdrawals = list(dict.fromkeys([*index.withdrawals, *noted]))
+            return index.model_copy(update={"format": 3, "withdrawals": withdrawals})
         if any((workspace.root / RELEASES).glob("v[0-9]*")):
             raise UserError(f"{INDEX_FILE}, which names the champion, is missing. Restore it from git.")
         return cls(champion=None, versions=[])
@@ -190,7 +195,7 @@ class Index(StoredFile):
                 if rule.audit and rule.threshold is None:
                     gone = Withdrawal.of(key, rule.audit, None, version, thresholds, of_champion=True)
                     found.setdefault((version.model_hash, key, rule.audit), gone)
-        return self.model_copy(update={"format": 2, "withdrawals": list(found.values())})
+        return self.model_copy(update={"withdrawals": list(found.values())})
 
     def withdrawn(self, version: Version) -> list[Withdrawal]:
         """The rules of its own weights."""
@@ -219,6 +224,24 @@ class Index(StoredFile):
             raise UserError("No challenger is waiting. `deciderflow status` says what holds now.")
         known = ", ".join(version.name for version in self.versions)
         raise UserError(f"{INDEX_FILE} has no version {name!r}. The versions are {known}.")
+
+
+class Notice(StoredFile):
+    """Withdrawals by the live checks. They cannot wait for a run to let go of the index, which takes them in later."""
+
+    withdrawals: list[Withdrawal]
+
+
+def _notices(workspace: Workspace) -> list[Path]:
+    return sorted((workspace.local / NOTICES).glob("[0-9]*.json"))
+
+
+def index_stamp(workspace: Workspace) -> tuple[bytes, list[Path]]:
+    """It changes whenever `Index.of` would."""
+    try:
+        return (workspace.root / INDEX_FILE).read_bytes(), _notices(workspace)
+    except OSError:
+        return b"", []
 
 
 class ChampionComparison(Frozen):

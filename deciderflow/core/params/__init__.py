@@ -17,6 +17,7 @@ from deciderflow.core.params.sections import (
     EvaluateParams,
     GateParams,
     HardwareParams,
+    LiveParams,
     ModelParams,
     RecipeParams,
     SearchParams,
@@ -29,7 +30,7 @@ from deciderflow.core.workspace import Workspace
 class Params(StoredFile):
     """Also out/params.json. Stages read from it only the sections that make nothing stale."""
 
-    format: int = 2
+    format: int = 3
     data: DataParams
     model: ModelParams = Field(default_factory=ModelParams)
     recipe: RecipeParams = Field(default_factory=RecipeParams)
@@ -39,6 +40,7 @@ class Params(StoredFile):
     calibrate: CalibrateParams = Field(default_factory=CalibrateParams)
     evaluate: EvaluateParams = Field(default_factory=EvaluateParams)
     gate: GateParams = Field(default_factory=GateParams)
+    live: LiveParams = Field(default_factory=LiveParams)
     search: SearchParams = Field(default_factory=SearchParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
 

@@ -93,6 +93,9 @@ class DataParams(Frozen):
     questions: dict[str, QuestionParams] = Field(
         {}, description="The questions, by id. Leave out for records that carry their own."
     )
+    id: str | None = Field(
+        None, description="A column that names each record. Under `--review` it is the decision's id."
+    )
     group: str | None = Field(None, description="An id or group column. Rows with one value share a split.")
     group_near_duplicates: bool = Field(
         True,
@@ -319,6 +322,15 @@ class GateParams(Frozen):
     )
     against_champion: bool = Field(
         True, description="Reject a model that is significantly less accurate than the champion, or cannot meet it."
+    )
+
+
+class LiveParams(Frozen):
+    check_rate: float = Field(0.05, gt=0, le=1, description="The share of cleared decisions that a person checks.")
+    max_wait_days: float = Field(7, gt=0, description="Nothing clears while a check has waited longer.")
+    keep_days: float = Field(90, gt=0, description="How long a decision that nobody labelled is kept.")
+    retrain_after: int | None = Field(
+        200, ge=1, description="The newly labelled decisions after which the monitor retrains. Null: never."
     )
 
 

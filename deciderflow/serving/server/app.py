@@ -1,11 +1,12 @@
 """The routes, and what every request passes on its way to them: the key, and the clock that /metrics shows."""
 
+import asyncio
 import hmac
 import os
 import time
 from collections import Counter as Counts
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import (
@@ -22,13 +23,15 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from deciderflow.core.errors import UserError
-from deciderflow.models.answers import Asked
 from deciderflow.serving.model import Model
 from deciderflow.serving.server import protocol
 from deciderflow.serving.server.batching import Answers, Batcher
 from deciderflow.serving.server.champion import Served
-from deciderflow.serving.server.protocol import BodyReader, InvalidRequest, error_response, json_response
+from deciderflow.serving.server.protocol import BodyReader, InvalidRequest, Read, error_response, json_response
 from deciderflow.serving.server.traffic_log import TrafficLog
+
+if TYPE_CHECKING:
+    from deciderflow.serving.review import Reviewer
 
 OPEN_ROUTE = "/health"
 LATENCIES = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -42,13 +45,22 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None) -> FastAPI:
+def create_app(
+    served: Served, key: str = "", traffic: TrafficLog | None = None, reviewer: "Reviewer | None" = None
+) -> FastAPI:
     # The documentation pages would load scripts from another host.
     app = FastAPI(title="deciderflow", version="1", docs_url=None, redoc_url=None)
     bodies, batcher = BodyReader(), Batcher()
     metrics = _ServerMetrics(lambda: batcher.queued)
     if key:
         app.add_middleware(_RequireKey, key=key)
+    if reviewer and served.status:
+        from deciderflow.serving.server import review_routes  # an export does not carry what it imports
+
+        review_routes.add_review_routes(app, reviewer.review, bodies)
+        metrics.registry.register(review_routes.CertificateMetrics(served.status))
+        if not key:
+            app.add_middleware(review_routes.RefuseOtherSites)
     app.add_middleware(_CountRequests, metrics=metrics)
 
     @app.exception_handler(HTTPException)
@@ -56,43 +68,50 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
         return error_response(error)
 
     async def respond(
-        request: Request, model: Model, records: Sequence[Asked], weight: int, render: Callable[[Answers], Any]
+        request: Request, model: Model, read: Read, weight: int, render: Callable[[Answers, list[str] | None], Any]
     ) -> Response:
+        ids = read.decision_ids(reviewer.id_column) if reviewer else read.ids
+
         def finish(answers: Answers) -> Response:
             if traffic:
-                traffic.add(model.version, records, answers)
+                traffic.add(model.version, read.asked, answers)
             metrics.count_answers(model.version or "none", answers)
-            return json_response(render(answers))
+            return json_response(render(answers, ids))
 
         try:
             # Once the body is read, the next message says that the client has left.
-            response: Response = await batcher.answer(model, records, finish, weight, request.receive)
+            result = await batcher.answer(model, read.asked, list if reviewer else finish, weight, request.receive)
         except UserError as error:
             raise InvalidRequest(((), str(error))) from None
+        if reviewer:
+            decided = list(zip(ids or [], read.whole, read.asked, result, strict=True))
+            result = await asyncio.wrap_future(reviewer.submit(model, decided, finish))
+        response: Response = result
         return response
 
     @app.post("/v1/systemone", **_described(protocol.SystemOneRequest, protocol.SystemOneResponse))
     async def system_one(request: Request) -> Response:
         """decider-ai's request and response. Each answer also has `x_clears`."""
         body, model = await bodies.read(request), served.model
-        asked = protocol.read_system_one(model, body)
+        read = protocol.read_system_one(model, body)
 
-        def render(answers: Answers) -> Any:
-            return model.render(asked, answers[0], "x_clears") | {"x_version": model.version}
+        def render(answers: Answers, ids: list[str] | None) -> Any:
+            own = {"x_version": model.version} | ({"x_id": ids[0]} if ids else {})
+            return model.render(read.asked[0], answers[0], "x_clears") | own
 
-        return await respond(request, model, [asked], max(len(asked[1]), len(body) // BYTES_PER_RECORD), render)
+        return await respond(request, model, read, max(len(read.asked[0][1]), len(body) // BYTES_PER_RECORD), render)
 
     @app.post("/v1/predict", **_described(protocol.PredictRequest, protocol.PredictResponse))
     async def predict(request: Request) -> Response:
         """Answer the trained questions for each record."""
         body, model = await bodies.read(request), served.model
-        records = protocol.read_predict(model, body)
+        read = protocol.read_predict(model, body)
 
-        def render(answers: Answers) -> Any:
+        def render(answers: Answers, ids: list[str] | None) -> Any:
             predictions = [{name: answer._asdict() for name, answer in found.items()} for found in answers]
-            return {"version": model.version, "predictions": predictions}
+            return {"version": model.version, "predictions": predictions} | ({} if ids is None else {"ids": ids})
 
-        return await respond(request, model, records, max(1, len(records), len(body) // BYTES_PER_RECORD), render)
+        return await respond(request, model, read, max(1, len(read.asked), len(body) // BYTES_PER_RECORD), render)
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -118,7 +137,7 @@ def create_app(served: Served, key: str = "", traffic: TrafficLog | None = None)
         return json_response({"ok": True, "status": "ok", "version": served.model.version})
 
     @app.get("/metrics")
-    async def prometheus() -> Response:
+    def prometheus() -> Response:
         """Requests, latency and the share of answers that clear, for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.versions import INDEX_FILE, Index
+from deciderflow.core.formats.versions import Index, index_stamp
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.serving.model import Model
@@ -30,7 +30,7 @@ class Served:
         """With a workspace, it follows that one's champion. `status` reads what holds there."""
         self.status = status
         self.model = _tried(model)
-        self._version = manifest.version if (manifest := model.folder.manifest) else None
+        self._version = model.released
         self._workspace = workspace
         self._complaint = ""
 
@@ -41,7 +41,7 @@ class Served:
         def follow(workspace: Workspace) -> None:
             seen, retry_at = None, math.inf
             while not ended.wait(POLL_SECONDS):
-                if (stamp := _stamp(workspace)) != seen or time.monotonic() > retry_at:
+                if (stamp := index_stamp(workspace)) != seen or time.monotonic() > retry_at:
                     seen, retry_at = stamp, math.inf if self._swap(workspace) else time.monotonic() + RETRY_SECONDS
 
         if self._workspace:
@@ -54,6 +54,7 @@ class Served:
     def _swap(self, workspace: Workspace) -> bool:
         """Whether the champion is now in service."""
         try:
+            self.model.follow_withdrawals()
             champion = Index.of(workspace).require("champion")
             if champion != self._version:
                 self.model = _tried(Model(ModelFolder(champion.folder(workspace))))
@@ -69,13 +70,6 @@ class Served:
             return False
         self._complaint = ""
         return True
-
-
-def _stamp(workspace: Workspace) -> bytes:
-    try:
-        return (workspace.root / INDEX_FILE).read_bytes()
-    except OSError:
-        return b""
 
 
 def _tried(model: Model) -> Model:

@@ -9,8 +9,10 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvicorn
 from threadpoolctl import threadpool_limits
@@ -25,24 +27,35 @@ from deciderflow.serving.server.champion import Served
 from deciderflow.serving.server.connections import drop_connections, http_server
 from deciderflow.serving.server.traffic_log import TrafficLog
 
+if TYPE_CHECKING:
+    from deciderflow.serving.review import Reviewer
+
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "DECIDERFLOW_API_KEY"
 
 
-def serve_model(workspace: Workspace, name: str, host: str, port: int, file: Path | None, *, no_auth: bool) -> None:
+def serve_model(
+    workspace: Workspace, name: str, host: str, port: int, file: Path | None, *, no_auth: bool, review: bool = False
+) -> None:
     """`workspace` need be none where `name` is a folder. `file` takes the traffic."""
-    # An export carries neither.
-    from deciderflow.monitoring.status import read_status
+    # An export carries none of these.
+    from deciderflow.monitoring.status import read_status, review_status
     from deciderflow.registry.lookup import find_model
 
+    reviewer, status = None, partial(read_status, workspace)
+    if review:
+        from deciderflow.serving.review import Reviewer
+
+        reviewer = Reviewer(workspace, name)
+        status = partial(review_status, reviewer.review)
     with ExitStack() as stack:
 
         def open_model() -> Served:
             model = Model(stack.enter_context(find_model(workspace, name)), workspace=workspace)
-            return Served(model, workspace, lambda: read_status(workspace)) if name == "champion" else Served(model)
+            return Served(model, workspace, status) if name == "champion" else Served(model)
 
-        _serve(open_model, host, port, file, no_auth=no_auth)
+        _serve(open_model, host, port, file, reviewer, no_auth=no_auth)
 
 
 def serve_export(folder: Path) -> None:
@@ -59,16 +72,29 @@ def serve_export(folder: Path) -> None:
         parser.exit(error.exit_code, f"{error}\n")
 
 
-def _serve(open_model: Callable[[], Served], host: str, port: int, log_file: Path | None, *, no_auth: bool) -> None:
+def _serve(
+    open_model: Callable[[], Served],
+    host: str,
+    port: int,
+    log_file: Path | None,
+    reviewer: "Reviewer | None" = None,
+    *,
+    no_auth: bool,
+) -> None:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     # Before the model, which takes seconds to open.
     with _bind(host, port, anywhere=bool(key) or no_auth) as listener:
         traffic = TrafficLog(log_file) if log_file else None
         served = open_model()
-        server = http_server(create_app(served, key, traffic))
+        server = http_server(create_app(served, key, traffic, reviewer))
         listener.listen(server.config.backlog)
         # The heads' products are small, and BLAS's spinning threads would take the cores from the network.
-        with served.following(), threadpool_limits(1, "blas"), _stopping(server):
+        with (
+            reviewer.running() if reviewer else nullcontext(),
+            served.following(),
+            threadpool_limits(1, "blas"),
+            _stopping(server),
+        ):
             _announce(served, host, listener.getsockname()[1], keyed=bool(key))
             # In a thread of its own, since a notebook's has an event loop already.
             with ThreadPoolExecutor(1, "http") as thread:

@@ -8,7 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fastapi import Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from deciderflow.core.ids import checked_id, id_in, new_id
 from deciderflow.core.text import MAX_DEPTH
 from deciderflow.data.tables.objects import is_too_deep
 from deciderflow.models.answers import Asked
@@ -41,6 +42,7 @@ ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})"
 CLIENT_LEFT = 499  # nginx's status, which only the metrics see
 ERROR_TYPES = {
     401: "authentication_error",
+    403: "permission_error",
     404: "not_found_error",
     408: "timeout_error",
     413: "request_too_large",
@@ -88,12 +90,14 @@ class SystemOneRequest(TextRequest):
 class SystemOneResponse(BaseModel):
     model: str
     x_version: str | None
+    x_id: str | None = Field(None, description="Under `--review`: the id of the decision.")
     answers: dict[str, dict[str, Any]] = Field(description="decider-ai's answers, each with `x_clears`.")
     usage: dict[str, int]
 
 
 class PredictRequest(TextRequest):
     records: list[Any] = Field(description="Texts, or objects with `state` or the columns that the model learnt.")
+    ids: list[Any] | None = Field(None, description="One for each record, by which a label names its decision.")
 
 
 class Prediction(BaseModel):
@@ -105,6 +109,7 @@ class Prediction(BaseModel):
 
 
 class PredictResponse(BaseModel):
+    ids: list[str] | None = Field(None, description="Those sent. Under `--review`, else `data.id`, else new ones.")
     version: str | None
     predictions: list[dict[str, Prediction]] = Field(description="For each record, an answer by question id.")
 
@@ -144,8 +149,25 @@ class BodyReader:
             received.clear()  # a refusal's traceback would keep it until the next collection
 
 
-def read_system_one(model: Model, body: bytes) -> Asked:
-    request = _parse(body, SystemOneRequest)
+class Read(NamedTuple):
+    """A request's records."""
+
+    whole: list[Any]
+    asked: list[Asked]
+    ids: list[str] | None = None
+
+    def decision_ids(self, column: str | None) -> list[str]:
+        """`column` is `data.id`."""
+        found = []
+        for place, record in enumerate(self.whole if self.ids is None else ()):
+            with _naming(("records", place), (str(column),)):
+                inner = record.get("state") if isinstance(record, dict) else None
+                found.append(id_in(record, column) or id_in(inner, column) or new_id())
+        return self.ids or found
+
+
+def read_system_one(model: Model, body: bytes) -> Read:
+    request = parse(body, SystemOneRequest)
     if not isinstance(request.state, str | dict | list):
         raise InvalidRequest((("state",), "Give a text, an object or an array."))
     _check_state(request.state, ("state",))
@@ -157,11 +179,11 @@ def read_system_one(model: Model, body: bytes) -> Asked:
         if question["type"] == "score" and isinstance(question.get("criteria"), dict):
             raise InvalidRequest((("questions", name, "criteria"), "List a score's levels, from the lowest."))
     with _naming((), ("state",)):
-        return model.read_record({"state": request.state, "questions": request.questions})
+        return Read([request.state], [model.read_record({"state": request.state, "questions": request.questions})])
 
 
-def read_predict(model: Model, body: bytes) -> list[Asked]:
-    request = _parse(body, PredictRequest)
+def read_predict(model: Model, body: bytes) -> Read:
+    request = parse(body, PredictRequest)
     if len(request.records) > MAX_RECORDS:
         raise HTTPException(413, f"records: a request may have {MAX_RECORDS:,}. Send fewer at once.")
     _check_questions([record.get("questions") for record in request.records if isinstance(record, dict)])
@@ -172,10 +194,20 @@ def read_predict(model: Model, body: bytes) -> list[Asked]:
         _check_state(record, ("records", place))
         with _naming(("records", place)):
             asked.append(model.read_record(record))
-    return asked
+    return Read(request.records, asked, None if request.ids is None else _read_ids(request.ids, len(asked)))
 
 
-def _parse(body: bytes, kind: type[Body]) -> Body:
+def _read_ids(given: Sequence[Any], count: int) -> list[str]:
+    if len(given) != count:
+        raise InvalidRequest((("ids",), f"Give one for each record: there are {len(given):,} for {count:,}."))
+    ids = []
+    for place, value in enumerate(given):
+        with _naming(("ids", place)):
+            ids.append(checked_id(value))
+    return ids
+
+
+def parse(body: bytes, kind: type[Body]) -> Body:
     """Half of an emoji becomes U+FFFD, as in a file."""
     body = ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], body.removeprefix(codecs.BOM_UTF8))
     try:

@@ -1,0 +1,1 @@
+"""The revisions of the review store. A released one never changes."""

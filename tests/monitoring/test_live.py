@@ -1,0 +1,187 @@
+import math
+import random
+import time
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select, text
+
+from deciderflow.api import load
+from deciderflow.core.errors import UserError
+from deciderflow.core.formats.versions import Index
+from deciderflow.core.lease import holding_lease
+from deciderflow.feedback import decisions
+from deciderflow.feedback.database import Store
+from deciderflow.feedback.tables import labels, schema
+from deciderflow.monitoring import upkeep
+from deciderflow.monitoring.status import review_status
+from deciderflow.registry.releases import withdraw_by_checks
+from support.review import RIGHT, WRONG, Desk
+from support.workspaces import change_params
+
+pytestmark = pytest.mark.usefixtures("any_store")
+FLAWLESS = 38  # labels that grant at the tests' target of 10%
+
+
+@pytest.fixture(autouse=True)
+def seeded_draws(monkeypatch):
+    monkeypatch.setattr(decisions, "chance", random.Random(0))
+
+
+@pytest.fixture
+def certified(encoded):
+    """Its champion has a fixed certificate."""
+    change_params(encoded, live={"check_rate": 0.2})
+    desk = Desk(encoded, fixed=True)
+    yield desk
+    desk.review.store.close()
+
+
+@pytest.fixture
+def desk(certified):
+    """With no fixed certificate."""
+    withdraw_by_checks(certified.workspace, "v2", "team", 1)
+    certified._fixed = False
+    return certified
+
+
+def later(monkeypatch, days):
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now + days * 86_400)
+
+
+def test_the_migrations_make_the_tables_and_a_newer_store_is_refused(desk):
+    with desk.review.store.writing() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "store_revision"})
+        assert compare_metadata(context, schema) == []
+        connection.execute(text("UPDATE store_revision SET version_num = '99'"))
+    with pytest.raises(UserError, match="newer deciderflow"), Store(desk.workspace).reading():
+        pass
+
+
+def test_checks_of_old_decisions_grant_and_then_widen(desk):
+    assert not any(desk.send(500).values())
+    assert (desk.team.state, desk.team.error_bound, desk.team.open_checks) == ("uncertified", None, 0)
+    assert desk.grant() == FLAWLESS
+    first, cleared = desk.team.coverage, desk.send(400)
+    assert sum(cleared.values()) / 400 == pytest.approx(first, abs=0.08)
+    drawn = desk.checks()
+    assert all(cleared[id] for id in drawn) and len(drawn) == pytest.approx(0.2 * sum(cleared.values()), rel=0.3)
+    desk.label(drawn)
+    team, count = desk.team, sum(cleared.values())
+    assert team.coverage > first and (team.cleared, team.open_checks) == (count, 0)
+    errors = 0.1 * count + (math.log(20) - len(drawn) * math.log(1.05)) / (0.5 * 0.2)
+    assert team.error_bound == pytest.approx(errors / count)
+
+
+def test_only_a_blind_label_of_a_drawn_check_is_evidence(desk):
+    ids = list(desk.send(150))
+    desk.label(ids)
+    drawn = desk.checks(60)
+    desk.label(drawn, blind=False)
+    assert (desk.team.state, desk.checks(len(drawn))) == ("uncertified", drawn)
+    desk.label(drawn)
+    assert desk.team.state == "certified"
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+def test_skipping_the_hard_checks_buys_nothing(desk, says_so):
+    desk.send(600)
+    for _ in range(3):
+        drawn = desk.checks(50)
+        desk.label([id for id in drawn if int(id[1:]) % 5])
+        desk.label([id for id in drawn if says_so and not int(id[1:]) % 5], None)
+    assert desk.team.state == "uncertified"
+
+
+def test_a_later_blind_label_replaces_an_earlier_one_and_none_counts_twice(desk):
+    desk.send(300)
+    drawn = desk.checks(FLAWLESS)
+    for _ in range(2):
+        desk.label(drawn[1:])
+        desk.label(drawn[:1], WRONG)
+    desk.label(drawn[:1], blind=False)
+    assert desk.team.state == "uncertified"
+    desk.label(drawn[:1])
+    assert desk.team.state == "certified"
+    with desk.review.store.reading() as connection:
+        assert connection.scalars(select(labels.c.label)).all() == [RIGHT] * FLAWLESS
+
+
+def test_a_bad_label_loses_none_of_the_others(desk):
+    desk.send(3)
+    good = {"id": "t0", "answers": {"team": " Billing"}, "author": "Ann"}
+    bad = [good | {"id": "t9"}, good | {"answers": {"team": "biling"}}, good | {"answers": {"x": "y"}}, 7, {"id": "t1"}]
+    receipt = desk.review.label([*bad, good, {"id": "t2", "answers": {"team": "(none)"}}])
+    assert (receipt.accepted, [error.index for error in receipt.errors]) == (2, [0, 1, 2, 3, 4])
+    for error, words in zip(
+        receipt.errors, ("'t9'", "nearest is 'billing'", "no question", "object", "answers"), strict=True
+    ):
+        assert words in error.message
+    with desk.review.store.reading() as connection:
+        found = connection.execute(select(labels.c.label, labels.c.author, labels.c.blind).order_by(labels.c.number))
+        assert found.all() == [("billing", "Ann", False), ("(none)", "unknown", False)]
+
+
+def test_a_fixed_certificate_leaves_no_gap_and_a_repeat_gets_no_second_draw(certified):
+    assert certified.team.state == "certified"
+    first = certified.send(100)
+    drawn = certified.checks()
+    assert all(first.values()) and certified.send(ids=list(first)) == first
+    assert (certified.checks(), certified.team.cleared) == (drawn, 100)
+    assert not certified.send(ids=["t0"], state="edited")["t0"]
+    certified.send(ids=["twice", "twice"])
+    assert certified.team.cleared == 101
+
+
+def test_a_withdrawal_waits_for_no_open_check_and_no_run_and_ends_the_fixed_rule(certified):
+    workspace, text = certified.workspace, "7 invoice invoice invoice"
+    assert load(workspace.root).predict([text])[0]["team"].clears
+    certified.send(200)
+    drawn = certified.checks()
+    with holding_lease(workspace):
+        certified.label(drawn[1:8], WRONG)
+    assert (certified.team.state, certified.team.coverage) == ("withdrawn", 0)
+    assert not any(certified.send(50).values()) and not certified.send(ids=["t0"])["t0"]
+    assert not load(workspace.root).predict([text])[0]["team"].clears
+    with pytest.raises(UserError, match="live checks withdrew"):
+        workspace.export(workspace.root / "export")
+    certified.label(drawn[:1] + drawn[8:], WRONG)
+    assert all(int(id[1:]) >= 200 for id in certified.checks()), "the traffic from before is no evidence"
+
+
+def test_an_old_check_warns_and_then_pauses_until_it_is_answered(certified, monkeypatch):
+    certified.send(50)
+    later(monkeypatch, 4)
+    assert any("will pause in" in note for note in review_status(certified.review).notes)
+    later(monkeypatch, 4)
+    assert certified.team.state == "paused" and not any(certified.send(20).values())
+    certified.label(certified.checks())
+    assert certified.team.state == "certified" and all(certified.send(20).values())
+
+
+def test_old_decisions_go_unless_they_are_labelled_or_awaited(certified, monkeypatch):
+    ids = list(certified.send(40))
+    awaited = certified.checks()
+    labelled = next(id for id in ids if id not in awaited)
+    certified.label([labelled], blind=False)
+    later(monkeypatch, 91)
+    new = certified.send(3)
+    upkeep.forget(certified.review)
+    assert {row.id for row in decisions.stream_decisions(certified.review.store)} == {*awaited, labelled, *new}
+
+
+def test_a_new_rate_starts_a_new_bound(certified):
+    certified.send(30)
+    change_params(certified.workspace, live={"check_rate": 0.5})
+    certified.send(10)
+    assert certified.team.cleared == 10
+
+
+def test_the_index_takes_in_a_withdrawal(certified):
+    certified.send(100)
+    certified.label(certified.checks(), WRONG)
+    upkeep.catch_up(certified.review)
+    assert Index.read(certified.workspace.root / "releases/index.json").withdrawals[0].by_checks
+    assert not upkeep.has_news(certified.review)
