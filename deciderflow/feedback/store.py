@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ADDED_FILE = "data/added/labels.jsonl"
+REVIEWED_FILE = "data/added/reviewed.jsonl"
 SUGGESTIONS = "suggestions"
 
 Cells = Mapping[str, JsonValue]
@@ -72,20 +73,22 @@ def keep_audit(workspace: Workspace, audit: Audit, rows: Sequence[AnsweredRow] |
     _track(workspace, folder)
 
 
-def added_rows(workspace: Workspace) -> list[Cells]:
-    path = workspace.root / ADDED_FILE
+def added_rows(workspace: Workspace, file: str = ADDED_FILE) -> list[Cells]:
+    path = workspace.root / file
     return [row.cells for row in open_table(path).rows] if path.exists() else []
 
 
-def keep_added(workspace: Workspace, data: DataParams, rows: Iterable[Cells], *, changed: bool) -> None:
-    """All the added rows. With none `changed`, it still finishes what a kill left."""
-    path, files = workspace.root / ADDED_FILE, data_files(workspace.root, data.added)
+def keep_added(
+    workspace: Workspace, data: DataParams, rows: Iterable[Cells], *, changed: bool, file: str = ADDED_FILE
+) -> None:
+    """All the rows of the file. With none `changed`, it still finishes what a kill left."""
+    path, files = workspace.root / file, data_files(workspace.root, data.added)
     if changed:
         text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        _try_added(workspace, data, [name for name in files if name != ADDED_FILE], text)
+        _try_added(workspace, data, [name for name in files if name != file], text)
         write_text(path, text)
-    if ADDED_FILE not in data_files(workspace.root, data.added):
-        edit_params(workspace, {"data.added": [*patterns(data.added), ADDED_FILE] if data.added else ADDED_FILE})
+    if file not in data_files(workspace.root, data.added):
+        edit_params(workspace, {"data.added": [*patterns(data.added), file] if data.added else file})
     _track(workspace, path)
 
 
