@@ -1,10 +1,10 @@
 """A workspace, with a method for each command. Each imports what it needs when it is called."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from deciderflow.core import workspace as paths
 from deciderflow.core.errors import UserError, disk_faults
@@ -15,12 +15,15 @@ from deciderflow.core.params.given import Overrides, overrides_from_environment
 if TYPE_CHECKING:
     from deciderflow.api.comparison import Compared
     from deciderflow.api.doctor import Checkup, Section
+    from deciderflow.feedback.reviews import Receipt
     from deciderflow.monitoring.check import AuditResult
     from deciderflow.monitoring.drift import Drift
+    from deciderflow.monitoring.live import Check
     from deciderflow.monitoring.status import Status
     from deciderflow.tuning.results import SearchResult
 
 FilePath = str | os.PathLike[str]
+FilePaths = FilePath | Iterable[FilePath] | None
 
 
 @dataclass(frozen=True)
@@ -193,11 +196,11 @@ class Workspace(paths.Workspace):
         promote(self, str(version))
 
     @disk_faults()
-    def audit_draw(self, traffic: FilePath, rows: int, out: FilePath) -> Path:
-        """Write a random sample of the file `traffic` to `out`, for a person to label."""
+    def audit_draw(self, traffic: FilePaths = None, rows: int = 200, out: FilePath = "audit.xlsx") -> Path:
+        """Write a random sample of the files `traffic`, or of the review store, to `out`, for a person to label."""
         from deciderflow.monitoring.draw import draw_audit
 
-        draw_audit(self, Path(traffic).expanduser(), rows, Path(out).expanduser())
+        draw_audit(self, _paths(traffic), rows, Path(out).expanduser())
         return Path(out).expanduser()
 
     @disk_faults()
@@ -208,26 +211,50 @@ class Workspace(paths.Workspace):
         return check_audit(self, Path(file).expanduser())
 
     @disk_faults()
-    def drift(self, traffic: FilePath) -> "Drift":
-        """Compare the file `traffic` with that on which the champion's certificate rests."""
+    def drift(self, traffic: FilePaths = None) -> "Drift":
+        """Compare the files `traffic`, or the review store's newest decisions, with the champion's evidence."""
         from deciderflow.monitoring.drift import measure_drift
 
-        return measure_drift(self, Path(traffic).expanduser())
+        return measure_drift(self, _paths(traffic))
 
     @disk_faults()
-    def suggest(self, file: FilePath | None = None, *, rows: int, out: FilePath) -> Path:
-        """Write the rows of `file`, or of `data.unlabelled`, that are most worth labelling."""
+    def suggest(self, file: FilePaths = None, *, rows: int, out: FilePath) -> Path:
+        """Write the rows most worth labelling: of one or more files, or else of `data.unlabelled` and the store."""
         from deciderflow.feedback.suggestions import suggest_rows
 
-        suggest_rows(self, _path(file), rows, Path(out).expanduser())
+        suggest_rows(self, _paths(file), rows, Path(out).expanduser())
         return Path(out).expanduser()
 
     @disk_faults()
-    def add(self, file: FilePath) -> int:
-        """Put a filled-in sheet into the training data. Returns the number of rows that are new or changed."""
-        from deciderflow.feedback.added_labels import add_rows
+    def checks(self, rows: int = 100, out: FilePath | None = None) -> list["Check"]:
+        """The next decisions for a person to label, in order, with no answers. `out` takes them as a sheet."""
+        from deciderflow.monitoring.labelling import next_checks
 
-        return add_rows(self, Path(file).expanduser())
+        return next_checks(self, rows, _path(out))
+
+    @disk_faults()
+    def label(self, labels: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> "Receipt":
+        """Keep labels such as `{"id": "t1", "answers": {"team": "billing"}, "author": "Ana", "blind": True}`.
+
+        One that is wrong is among the receipt's `errors`, and loses none of the others.
+        """
+        from deciderflow.monitoring.labelling import send_labels
+
+        return send_labels(self, labels)
+
+    @disk_faults()
+    def add(self, file: FilePath | None = None) -> int:
+        """Take the labels of a sheet, or of a file of ids and answers. Returns how many rows are new or changed.
+
+        With no file, write the review store's labels to the training data, and return the number of those rows.
+        """
+        if file is not None and not self.has_store:
+            from deciderflow.feedback.added_labels import add_rows
+
+            return add_rows(self, Path(file).expanduser())
+        from deciderflow.monitoring.labelling import add_file, add_stored
+
+        return add_stored(self) if file is None else add_file(self, Path(file).expanduser())
 
     def serve(
         self,
@@ -272,6 +299,10 @@ class Workspace(paths.Workspace):
 
 def _path(name: FilePath | None) -> Path | None:
     return None if name is None else Path(name).expanduser()
+
+
+def _paths(names: FilePaths) -> list[Path]:
+    return [Path(name).expanduser() for name in ([names] if isinstance(names, str | os.PathLike) else names or [])]
 
 
 def _with_environment(overrides: Overrides | None) -> Overrides:

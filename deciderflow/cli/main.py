@@ -7,7 +7,7 @@ import sys
 import typer
 
 from deciderflow.cli.pipeline import doctor, init, params, run, search, stage, up
-from deciderflow.cli.traffic import add, audit, drift, suggest
+from deciderflow.cli.traffic import add, audit, checks, drift, suggest
 from deciderflow.cli.versions import compare, export, predict, promote, serve, status
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import keep_heap, short_spins, switch_off_telemetry
@@ -37,6 +37,7 @@ for command in (
     promote,
     drift,
     suggest,
+    checks,
     add,
     stage,
 ):

@@ -1,4 +1,4 @@
-"""The commands that take real traffic: `audit`, `drift`, `suggest` and `add`."""
+"""The commands that take real traffic: `audit`, `drift`, `suggest`, `checks` and `add`."""
 
 import shlex
 import sys
@@ -11,16 +11,16 @@ from typer import Argument, Option
 
 from deciderflow.cli import Rows, SheetFile, current_workspace
 
+Traffic = Annotated[list[Path] | None, Argument(metavar="[TRAFFIC]...", help="Default: the review store.")]
+
 audit = typer.Typer(
     help="Certify the challenger, or else the champion, on real traffic.", no_args_is_help=True, rich_markup_mode=None
 )
 
 
 @audit.command()
-def draw(
-    traffic: Annotated[Path, Argument(metavar="TRAFFIC")], rows: Rows = 200, out: SheetFile = Path("audit.xlsx")
-) -> None:
-    """Write a random sample of a file, or of the server's log, for a person to label."""
+def draw(traffic: Traffic = None, rows: Rows = 200, out: SheetFile = Path("audit.xlsx")) -> None:
+    """Write a random sample of the traffic, for a person to label."""
     current_workspace().audit_draw(traffic, rows, out)
 
 
@@ -32,7 +32,7 @@ def check(file: Annotated[Path, Argument(metavar="FILE")]) -> None:
 
 
 def drift(
-    traffic: Annotated[Path, Argument(metavar="TRAFFIC")],
+    traffic: Traffic = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Compare traffic with that on which the certificate rests. Exits 1 on drift."""
@@ -41,21 +41,29 @@ def drift(
     print(found.model_dump_json(indent=2, ensure_ascii=True) if as_json else found.describe())
     if found.drifted:
         if not as_json:
-            print(
-                f"\nThe certificate may no longer hold. To find out: deciderflow audit draw {shlex.quote(str(traffic))}"
-            )
+            remedy = f"audit draw {shlex.join(map(str, traffic))}" if traffic else "checks"
+            print(f"\nThe certificate may no longer hold. To find out: deciderflow {remedy}")
         raise SystemExit(1)
 
 
 def suggest(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: data.unlabelled.")] = None,
+    files: Annotated[
+        list[Path] | None, Argument(metavar="[FILE]...", help="Default: data.unlabelled and the review store.")
+    ] = None,
     rows: Rows = 100,
     out: SheetFile = Path("suggested.xlsx"),
 ) -> None:
     """Write the rows that are most worth labelling."""
-    current_workspace().suggest(file, rows=rows, out=out)
+    current_workspace().suggest(files, rows=rows, out=out)
 
 
-def add(file: Annotated[Path, Argument(metavar="FILE")]) -> None:
-    """Put a labelled sheet into the training data."""
+def checks(rows: Rows = 100, out: SheetFile = Path("checks.xlsx")) -> None:
+    """Write the next checks of the live certificate, for a person to label."""
+    current_workspace().checks(rows, out)
+
+
+def add(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: the review store's labels.")] = None,
+) -> None:
+    """Take the labels of a sheet, or of a file of ids and answers, and put them into the training data."""
     current_workspace().add(file)

@@ -1,7 +1,7 @@
 """`add`: a filled-in sheet joins the training data."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,20 @@ from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
-from deciderflow.core.workspace import Workspace, restrict_git
+from deciderflow.core.workspace import STORE_VARIABLE, Workspace, restrict_git
 from deciderflow.data.records import NONE
 from deciderflow.data.tables.table import state_columns
-from deciderflow.feedback.sheets import FilledRow, Sheet, with_original_states
+from deciderflow.feedback.sheets import CHECK_PREFIX, FilledRow, Sheet, with_original_states
 from deciderflow.feedback.store import ADDED_FILE, Cells, added_rows, current_dataset, keep_added
 
 log = logging.getLogger(__name__)
 
 
-def add_rows(workspace: Workspace, file: Path) -> int:
-    """Returns the number of rows that are new or changed. A state's later label replaces its earlier one."""
+def add_rows(workspace: Workspace, file: Path, places: Container[str] | None = None) -> int:
+    """Returns the number of rows that are new or changed. A state's later label replaces its earlier one.
+
+    `places` names the rows to take, if not all.
+    """
     with holding_lease(workspace):
         data = check_params(workspace).data
         with current_dataset(workspace, data) as dataset:
@@ -32,7 +35,13 @@ def add_rows(workspace: Workspace, file: Path) -> int:
                 "The records have no fixed questions, so no column holds a label. List the file in `data.added`."
             )
         sheet = Sheet.of(workspace, data, data.state, questions)
-        filled = [row for row in with_original_states(workspace, sheet, sheet.read(file)) if row.state is not None]
+        given = [row for row in sheet.read(file) if places is None or row.place in places]
+        if any(row.id.startswith(CHECK_PREFIX) for row in given):
+            raise UserError(
+                f"{file} has checks, and their review store is not here. Add it in the workspace that wrote it, "
+                f"with the same {STORE_VARIABLE} if that was set."
+            )
+        filled = [row for row in with_original_states(workspace, sheet, given) if row.state is not None]
         if not filled:
             raise sheet.unfilled(file)
         teaching = [row for row in filled if state_key(row.state) not in tested]

@@ -14,6 +14,7 @@ from deciderflow.data.tables.row_files import check_file_name, unescaped_cell
 from deciderflow.data.tables.table import SPREADSHEETS, Row, Table, open_table
 
 ANSWER_SUFFIXES = ("_answer", "_probability", "_clears", "_unfamiliar")
+DECISION_ID = "decision_id"  # which `predict --review` adds
 FOREIGN, EDITED = "holds something else", "has been changed since it was written, and may hold labels"
 
 
@@ -91,7 +92,7 @@ def _is_input(workspace: Workspace, path: Path, inputs: Sequence[Path], keys: Se
 
 def _copies(answers: Table, source: Table) -> bool:
     """Whether all that is not an answer stands in the source too."""
-    columns = [name for name in answers.columns if not name.endswith(ANSWER_SUFFIXES)]
+    columns = [name for name in answers.columns if not name.endswith(ANSWER_SUFFIXES) and name != DECISION_ID]
 
     def key(row: Row) -> int:
         return state_key({name: unescaped_cell(as_text(row.cells.get(name))) for name in columns})

@@ -53,17 +53,26 @@ class Options:
 
     def __init__(self, root: Path, data: DataParams, models: Iterable[Mapping[str, Question]]) -> None:
         self._columns: dict[str, LabelColumn] = {}
+        self._on_sheets: dict[str, LabelColumn] = {}
+        self.questions: set[str] = set()
         for questions in models:
+            self.questions |= questions.keys()
             for name, question in questions.items():
                 served = {label: label for label in map(question.label_of, question.names)}
-                self._add(LabelColumn(name, QuestionParams(type=question.type), served))
+                _merge(self._columns, LabelColumn(name, QuestionParams(type=question.type), served))
             for column in label_columns(root, data, questions):
                 if asked := questions.get(column.question or ""):
                     spelt = {spelling: asked.label_of(name) for spelling, name in column.options.items()}
                     own = data.questions.get(column.id)
                     listed_now = list(own.declared) if own and own.type == asked.type == "choice" else []
                     column = LabelColumn(column.id, column.params, {name: name for name in listed_now} | spelt)
-                self._add(column)
+                _merge(self._columns, column)
+                _merge(self._on_sheets, column)
+
+    @property
+    def columns(self) -> list[LabelColumn]:
+        """For a sheet, with each option spelt once."""
+        return list(self._on_sheets.values())
 
     def read(self, answers: Mapping[str, JsonValue]) -> dict[str, str | None]:
         """By question id, with None for one that was skipped."""
@@ -77,7 +86,7 @@ class Options:
                 found |= column.labels(cell, "answers")
         return found
 
-    def _add(self, column: LabelColumn) -> None:
-        known = self._columns.get(column.id)
-        options = column.options | (known.options if known else {})
-        self._columns[column.id] = LabelColumn(column.id, column.params, options)
+
+def _merge(columns: dict[str, LabelColumn], column: LabelColumn) -> None:
+    known = columns.get(column.id)
+    columns[column.id] = LabelColumn(column.id, column.params, column.options | (known.options if known else {}))

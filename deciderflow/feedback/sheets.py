@@ -4,7 +4,7 @@ Each row has an id, by which its state comes back as it was, whatever a spreadsh
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ from deciderflow.models.folder import ModelFolder
 
 ID_COLUMN = "sheet_id"
 AUDIT_ID, SUGGESTION_ID = re.compile(r"audit-(\d{1,9})-\d{1,9}"), re.compile("row-[0-9a-f]{16}")
+CHECK_PREFIX = "check-"  # before a decision's id, so that no spreadsheet takes that for a number
+NOT_NEEDED = "(not needed)"
 MOST_ALTERED = 9  # rows; where more than this many all differ from their ids' texts, the ids are another workspace's
 
 
@@ -40,6 +42,10 @@ def audit_id(audit: Audit, place: int) -> str:
 def suggestion_id(state: JsonValue) -> str:
     """It follows from the state, so a clone of the workspace can tell whether a text is unaltered."""
     return f"row-{state_key(state):016x}"
+
+
+def is_filled(cell: JsonValue) -> bool:
+    return not is_empty(cell) and cell != NOT_NEEDED
 
 
 class FilledRow(NamedTuple):
@@ -81,10 +87,13 @@ class Sheet:
             return {name: state.get(name) for name in names}
         return dict.fromkeys(names) | {names[0]: state}
 
-    def write(self, path: Path, states: Mapping[str, JsonValue]) -> None:
-        """`states` are by their id."""
+    def write(self, path: Path, states: Mapping[str, JsonValue], spared: Mapping[str, Collection[str]] = {}) -> None:
+        """`states` are by their id, and so are the columns that need no label."""
         suffix, empty = path.suffix.lower(), dict.fromkeys(column.name for column in self.columns)
-        rows = [{ID_COLUMN: id, **self.cells(state), **empty} for id, state in states.items()]
+        rows = [
+            {ID_COLUMN: id, **self.cells(state), **empty, **dict.fromkeys(spared.get(id, ()), NOT_NEEDED)}
+            for id, state in states.items()
+        ]
         with replacing(path) as draft:
             if suffix == ".xlsx":
                 _write_workbook(draft, self, rows)
@@ -104,7 +113,7 @@ class Sheet:
         found = []
         for row in table.rows:
             cells = {name: unescaped_cell(cell) if isinstance(cell, str) else cell for name, cell in row.cells.items()}
-            if filled := {name: cells[column] for name, column in columns.items() if not is_empty(cells.get(column))}:
+            if filled := {name: cells[column] for name, column in columns.items() if is_filled(cells.get(column))}:
                 state = state_of(Row(row.line, cells))
                 found.append(FilledRow(f"{path}, line {row.line}", as_text(cells.get(ids)).strip(), state, filled))
         return found
@@ -188,8 +197,17 @@ def with_original_states(workspace: Workspace, sheet: Sheet, rows: Sequence[Fill
             yield row
 
 
-def check_sheet_destination(workspace: Workspace, path: Path, sheet: Sheet, inputs: Sequence[Path]) -> None:
-    """An earlier sheet may be replaced only while the workspace has every label on it."""
+def check_sheet_destination(
+    workspace: Workspace,
+    path: Path,
+    sheet: Sheet,
+    inputs: Sequence[Path],
+    has_checks: Callable[[], bool] = lambda: False,
+) -> None:
+    """An earlier sheet may be replaced only while the workspace has every label on it.
+
+    `has_checks` says whether the review store has those of its checks.
+    """
 
     def objection(table: Table) -> str | None:
         own = set(map(normalise, sheet.header))
@@ -197,7 +215,13 @@ def check_sheet_destination(workspace: Workspace, path: Path, sheet: Sheet, inpu
         additions = (row.cells.get(name) for row in table.rows for name in others)
         if ID_COLUMN not in table.columns or not all(map(is_empty, additions)):
             return FOREIGN
-        if not (filled := list(with_original_states(workspace, sheet, sheet.read(path)))):
+        rows = sheet.read(path)
+        if (
+            len(teaching := [row for row in rows if not row.id.startswith(CHECK_PREFIX)]) < len(rows)
+            and not has_checks()
+        ):
+            return "has labels of checks, which `deciderflow add` may not have kept"
+        if not (filled := list(with_original_states(workspace, sheet, teaching))):
             return None
         kept = kept_labels(workspace, given_params(workspace).data)
         is_kept = all(sheet.labels(row).items() <= kept[state_key(row.state)] for row in filled)

@@ -1,12 +1,15 @@
 """`suggest`: the rows that are most worth labelling. They are uncertain, and unlike each other."""
 
 import heapq
+import json
 import logging
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -14,6 +17,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.checks import check_params
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
@@ -22,6 +26,7 @@ from deciderflow.data.dataset import unlabelled_records
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Record
 from deciderflow.feedback.sheets import Sheet, check_sheet_destination, suggestion_id
+from deciderflow.feedback.sources import Files, distinct_files
 from deciderflow.feedback.store import audit_rows, current_dataset, keep_suggestions, read_audits
 from deciderflow.feedback.traffic import STATES_AT_ONCE, Released
 from deciderflow.models.scorer import Scorer
@@ -34,27 +39,32 @@ SHORTLIST = 6000  # the least certain rows, each of which is compared with every
 GAMMA = 2  # of the radial kernel by which rows count as near
 
 
-def suggest_rows(workspace: Workspace, file: Path | None, count: int, out: Path) -> None:
+def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> None:
+    """With no files, from `data.unlabelled` and the review store."""
     if not 0 < count <= MOST_ROWS:
         raise UserError(f"--rows {count}: ask for 1 to {MOST_ROWS:,} rows.")
-    champion, data = Released.of(workspace), check_params(workspace).data
-    if not (files := [str(file.absolute())] if file else data_files(workspace.root, data.unlabelled)):
+    champion, data, named = Released.of(workspace), check_params(workspace).data, distinct_files(given)
+    files = [str(file.absolute()) for file in named] or data_files(workspace.root, data.unlabelled)
+    if not (files or workspace.has_store):
         raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
     sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
-    check_sheet_destination(workspace, out, sheet, [file] if file else [])
-    with current_dataset(workspace, data) as dataset:
-        audited = _drawn_for_audits(workspace)
+    check_sheet_destination(workspace, out, sheet, named)
+    with current_dataset(workspace, data) as dataset, ExitStack() as stack:
+        taken = _drawn_for_audits(workspace)
+        if workspace.has_store and not named:
+            attended, stored = stack.enter_context(_stored(workspace, data, sheet))
+            taken, files = taken | attended, [*files, *stored]
         pool = unlabelled_records(workspace.root, files, data, dataset, counts)
-        fresh = (record for record in pool if state_key(record.state) not in audited)
-        chosen = most_useful(champion.scorer, champion.folder.questions, fresh, count)
+        chosen = most_useful(champion.scorer, champion.folder.questions, _fresh(pool, taken, counts), count)
     if not chosen:
-        raise UserError(f"{file or 'data.unlabelled'} has only rows that are labelled, or drawn for an audit.")
+        source = " + ".join(map(str, named)) or ("The review store" if workspace.has_store else "data.unlabelled")
+        raise UserError(f"{source} has only rows that are labelled, or drawn for an audit or a check.")
     states = {suggestion_id(record.state): record.state for record in chosen}
     keep_suggestions(workspace, states)
     sheet.write(out, states)
     log.info(
         "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
-        *(counted(len(chosen), "row"), out, f"{counts['kept']:,}", sheet.instructions(), shlex.quote(str(out))),
+        *(counted(len(chosen), "row"), out, f"{counts['fresh']:,}", sheet.instructions(), shlex.quote(str(out))),
     )
 
 
@@ -110,3 +120,28 @@ def _drawn_for_audits(workspace: Workspace) -> set[int]:
     """They have labels, or are out being labelled."""
     audits = ((audit, audit_rows(workspace, audit)) for audit in read_audits(workspace))
     return {rows[place].key for audit, rows in audits for place in audit.drawn}
+
+
+def _fresh(pool: Iterable[Record], taken: set[int], counts: Counter[str]) -> Iterator[Record]:
+    for record in (record for record in pool if state_key(record.state) not in taken):
+        counts["fresh"] += 1
+        yield record
+
+
+@contextmanager
+def _stored(workspace: Workspace, data: DataParams, sheet: Sheet) -> Iterator[tuple[set[int], list[str]]]:
+    """The keys of the store's states that have a label or an open check, and a file of all, if it has any."""
+    from deciderflow.feedback.database import Store
+    from deciderflow.feedback.decisions import stream_decisions
+    from deciderflow.feedback.stored_traffic import attended_decisions
+    from deciderflow.feedback.teaching import state_for
+
+    with closing(Store(workspace)) as store, NamedTemporaryFile("w", suffix=".jsonl", dir=workspace.local) as copy:
+        for row in stream_decisions(store):
+            cells = sheet.cells(state_for(row, data.state))
+            if data.group and isinstance(record := json.loads(row.record), dict):
+                cells = {data.group: record.get(data.group), **cells}
+            print(json.dumps(cells), file=copy)
+        copy.flush()
+        attended = {state_key(state_for(row, data.state)) for row in attended_decisions(store)}
+        yield attended, [copy.name] * bool(copy.tell())

@@ -67,7 +67,7 @@ def check_audit(workspace: Workspace, file: Path) -> AuditResult:
             raise UserError(
                 f"{file} was drawn for {audit.version.name}, which is neither the champion nor the challenger now. "
                 "Its labels are kept, and a new draw reuses them: "
-                f"deciderflow audit draw {shlex.quote(audit.traffic.file)} --out new.xlsx"
+                f"{audit.traffic.command} --out new.xlsx"
             )
         now, looks = releases.index.require("champion"), [verdict.look for verdict in audited.verdicts]
         audit = audit.with_check(Check(time=datetime.now(UTC), version=now.number, looks=looks))
@@ -216,7 +216,6 @@ def _tell(audit: Audit, file: Path, lines: Sequence[str]) -> None:
     items = "\n".join(f"  - {line}" for line in lines)
     log.info("Audit %d has %s%s.\n%s", audit.number, counted(len(audit.labels), "labelled row"), reused, items)
     log.info(
-        "Report: %s/%s\n\nTo label more:    deciderflow audit draw %s --rows 100 --out more.xlsx\n"
-        "To train on them: deciderflow add %s",
-        *(AUDITS, REPORT_FILE, shlex.quote(audit.traffic.file), shlex.quote(str(file))),
+        "Report: %s/%s\n\nTo label more:    %s --rows 100 --out more.xlsx\nTo train on them: deciderflow add %s",
+        *(AUDITS, REPORT_FILE, audit.traffic.command, shlex.quote(str(file))),
     )

@@ -6,21 +6,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import compress, islice
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.audit import AnsweredRow, Audit, Labels, Span
+from deciderflow.core.formats.audit import AnsweredRow, Audit, Labels
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.text import counted
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.sheets import Sheet, audit_id, check_sheet_destination
+from deciderflow.feedback.sources import Files, Traffic, distinct_files, open_traffic
 from deciderflow.feedback.store import audit_rows, keep_audit, read_audits
-from deciderflow.feedback.traffic import Digest, Released, random_sample
+from deciderflow.feedback.traffic import Released, random_sample
 from deciderflow.monitoring.planning import choose_rows, discounts, new_plan
 from deciderflow.monitoring.verdicts import Rival
 from deciderflow.registry.succession import oldest_usable_audit
@@ -54,15 +54,17 @@ class _Lender:
         return {place: self.labels[key] for key, place in reversed(places.items())}
 
 
-def draw_audit(workspace: Workspace, traffic: Path, count: int, out: Path) -> Audit:
+def draw_audit(workspace: Workspace, files: Files, count: int, out: Path) -> Audit:
+    """With no `files`, from the review store."""
     if not 0 < count <= KEPT_ROWS:
         raise UserError(f"--rows {count}: draw from 1 to {KEPT_ROWS:,} rows.")
     with holding_lease(workspace):
         index, model, audits = Index.of(workspace), Released.to_audit(workspace), read_audits(workspace)
         is_challenger = model.version.number == index.challenger
         sheet = Sheet.to_audit(workspace, model.folder)
-        check_sheet_destination(workspace, out, sheet, [traffic])
-        audit, rows, continued = _audit_to_draw(workspace, index, model, audits, traffic)
+        check_sheet_destination(workspace, out, sheet, distinct_files(files))
+        with open_traffic(workspace, model, files) as traffic:
+            audit, rows, continued = _audit_to_draw(workspace, index, model, audits, traffic)
         champion = Released.of(workspace)
         rival = Rival.of(workspace, champion, champion.thresholds, audit, rows) if is_challenger else None
         audit, places = choose_rows(audit, rows, model.thresholds, count, rival.clearing() if rival else False)
@@ -92,16 +94,17 @@ def awaited_audit(workspace: Workspace) -> Audit | None:
 
 
 def _audit_to_draw(
-    workspace: Workspace, index: Index, model: Released, audits: Sequence[Audit], traffic: Path
+    workspace: Workspace, index: Index, model: Released, audits: Sequence[Audit], traffic: Traffic
 ) -> tuple[Audit, list[AnsweredRow], bool]:
     """With its rows, and whether it is one that goes on."""
-    earlier, size = _earlier_audits(model, audits, traffic)
+    earlier, size = traffic.audited(audits)
+    earlier.sort(key=lambda audit: audit.traffic.end)
     audited = earlier[-1].traffic.end if earlier else 0
     withdrawal = oldest_usable_audit(index, model.version)
     usable = [audit for audit in earlier if audit.number >= withdrawal]
     if earlier and size == audited and not usable:
         raise UserError(
-            f"{traffic} is the traffic of audit {earlier[-1].number}. Audit {withdrawal} has withdrawn a rule since, "
+            f"Audit {earlier[-1].number} had all of {traffic}. Audit {withdrawal} has withdrawn a rule since, "
             "so it can certify nothing. Draw from newer messages."
         )
     own = [audit for audit in usable if audit.is_of(model.version, model.thresholds)]
@@ -109,23 +112,14 @@ def _audit_to_draw(
         added = " without the rows added since" * (size > own[-1].traffic.end)
         log.info("This is the traffic of audit %d, which goes on%s.", own[-1].number, added)
         return own[-1], audit_rows(workspace, own[-1]), True
-    recent = [audit for audit in usable if size == audit.traffic.end or _is_recent(audit)]
+    whole = [audit for audit in usable if audit.traffic.skipped >= traffic.start]
+    recent = [audit for audit in whole if size == audit.traffic.end or _is_recent(audit)]
     lender = None if own else _find_lender(workspace, index, model, recent)
     if lender and size > lender.audit.traffic.end:  # among the old rows, a change in the new ones would not show
         log.info("The rows added since audit %d are left for the next audit.", lender.audit.number)
     again = lender.audit if lender else earlier[-1] if earlier and size == audited else None
-    skipped = again.traffic.skipped if again else audited
+    skipped = max(traffic.start, again.traffic.skipped if again else audited)
     return *_new_audit(model, len(audits) and audits[-1].number, traffic, skipped, lender), False
-
-
-def _earlier_audits(model: Released, audits: Sequence[Audit], traffic: Path) -> tuple[list[Audit], int]:
-    """Those whose traffic the file begins with, the longest last, and its rows up to one past any audit's."""
-    digest, sizes, digests = Digest(), {audit.traffic.end for audit in audits}, set()
-    for _ in islice(digest.passing(counting(model.states(traffic), "Read")), max(sizes) + 1) if audits else ():
-        if digest.rows in sizes:
-            digests.add(digest.value)
-    found = (audit for audit in audits if audit.traffic.digest in digests)
-    return sorted(found, key=lambda audit: audit.traffic.end), digest.rows
 
 
 def _is_recent(audit: Audit) -> bool:
@@ -173,17 +167,16 @@ def _unchanged_questions(audited: Released | None, model: Released) -> set[str]:
 
 
 def _new_audit(
-    model: Released, last: int, traffic: Path, skipped: int, lender: _Lender | None
+    model: Released, last: int, traffic: Traffic, skipped: int, lender: _Lender | None
 ) -> tuple[Audit, list[AnsweredRow]]:
-    thresholds, digest, learnt = model.thresholds, Digest(), 0
+    thresholds, learnt = model.thresholds, 0
     questions = {name: question for name, question in model.folder.questions.items() if name in thresholds.questions}
     # Bounded, since the probabilities are rounded.
     counts = {name: Counter[tuple[str, float]]() for name in questions}
 
     def unlearnt() -> Iterator[AnsweredRow]:
         nonlocal learnt
-        states = digest.passing(islice(model.states(traffic), lender.audit.traffic.end if lender else None))
-        for row in model.answered(islice(states, skipped, None)):
+        for row in model.answered(traffic.states(skipped, lender.audit.traffic.end if lender else None)):
             for name, answers in counts.items():
                 answers[row.answers[name]] += 1
             if model.has_learnt(row.state):
@@ -194,24 +187,23 @@ def _new_audit(
     seed = f"{model.version.model_hash} {last}"
     rows = lender.ordered(unlearnt()) if lender else random_sample(unlearnt(), KEPT_ROWS, seed)
     if not rows:
-        cause = f"{model.version.name} trained on every row of {traffic}" if learnt else f"{traffic} has no states"
+        none = f"Nothing in {traffic} is new enough" if skipped else f"There are no states in {traffic}"
+        cause = f"{model.version.name} trained on every row of {traffic}" if learnt else none
         raise UserError(f"{cause}, so it can prove nothing. Draw from new traffic.")
-    total, reused = digest.rows - skipped, lender.labels_of(rows) if lender else {}
-    log.info(
-        "Answered %s%s.", counted(total, "row"), f", after the {skipped:,} that an earlier audit had" * bool(skipped)
-    )
+    span, reused = traffic.span(skipped), lender.labels_of(rows) if lender else {}
+    why = "are too old to judge it" if skipped == traffic.start else "an earlier audit had"
+    log.info("Answered %s%s.", counted(span.rows, "row"), f", after the {skipped:,} that {why}" * bool(skipped))
     if learnt:
         log.info("The model trained on %s of them, which are not drawn.", f"{learnt:,}")
     if lender:
         log.info("Reusing %s of audit %d, which it never learnt.", counted(len(reused), "label"), lender.audit.number)
     references = guard.references if (guard := model.scorer.guard) else None
-    file = traffic.name if traffic.is_absolute() else str(traffic)
     audit = Audit(
         number=last + 1,
         time=lender.audit.time if lender else datetime.now(UTC),
         version=model.version,
         min_familiarity=thresholds.min_familiarity,
-        traffic=Span(file=file, skipped=skipped, rows=total, digest=digest.value),
+        traffic=span,
         learnt_rows=learnt,
         stranger_share=out_of_scope_share([row.familiarity for row in rows], references.usual) if references else 0,
         plans=[

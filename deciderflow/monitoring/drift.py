@@ -1,12 +1,10 @@
 """`drift`: today's traffic against that on which the certificate rests. It needs no labels."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.formats.audit import AnsweredRow
@@ -15,6 +13,7 @@ from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.record_files import open_split
+from deciderflow.feedback.sources import Files, open_traffic
 from deciderflow.feedback.store import audit_rows, read_audit
 from deciderflow.feedback.traffic import Digest, Released, random_sample
 from deciderflow.monitoring.certificate import clearing
@@ -82,12 +81,12 @@ class Drift(Frozen):
         return "\n".join(lines)
 
 
-def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None) -> Drift:
-    """On the file's `newest` rows, or on all."""
+def measure_drift(workspace: Workspace, files: Files, newest: int | None = None) -> Drift:
+    """On the `newest` rows. By default that is all of the files, and with none the review store's last 5,000."""
     champion, digest = Released.of(workspace), Digest()
-    states = digest.passing(counting(champion.states(traffic), "Read"))
-    if not (sample := random_sample(deque(states, newest) if newest else states, SAMPLED, "drift")):
-        raise UserError(f"{traffic} has no states. Name a file of traffic, or the server's --log.")
+    with open_traffic(workspace, champion, files) as traffic:
+        if not (sample := random_sample(digest.passing(traffic.newest(newest)), SAMPLED, "drift")):
+            raise UserError(f"There are no states in {traffic}. Name a file of traffic, or the server's --log.")
     (name, reference), rows = _reference(workspace, champion), list(champion.answered(sample))
     # Neither reference has rows that the model trained on, which clear more often.
     rows = [row for row in rows if not champion.has_learnt(row.state)] or rows
@@ -97,7 +96,7 @@ def measure_drift(workspace: Workspace, traffic: Path, newest: int | None = None
         version=champion.version.name,
         reference=name,
         reference_rows=len(reference),
-        rows=min(digest.rows, newest or digest.rows),
+        rows=digest.rows,
         rows_answered=len(rows),
         signals=found,
         groups=_groups(champion, rows),

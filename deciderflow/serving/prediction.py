@@ -4,8 +4,8 @@ import logging
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import redirect_stdout
-from itertools import chain, count, islice, tee
+from contextlib import closing, redirect_stdout
+from itertools import chain, islice, tee
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -15,45 +15,47 @@ from pydantic import JsonValue
 from deciderflow.core.console import SECONDS_BETWEEN_LINES
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.errors import UserError
-from deciderflow.core.files import file_hash
 from deciderflow.core.formats.thresholds import SERVED_DECIMALS, Thresholds
-from deciderflow.core.ids import id_in
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, counted, normalise, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.dialects import question_reader, record_state_reader
 from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows
 from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
-from deciderflow.feedback.destinations import check_answers_destination, remember_written
+from deciderflow.feedback.destinations import DECISION_ID, check_answers_destination, remember_written
 from deciderflow.models.answers import BRIEF_FIELDS, Answer, Asked, in_learnt_order
 from deciderflow.registry.lookup import find_model
 from deciderflow.serving.model import Model, thresholds_of, trained_columns
 
 if TYPE_CHECKING:
-    from deciderflow.serving.review import Reviewer
+    from deciderflow.serving.reviewed_file import ReviewedFile
 
 log = logging.getLogger(__name__)
 
 Answered = tuple[Row, dict[str, Answer], dict[str, JsonValue]]  # with any further cells
-DECISION_ID = "decision_id"
-REVIEWED_AT_ONCE = 500
 NO_THRESHOLDS = "This model has no certified thresholds, so none clears."
 
 
 def predict(
     workspace: Workspace, file: Path, model: str | Path | None = None, out: Path | None = None, *, review: bool = False
 ) -> None:
-    reviewer = None
-    if review:
-        from deciderflow.serving.review import Reviewer
+    if not review:
+        return _predict(workspace, file, str(model or "champion"), out, None)
+    from deciderflow.serving.reviewed_file import ReviewedFile
 
-        reviewer = Reviewer(workspace, str(model or "champion"))
+    with closing(ReviewedFile(workspace, str(model or "champion"), file)) as reviewed:
+        _predict(workspace, file, "champion", out, reviewed)
+        with redirect_stdout(sys.stderr):
+            return reviewed.finish()
+
+
+def _predict(workspace: Workspace, file: Path, model: str, out: Path | None, reviewed: "ReviewedFile | None") -> None:
     if out:
         check_answers_destination(workspace, out, file)
     console = sys.stdout  # it takes the rows and nothing else
-    with redirect_stdout(sys.stderr), find_model(workspace, str(model or "champion")) as folder:
-        questions = folder.questions
-        table, state = open_states(file, *trained_columns(workspace, folder))
+    with redirect_stdout(sys.stderr), find_model(workspace, model) as folder:
+        questions, columns = folder.questions, trained_columns(workspace, folder)
+        table, state = open_states(file, *columns)
         carried = _carries_questions(table) or not questions
         ask = _reader(table, state, questions, carried)
         if carried and out and out.suffix.lower() not in JSON_LINES:
@@ -62,15 +64,19 @@ def predict(
         thresholds = thresholds_of(workspace, folder)
         if thresholds and thresholds.min_familiarity is not None and not carried:
             added += [f"{name}_unfamiliar" for name in questions]  # last, so that the other columns keep their places
-        added += [DECISION_ID] * review
+        if reviewed and not (reviewed.id_column == DECISION_ID and DECISION_ID in table.columns):
+            added.append(DECISION_ID)
         _refuse_taken(table, added)
+        if reviewed:
+            reviewed.check(open_states(file, *columns)[0], ask)
         opened = Model(folder, workspace=workspace)
         ahead, behind = tee((row, ask(row)) for row in table.rows)
         answered = zip(behind, opened.answer_all(asked for _, asked in ahead), strict=True)
-        if reviewer:
-            rows = _with_answers(table, _reviewed(reviewer, opened, file, answered), thresholds)
+        if reviewed:
+            rows = _with_answers(table, reviewed.decide(opened, answered), thresholds, "by the live certificate")
         else:
-            rows = _with_answers(table, ((row, found, {}) for (row, _), found in answered), thresholds)
+            plain: Iterator[Answered] = ((row, found, {}) for (row, _), found in answered)
+            rows = _with_answers(table, plain, thresholds, "their threshold" if thresholds else None)
         if out:
             write_rows(out, table.columns + added, rows)
             remember_written(workspace, out)
@@ -105,30 +111,10 @@ def _refuse_taken(table: Table, names: list[str]) -> None:
             raise UserError(f"{table.name} has a column {quoted(name)}, where an answer would go. Rename or remove it.")
 
 
-def _reviewed(
-    reviewer: "Reviewer", model: Model, file: Path, answered: Iterator[tuple[tuple[Row, Asked], dict[str, Answer]]]
-) -> Iterator[Answered]:
-    """A row with no id gets one from the file's contents and its place, so the same file is the same decisions."""
-    column, prefix, places = reviewer.id_column, file_hash(file)[:16], count(1)
-
-    def id_of(row: Row) -> str:
-        own = f"{prefix}-{next(places)}"
-        try:
-            return id_in(row.cells, column) or own
-        except ValueError as error:
-            raise UserError(f"{file}, line {row.line}: {quoted(str(column))} holds no id: {error}.") from None
-
-    while part := [(id_of(row), row, asked, found) for (row, asked), found in islice(answered, REVIEWED_AT_ONCE)]:
-        decided = [(id, row.cells, asked, found) for id, row, asked, found in part if found]
-        results = iter(reviewer.decide(model, decided))
-        for id, row, _, found in part:
-            yield (row, next(results), {DECISION_ID: id}) if found else (row, found, {})
-    reviewer.finish()
-
-
 def _with_answers(
-    table: Table, answered: Iterable[Answered], thresholds: Thresholds | None
+    table: Table, answered: Iterable[Answered], thresholds: Thresholds | None, rule: str | None
 ) -> Iterator[dict[str, JsonValue]]:
+    """`rule` says how an answer clears, if any can."""
     counts: Counter[str] = Counter()
     told = monotonic()
     for row, answers, more in answered:
@@ -146,12 +132,12 @@ def _with_answers(
             release_free_pages()
             log.info("Answered %s so far.", counted(counts["answered"], "row"))
             told = monotonic()
-    _sum_up(table, counts, thresholds)
+    _sum_up(table, counts, rule)
 
 
-def _sum_up(table: Table, counts: Counter[str], thresholds: Thresholds | None) -> None:
-    cleared = f"Answers that clear their threshold: {counts['cleared']:,} of {counts['answers']:,}."
-    log.info("Answered %s. %s", counted(counts["answered"], "row"), cleared if thresholds else NO_THRESHOLDS)
+def _sum_up(table: Table, counts: Counter[str], rule: str | None) -> None:
+    cleared = f"Answers that clear {rule}: {counts['cleared']:,} of {counts['answers']:,}."
+    log.info("Answered %s. %s", counted(counts["answered"], "row"), cleared if rule else NO_THRESHOLDS)
     if counts["unfamiliar"]:
         log.info("The guard held back %s as unlike the training data.", counted(counts["unfamiliar"], "answer"))
     if counts["empty"]:

@@ -1,5 +1,6 @@
 """audits/N: a random sample of real traffic, the model's answers to it, and the labels that people have given."""
 
+import shlex
 from collections.abc import Mapping
 from datetime import datetime
 from functools import cached_property
@@ -31,16 +32,21 @@ class AnsweredRow(Frozen):
 
 
 class Span(Frozen):
-    """The rows of a file that an audit is about."""
+    """The rows of the traffic that an audit is about."""
 
-    file: str
+    file: str  # one a line, and none for the review store
     skipped: int  # at its start, which an earlier audit had
     rows: int
-    digest: str  # of all the states up to its end
+    digest: str  # of all the states up to its end, or of the store's decision there
 
     @property
     def end(self) -> int:
         return self.skipped + self.rows
+
+    @property
+    def command(self) -> str:
+        """That draws from the same traffic again."""
+        return shlex.join(["deciderflow", "audit", "draw", *filter(None, self.file.split("\n"))])
 
 
 class Step(Frozen):
