@@ -27,8 +27,8 @@ from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Record
 from deciderflow.feedback.sheets import Sheet, check_sheet_destination, suggestion_id
 from deciderflow.feedback.sources import Files, distinct_files
-from deciderflow.feedback.store import audit_rows, current_dataset, keep_suggestions, read_audits
-from deciderflow.feedback.traffic import STATES_AT_ONCE, Released
+from deciderflow.feedback.store import current_dataset, keep_suggestions, read_audits
+from deciderflow.feedback.traffic import STATES_AT_ONCE, Released, drawn_for_audits
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
 
@@ -50,7 +50,7 @@ def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> N
     sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
     check_sheet_destination(workspace, out, sheet, named)
     with current_dataset(workspace, data) as dataset, ExitStack() as stack:
-        taken = _drawn_for_audits(workspace)
+        taken = drawn_for_audits(workspace, read_audits(workspace))
         if workspace.has_store and not named:
             attended, stored = stack.enter_context(_stored(workspace, data, sheet))
             taken, files = taken | attended, [*files, *stored]
@@ -114,12 +114,6 @@ def _margins(
         scored = scorer.probabilities((record.state, asked) for record in chunk for asked in questions.values())
         leads = np.reshape([np.ptp(np.sort(probabilities)[-2:]) for probabilities in scored], (len(chunk), -1))
         yield from zip(leads.min(1).tolist(), chunk, strict=True)
-
-
-def _drawn_for_audits(workspace: Workspace) -> set[int]:
-    """They have labels, or are out being labelled."""
-    audits = ((audit, audit_rows(workspace, audit)) for audit in read_audits(workspace))
-    return {rows[place].key for audit, rows in audits for place in audit.drawn}
 
 
 def _fresh(pool: Iterable[Record], taken: set[int], counts: Counter[str]) -> Iterator[Record]:

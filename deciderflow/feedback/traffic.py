@@ -23,6 +23,7 @@ from deciderflow.core.text import state_hash
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import Record
 from deciderflow.data.tables.table import open_states
+from deciderflow.feedback.store import audit_rows
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
 from deciderflow.models.scorer import Scorer
@@ -106,6 +107,12 @@ def answered_rows(
                 passes = familiarity > UNREADABLE if floor is None else familiarity >= floor
                 answers[name] = question.names[shares.argmax()], round(float(shares.max()), SERVED_DECIMALS) * passes
             yield AnsweredRow(state=state, answers=answers, familiarity=min(familiarities))
+
+
+def drawn_for_audits(workspace: Workspace, audits: Iterable[Audit]) -> set[int]:
+    """The keys of the states that have labels, or are out being labelled."""
+    with_rows = ((audit, audit_rows(workspace, audit)) for audit in audits)
+    return {rows[place].key for audit, rows in with_rows for place in audit.drawn}
 
 
 def random_sample(items: Iterable[Item], size: int, seed: str) -> list[Item]:

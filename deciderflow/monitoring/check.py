@@ -216,6 +216,8 @@ def _tell(audit: Audit, file: Path, lines: Sequence[str]) -> None:
     items = "\n".join(f"  - {line}" for line in lines)
     log.info("Audit %d has %s%s.\n%s", audit.number, counted(len(audit.labels), "labelled row"), reused, items)
     log.info(
-        "Report: %s/%s\n\nTo label more:    %s --rows 100 --out more.xlsx\nTo train on them: deciderflow add %s",
+        "Report: %s/%s\n\nTo label more:        %s --rows 100 --out more.xlsx\n"
+        "To improve the model: deciderflow suggest OTHER_TRAFFIC\n"
+        "You can also train on this sheet, with `deciderflow add %s`. The next audit then cannot reuse its labels.",
         *(AUDITS, REPORT_FILE, audit.traffic.command, shlex.quote(str(file))),
     )

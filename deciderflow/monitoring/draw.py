@@ -15,12 +15,14 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import AnsweredRow, Audit, Labels
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
-from deciderflow.core.text import counted
+from deciderflow.core.params.checks import given_params
+from deciderflow.core.text import counted, state_key
 from deciderflow.core.workspace import Workspace
+from deciderflow.data.tables.table import trained_state
 from deciderflow.feedback.sheets import Sheet, audit_id, check_sheet_destination
 from deciderflow.feedback.sources import Files, Traffic, distinct_files, open_traffic
-from deciderflow.feedback.store import audit_rows, keep_audit, read_audits
-from deciderflow.feedback.traffic import Released, random_sample
+from deciderflow.feedback.store import ADDED_FILE, REVIEWED_FILE, added_rows, audit_rows, keep_audit, read_audits
+from deciderflow.feedback.traffic import Released, drawn_for_audits, random_sample
 from deciderflow.monitoring.planning import choose_rows, discounts, new_plan
 from deciderflow.monitoring.verdicts import Rival
 from deciderflow.registry.succession import oldest_usable_audit
@@ -32,6 +34,7 @@ KEPT_ROWS = 10_000  # of the traffic, at random; every draw of one audit comes f
 # For so long a challenger may be judged on old rows of a log. Its audits also check the champion, which needs new ones.
 RECENT = timedelta(days=14)
 PICKED = 0.05  # the chance below which the rows that were learnt count as picked for their errors
+MOST_CHOSEN = 0.05  # of the traffic: the rows that may have been chosen for training, and so be missing from a draw
 
 
 @dataclass(frozen=True)
@@ -119,7 +122,16 @@ def _audit_to_draw(
         log.info("The rows added since audit %d are left for the next audit.", lender.audit.number)
     again = lender.audit if lender else earlier[-1] if earlier and size == audited else None
     skipped = max(traffic.start, again.traffic.skipped if again else audited)
-    return *_new_audit(model, len(audits) and audits[-1].number, traffic, skipped, lender), False
+    last, chosen = len(audits) and audits[-1].number, _chosen_rows(workspace, audits)
+    return *_new_audit(model, last, traffic, skipped, lender, chosen), False
+
+
+def _chosen_rows(workspace: Workspace, audits: Sequence[Audit]) -> set[int]:
+    """The keys of the added rows that no audit drew at random."""
+    state = given_params(workspace).data.state
+    rows = (row for file in (ADDED_FILE, REVIEWED_FILE) for row in added_rows(workspace, file))
+    added = {state_key(trained_state(dict(row), state) if state else row.get("state")) for row in rows}
+    return added and added - drawn_for_audits(workspace, audits)
 
 
 def _is_recent(audit: Audit) -> bool:
@@ -167,9 +179,9 @@ def _unchanged_questions(audited: Released | None, model: Released) -> set[str]:
 
 
 def _new_audit(
-    model: Released, last: int, traffic: Traffic, skipped: int, lender: _Lender | None
+    model: Released, last: int, traffic: Traffic, skipped: int, lender: _Lender | None, chosen: set[int]
 ) -> tuple[Audit, list[AnsweredRow]]:
-    thresholds, learnt = model.thresholds, 0
+    thresholds, learnt, taken_out = model.thresholds, 0, set[int]()
     questions = {name: question for name, question in model.folder.questions.items() if name in thresholds.questions}
     # Bounded, since the probabilities are rounded.
     counts = {name: Counter[tuple[str, float]]() for name in questions}
@@ -181,6 +193,7 @@ def _new_audit(
                 answers[row.answers[name]] += 1
             if model.has_learnt(row.state):
                 learnt += 1
+                taken_out.update(chosen & {row.key})
             else:
                 yield row
 
@@ -191,6 +204,12 @@ def _new_audit(
         cause = f"{model.version.name} trained on every row of {traffic}" if learnt else none
         raise UserError(f"{cause}, so it can prove nothing. Draw from new traffic.")
     span, reused = traffic.span(skipped), lender.labels_of(rows) if lender else {}
+    if len(taken_out) > MOST_CHOSEN * span.rows:
+        raise UserError(
+            f"{model.version.name} trained on {len(taken_out):,} chosen rows of the {span.rows:,} in {traffic}. "
+            "Such rows are usually the hardest, so an audit of the rest would flatter it. "
+            "Draw from other or newer traffic."
+        )
     why = "are too old to judge it" if skipped == traffic.start else "an earlier audit had"
     log.info("Answered %s%s.", counted(span.rows, "row"), f", after the {skipped:,} that {why}" * bool(skipped))
     if learnt:

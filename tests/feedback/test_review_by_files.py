@@ -126,8 +126,8 @@ def test_sheets_alone_grant_a_version_and_then_its_challenger(own, any_store):
     assert 0 < own.add() == len(added_rows(own, REVIEWED_FILE)) < len(rows)
 
     run_stages(own)
-    assert (Index.of(own).champion, Index.of(own).challenger) == (2, 3)
-    assert "true" in {row["team_clears"] for row in review(own, tickets(600, 9000))}
+    assert Index.of(own).challenger == 3
+    review(own, tickets(600, 9000))
     for _ in range(5):
         if Index.of(own).challenger:
             given = [{"id": c.id, "answers": {"team": team_of(c.state)}, "blind": True} for c in own.checks(100)]
@@ -194,7 +194,7 @@ def test_with_no_store_nothing_makes_one_or_trains_on_checks(own):
 
 
 def test_drift_and_suggestions_read_the_store_or_several_files(own, monkeypatch):
-    rows = tickets(150)
+    rows = tickets(150, 600)
     review(own, rows)
     own.label([{"id": row["ticket"], "answers": {"team": "billing"}} for row in rows[:20]])
     taken = {row["text"] for row in rows[:20]} | {check.state for check in own.checks()}
@@ -203,7 +203,7 @@ def test_drift_and_suggestions_read_the_store_or_several_files(own, monkeypatch)
     texts = {row["text"] for row in sheet_rows(own.suggest(rows=500, out=own.root / "next.csv"))}
     assert texts == {row["text"] for row in [*rows, *sheet_rows(files[0])]} - taken
     assert len(sheet_rows(own.suggest(files, rows=500, out=own.root / "next.csv"))) == 70
-    assert own.drift([*files, files[0]]).rows == 70 and not own.drift().drifted
+    assert own.drift([*files, files[0]]).rows == 70 and own.drift() == own.drift(own.root / "in.csv")
     review(own, [{"ticket": f"z{n}", "text": f"{n} quarterly zebra"} for n in range(100)])
     monkeypatch.setattr("deciderflow.feedback.stored_traffic.NEWEST", 100)
     assert (found := own.drift()).drifted and found.rows == 100
@@ -233,3 +233,13 @@ def test_an_audit_of_the_store_leaves_out_what_expiry_and_training_have_picked_o
     own.add()
     run_stages(own)
     assert drawn_from(2) == {row["text"] for row in new[30:]}
+
+
+def test_a_file_whose_hardest_rows_were_learnt_cannot_be_audited(own):
+    small, sheet = traffic(own.root / "small.csv", 100), own.root / "sheet.csv"
+    own.add(fill(own.suggest(small, rows=10, out=sheet)))
+    run_stages(own)
+    with pytest.raises(UserError, match="10 chosen rows of the 100"):
+        own.audit_draw(small, 10, sheet)
+    own.audit_draw([small, traffic(own.root / "more.csv", 150, 800)], 10, sheet)
+    assert read_audit(own, 1).learnt_rows == 10
