@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Row, create_engine, event, inspect, make_url, select, text, update
-from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, ProgrammingError
+from sqlalchemy import URL, Connection, Row, bindparam, create_engine, event, inspect, make_url, select, text, update
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import STORE_VARIABLE, Workspace
@@ -18,6 +19,11 @@ from deciderflow.feedback.tables import counters
 
 REVISION = "1"
 WAIT_SECONDS = 10  # for a lock or a connection
+_LOCK = update(counters).values(id=counters.c.id)
+_COUNT_UP = {
+    name: update(counters).values({name: counters.c[name] + bindparam("count")}).returning(counters.c[name])
+    for name in ("decisions", "labels", "checks")
+}
 
 
 class StoreError(TransientError):
@@ -49,8 +55,8 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """One transaction at a time, among all processes. It is on disk when the block has ended."""
-        with self._faults(), self._turn, self._engine.begin() as connection:
-            connection.execute(update(counters).values(id=counters.c.id))
+        with self._faults(), self._own_turn(), self._engine.begin() as connection:
+            connection.execute(_LOCK)
             yield connection
 
     def close(self) -> None:
@@ -62,13 +68,18 @@ class Store:
             if not self._is_current:
                 self._migrate()
             yield
-        except (IntegrityError, ProgrammingError) as error:
-            if "privilege" not in type(error.orig).__name__.lower():
-                raise  # a bug
-            raise StoreError(f"The review store {self.name} refuses this user ({error.orig}).") from None
-        except (DBAPIError, OSError) as error:
+        except (DBAPIError, PoolTimeout, OSError) as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())
             raise StoreError(f"The review store {self.name} cannot be used ({cause}).") from None
+
+    @contextmanager
+    def _own_turn(self) -> Iterator[None]:
+        if not self._turn.acquire(timeout=WAIT_SECONDS):
+            raise TimeoutError("it is busy")
+        try:
+            yield
+        finally:
+            self._turn.release()
 
     def _migrate(self) -> None:
         with FileLock(self._workspace.local / "locks" / "store"):
@@ -86,8 +97,7 @@ def read_counters(connection: Connection) -> Row[Any]:
 
 def count_up(connection: Connection, name: str, count: int) -> int:
     """The first of `count` new numbers."""
-    more = update(counters).values({name: counters.c[name] + count, "used": time.time()})
-    return int(connection.execute(more.returning(counters.c[name])).scalar_one()) - count + 1
+    return int(connection.execute(_COUNT_UP[name], {"count": count, "used": time.time()}).scalar_one()) - count + 1
 
 
 def _url(workspace: Workspace) -> URL:
@@ -112,6 +122,8 @@ def _set_up_sqlite(connection: Any, _: object) -> None:
 def _set_up_postgres(connection: Any, _: object) -> None:
     connection.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
     connection.execute("SET synchronous_commit = on")
+    # A machine that vanishes while it holds the lock would otherwise stop all the others for two hours.
+    connection.execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3")
     connection.commit()
 
 

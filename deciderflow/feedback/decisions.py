@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 from pydantic_core import to_json
-from sqlalchemy import Connection, Row, delete, exists, func, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, select, update
 
 from deciderflow.feedback.database import Store, count_up
-from deciderflow.feedback.tables import checks, decisions, labels, scores
+from deciderflow.feedback.tables import accounts, checks, decisions, labels
 from deciderflow.models.answers import Answer
 
 DAY = 86_400
 ROWS_AT_ONCE = 1000
+_BY_IDS = select(decisions).where(decisions.c.id.in_(bindparam("ids", expanding=True)))
 
 chance = random.SystemRandom()  # whoever could foretell the draws could choose what is checked
 
@@ -55,7 +56,7 @@ def keep_decisions(
 
 
 def find_decisions(connection: Connection, ids: Collection[str]) -> dict[str, Row[Any]]:
-    return {row.id: row for row in connection.execute(select(decisions).where(decisions.c.id.in_(ids)))}
+    return {row.id: row for row in connection.execute(_BY_IDS, {"ids": list(ids)})}
 
 
 def state_of(decision: Row[Any]) -> JsonValue:
@@ -112,7 +113,7 @@ def expire_decisions(store: Store, keep_days: float) -> int:
     for start in range(first or last + 1, last + 1, ROWS_AT_ONCE):  # in short turns, so that requests go on
         with store.writing() as connection:
             # The labelled ones that stay are no random sample, so none of that age may be drawn.
-            connection.execute(delete(scores).where(scores.c.decision <= last))
+            connection.execute(update(accounts).where(accounts.c.floor < last).values(floor=last))
             part = decisions.c.number.between(start, min(start + ROWS_AT_ONCE - 1, last))
             deleted += connection.execute(delete(decisions).where(part & unused)).rowcount
     return deleted

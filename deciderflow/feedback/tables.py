@@ -62,6 +62,7 @@ scores = Table(
     _key("decision"),
     *_columns(draw=Double, answer=Text, score=Double),
     *_columns(fixed=Boolean, learnt=Boolean),  # it clears the fixed rule; the model trained on its state
+    sqlite_with_rowid=False,  # so that a model's rows lie together
 )
 checks = Table(
     "checks",
@@ -72,7 +73,7 @@ checks = Table(
     *_optional(ledger=Number, answer=Text, target=Double),  # where the decision cleared
     Index("checks_by_decision", "decision", "question", unique=True),
     Index("open_checks", "open", "number"),
-    Index("open_checks_by_time", "open", "time", "question"),
+    Index("open_checks_by_question", "open", "question", "time"),
 )
 # One for each version and question.
 accounts = Table(

@@ -1,5 +1,6 @@
 """The live certificate of each question, in figures and in words."""
 
+import math
 import time
 from datetime import UTC, datetime
 
@@ -12,7 +13,7 @@ from deciderflow.feedback.decisions import DAY
 from deciderflow.feedback.tables import accounts, checks, labels
 from deciderflow.monitoring.accounts import Standing
 from deciderflow.monitoring.ledgers import bound_of, last_ledger
-from deciderflow.monitoring.live import Review, fixed_coverage
+from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.question_status import QuestionStatus, State
 
 IDLE_DAYS = 90  # with no decision and no label for so long, review counts as switched off
@@ -46,13 +47,14 @@ def live_status(review: Review) -> tuple[dict[str, QuestionStatus], list[str], s
                 connection,
                 name,
                 own.get(name),
-                fixed_coverage(roles.fixed(champion), name),
+                roles.fixed_coverage(champion, name),
                 counts.get(name, 0),
                 is_overdue=ages.get(name, 0) > patience,
             )
             for name in champion.questions
         }
-        counters, new = read_counters(connection), new_labels(connection)
+        counters, due = read_counters(connection), roles.params.live.retrain_after
+        new = new_labels(connection, due * len(questions)) if due else 0
     notes = [LIMITS] if any(found.cleared for found in questions.values()) else []
     clearing = [name for name, found in questions.items() if found.state == "certified"]
     if late := {name: ages[name] for name in clearing if ages.get(name, 0) > WARNING_SHARE * patience}:
@@ -63,7 +65,9 @@ def live_status(review: Review) -> tuple[dict[str, QuestionStatus], list[str], s
         so_far = f" So far it could clear {listed(granted, 3)}." * bool(granted)
         name = roles.challenger.version.name
         notes.append(f"The challenger is {name}. It takes over by itself once its checks let it clear as much.{so_far}")
-    if new and (due := roles.params.live.retrain_after):
+    if due and new >= due:
+        notes.append(f"{counted(due, 'decision')} or more got new labels. That is enough: `deciderflow up` retrains.")
+    elif new:
         notes.append(f"{counted(new, 'decision')} got new labels. At {due:,}, `deciderflow up` retrains.")
     if not counters.decisions:
         return questions, notes, "Send some traffic, or start from old messages.\ndeciderflow predict FILE --review"
@@ -72,10 +76,11 @@ def live_status(review: Review) -> tuple[dict[str, QuestionStatus], list[str], s
     return questions, notes, "No check is waiting. Look again within a day or two.\ndeciderflow status"
 
 
-def new_labels(connection: Connection) -> int:
-    """The decisions that have had a label since the last retraining."""
-    since = labels.c.number > read_counters(connection).retrained
-    return connection.scalar(select(func.count(labels.c.decision.distinct())).where(since)) or 0
+def new_labels(connection: Connection, most_labels: int | None = None) -> int:
+    """The decisions that have had a label since the last retraining. It looks at no more than `most_labels`."""
+    since = select(labels.c.decision).where(labels.c.number > read_counters(connection).retrained)
+    first = since.order_by(labels.c.number).limit(most_labels).subquery()
+    return connection.scalar(select(func.count(first.c.decision.distinct()))) or 0
 
 
 def _standings(connection: Connection, version: str) -> dict[str, Standing]:
@@ -99,10 +104,10 @@ def _question(
     else:
         state, summary = "certified", f"{coverage:.0%} of decisions need no person."
     ledger = last_ledger(connection, name)
-    if ledger and (bound := bound_of(ledger)) < 1:
+    if ledger and (percent := math.ceil(1000 * bound_of(ledger)) / 10) < 100:
         summary += (
             f" Of the {ledger.cleared:,} that have cleared since {datetime.fromtimestamp(ledger.since, UTC):%Y-%m-%d}, "
-            f"at most {100 * bound:.1f} in 100 are wrong, with {100 * ledger.confidence:g}% confidence."
+            f"at most {percent:.1f} in 100 are wrong, with {100 * ledger.confidence:g}% confidence."
         )
     elif ledger:
         summary += f" Too few of the {ledger.cleared:,} that have cleared are checked to bound their error."

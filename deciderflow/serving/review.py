@@ -1,39 +1,53 @@
 """A model under review: its decisions go to the store, and clear by the live certificate."""
 
+import asyncio
 import logging
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from sqlalchemy import Connection
+
 from deciderflow.core.errors import UserError
 from deciderflow.core.processes import Child
 from deciderflow.core.workspace import Workspace
-from deciderflow.feedback.database import StoreError, count_up
-from deciderflow.feedback.decisions import Case
+from deciderflow.feedback.database import WAIT_SECONDS, count_up
+from deciderflow.feedback.decisions import DAY, Case
 from deciderflow.models.answers import Answer, Asked
 from deciderflow.monitoring import upkeep
-from deciderflow.monitoring.live import Review
+from deciderflow.monitoring.live import Review, with_clears
+from deciderflow.monitoring.status import Status, review_status
 from deciderflow.serving.model import Model
 
 log = logging.getLogger(__name__)
 
 Answers = list[dict[str, Answer]]
 Decided = tuple[str, Any, Asked, Mapping[str, Answer]]  # an id, the whole record, what was asked, and the answers
+Cleared = Sequence[Collection[str]]  # the questions that clear, for each record; empty where none was kept in time
 TEND_SECONDS, FORGET_SECONDS, RETRY_SECONDS = 1, 60, 15
+PATIENCE_SECONDS, STALLED_SECONDS = 2.0, 0.25  # that a request waits for the store, and once that has stalled
 RECORDS_AT_ONCE = 4096
 
 
 class _Request(NamedTuple):
     model: Model
     records: Sequence[Decided]
-    finish: Callable[[Answers], Any]
-    result: Future[Any]
+    result: Future[Cleared]  # cancelled once its client has been told that nothing clears
+
+    def claim(self) -> bool:
+        """Whether its client still waits, which it will then go on doing."""
+        result = self.result
+        return result.running() or (not result.cancelled() and result.set_running_or_notify_cancel())
+
+    def answers(self) -> Answers:
+        cleared = self.result.result() if self.result.done() and not self.result.cancelled() else ()
+        return [with_clears(row[3], cleared[place] if cleared else ()) for place, row in enumerate(self.records)]
 
 
 class Reviewer:
@@ -47,32 +61,45 @@ class Reviewer:
                 f"--review needs fixed questions for people to answer, and {champion.version.name} has none."
             )
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._complaint = ""
+        self._complaint, self._lost = "", 0
+        self._waits_since: float | None = None  # the first attempt at the store that has not succeeded
 
     @property
     def id_column(self) -> str | None:
-        return self.review.roles.params.data.id
+        return self.review.last_roles.params.data.id
+
+    @property
+    def is_keeping(self) -> bool:
+        """Whether the store takes decisions."""
+        return not self._complaint and self._waited < PATIENCE_SECONDS
+
+    def status(self) -> Status:
+        status = review_status(self.review)
+        note = "Warning: this server cannot write to the review store, so nothing that it answers clears."
+        return status if self.is_keeping else status.model_copy(update={"notes": [note, *status.notes]})
 
     def decide(self, model: Model, records: Sequence[Decided]) -> Answers:
         """Where the store cannot keep them, nothing clears."""
-        names = [model.trained_ids(asked[1]) for _, _, asked, _ in records]
-        cases, given = [Case(id, record, asked[0]) for id, record, asked, _ in records], [row[3] for row in records]
-        answers = [{own: row[name] for name, own in ids.items()} for row, ids in zip(given, names, strict=True)]
-        try:
-            assert model.released
-            found = self.review.decide(model.released, cases, answers)
-            self._complain("")
-        except (UserError, OSError) as error:
-            self._complain(f"{error} The answers go on, and nothing clears.")
-            found, names = [{} for _ in records], [{} for _ in records]
-        return [
-            {name: answer._replace(clears=name in ids and kept[ids[name]].clears) for name, answer in row.items()}
-            for row, ids, kept in zip(given, names, found, strict=True)
-        ]
+        self._commit([request := _Request(model, records, Future())])
+        return request.answers()
+
+    async def decide_soon(self, model: Model, records: Sequence[Decided]) -> Answers:
+        """As `decide`, while `running`. Requests that wait together share one commit.
+
+        One that has waited too long is answered with nothing cleared, and kept as such if the store comes back soon.
+        """
+        request, waited = _Request(model, records, Future()), self._waited
+        if waited < 2 * WAIT_SECONDS or self._requests.empty():  # or a store that hangs would fill the memory
+            self._requests.put(request)
+        result = [asyncio.wrap_future(request.result)]
+        await asyncio.wait(result, timeout=max(PATIENCE_SECONDS - waited, STALLED_SECONDS))
+        if not (request.result.done() or request.result.cancel()):  # its commit is under way
+            await asyncio.wait(result, timeout=WAIT_SECONDS)
+        return request.answers()
 
     def finish(self) -> None:
         """After a batch, with no server to do the upkeep."""
-        if self._complaint:
+        if self._lost:
             log.warning("The decisions that the store could not take were not kept. Give the file again later.")
         else:
             upkeep.catch_up(self.review)
@@ -81,49 +108,78 @@ class Reviewer:
             )
         self.review.store.close()
 
-    def submit(self, model: Model, records: Sequence[Decided], finish: Callable[[Answers], Any]) -> Future[Any]:
-        """As `decide`, while `running`. Requests that wait together share one commit."""
-        self._requests.put(request := _Request(model, records, finish, Future()))
-        return request.result
-
     @contextmanager
     def running(self) -> Iterator[None]:
-        try:
-            with self.review.store.writing() as connection:
-                count_up(connection, "decisions", 0)  # marks it as in use
-        except StoreError as error:
-            self._complain(f"{error} Nothing clears until it can.")
+        self._commit([])
         ended, writer = threading.Event(), threading.Thread(target=self._write, name="store")
+        keeper = threading.Thread(target=self._keep_up, args=[ended], daemon=True, name="upkeep")
         writer.start()
-        threading.Thread(target=self._keep_up, args=[ended], daemon=True, name="upkeep").start()
+        keeper.start()
         try:
             yield
         finally:
             ended.set()
             self._requests.put(None)
             writer.join()
+            keeper.join(PATIENCE_SECONDS)  # a challenger may have thousands of decisions to answer
             self.review.store.close()
 
-    def _write(self) -> None:
-        while request := self._requests.get():
-            waiting, size = [request], len(request.records)
-            while size < RECORDS_AT_ONCE and not self._requests.empty():
-                if (request := self._requests.get()) is None:
-                    self._requests.put(None)
-                    break
-                waiting, size = [*waiting, request], size + len(request.records)
-            live = (request for request in waiting if request.result.set_running_or_notify_cancel())
-            for model, group in groupby(live, key=lambda request: request.model):
-                self._answer(model, list(group))
+    @property
+    def _waited(self) -> float:
+        return time.monotonic() - since if (since := self._waits_since) else 0.0
 
-    def _answer(self, model: Model, requests: Sequence[_Request]) -> None:
+    def _write(self) -> None:
+        while True:
+            try:
+                request = self._requests.get(timeout=TEND_SECONDS if self._complaint else None)
+            except queue.Empty:  # so that it is known to work again before the next request
+                self._commit([])
+                continue
+            if request is None:
+                return
+            self._commit([request])
+
+    def _commit(self, requests: list[_Request]) -> None:
+        """Those that are queued by the time that the store is locked join them."""
+        cleared: list[Collection[str]] = []
+        self._waits_since = self._waits_since or time.monotonic()
         try:
-            answers = iter(self.decide(model, [record for request in requests for record in request.records]))
-            for request in requests:
-                request.result.set_result(request.finish(list(islice(answers, len(request.records)))))
-        except Exception as error:  # a bug, which is raised again in each request
-            for request in (request for request in requests if not request.result.done()):
-                request.result.set_exception(error)
+            with self.review.store.writing() as connection:
+                requests += self._queued()
+                if not requests:
+                    count_up(connection, "decisions", 0)  # marks it as in use
+                for (model, awaited), group in groupby(requests, key=lambda request: (request.model, request.claim())):
+                    records = [record for request in group for record in request.records]
+                    cleared += self._keep(connection, model, records, may_clear=awaited)
+            self._waits_since = None
+            self._complain("")
+        except Exception as error:  # not even a bug may stop the answers
+            self._complain(f"{error} The answers go on, and nothing clears.", is_bug=not isinstance(error, UserError))
+            requests += self._queued()
+            cleared, self._lost = [], self._lost + len(requests)
+        found = iter(cleared)
+        for request in requests:
+            own = list(islice(found, len(request.records)))
+            if request.claim():
+                request.result.set_result(own)
+
+    def _queued(self) -> Iterator[_Request]:
+        size = 0
+        while size < RECORDS_AT_ONCE and not self._requests.empty():
+            if (request := self._requests.get()) is None:
+                self._requests.put(None)
+                return
+            size += len(request.records)
+            yield request
+
+    def _keep(self, connection: Connection, model: Model, records: Sequence[Decided], *, may_clear: bool) -> Cleared:
+        """A client may ask a trained question under an id of its own."""
+        assert model.released
+        names = [model.trained_ids(asked[1]) for _, _, asked, _ in records]
+        cases = [Case(id, record, asked[0]) for id, record, asked, _ in records]
+        answers = [{own: row[3][name] for name, own in ids.items()} for row, ids in zip(records, names, strict=True)]
+        cleared = self.review.keep(connection, model.released, cases, answers, may_clear=may_clear)
+        return [{name for name in ids if ids[name] in found} for ids, found in zip(names, cleared, strict=True)]
 
     def _keep_up(self, ended: threading.Event) -> None:
         forget_at = announce_at = 0.0
@@ -133,7 +189,9 @@ class Reviewer:
                 upkeep.tend(self.review, wait=False)
                 if time.monotonic() >= forget_at:
                     upkeep.forget(self.review)
-                    forget_at = time.monotonic() + min(FORGET_SECONDS, self.review.roles.params.live.keep_days * 8640)
+                    forget_at = time.monotonic() + min(
+                        FORGET_SECONDS, self.review.roles.params.live.keep_days * DAY / 10
+                    )
                 if time.monotonic() >= announce_at and upkeep.has_news(self.review):
                     with Child([upkeep.__name__, str(self.review.workspace.root)], os.environ) as child:
                         while child.process.poll() is None and not ended.wait(0.1):
@@ -144,7 +202,7 @@ class Reviewer:
                 if complaint != (complaint := f"The upkeep of the checks failed, and is tried again. {error}"):
                     log.warning("%s", complaint, exc_info=not isinstance(error, UserError))
 
-    def _complain(self, complaint: str) -> None:
+    def _complain(self, complaint: str, *, is_bug: bool = False) -> None:
         if complaint != self._complaint:
-            log.warning("%s", complaint or "The review store works again.")
+            log.warning("%s", complaint or "The review store works again.", exc_info=is_bug)
         self._complaint = complaint

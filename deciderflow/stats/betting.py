@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 STAKE = 0.5
 BOLD_STAKE, BOLD_SHARE = 0.9, 0.7  # until a grant, this share of the wealth bets more
@@ -68,14 +68,14 @@ class Account:
 class Scores:
     """A sample of a model's largest probabilities, with 0 where the guard held the answer back."""
 
-    def __init__(self, scores: Iterable[float] | NDArray[np.float64]) -> None:
-        found = np.sort(np.fromiter(scores, np.float64))[::-1]
+    def __init__(self, scores: ArrayLike) -> None:
+        found = np.sort(np.asarray(scores, np.float64))[::-1]
         self._fewest, self._passed = math.ceil(LEAST_SHARE * len(found)), found[found > 0]
         self._errors = np.cumsum(1 - self._passed) / np.arange(1, len(self._passed) + 1)
 
     def threshold(self, allowed_error: float) -> float | None:
         """The least score of the most confident answers whose mean predicted error is allowed."""
-        count = max(int(np.searchsorted(self._errors, allowed_error, side="right")), self._fewest)
+        count = max(int(self._errors.searchsorted(allowed_error, side="right")), self._fewest)
         return float(self._passed[min(count, len(self._passed)) - 1]) if len(self._passed) else None
 
 

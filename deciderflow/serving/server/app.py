@@ -1,6 +1,5 @@
 """The routes, and what every request passes on its way to them: the key, and the clock that /metrics shows."""
 
-import asyncio
 import hmac
 import os
 import time
@@ -54,11 +53,11 @@ def create_app(
     metrics = _ServerMetrics(lambda: batcher.queued)
     if key:
         app.add_middleware(_RequireKey, key=key)
-    if reviewer and served.status:
+    if reviewer:
         from deciderflow.serving.server import review_routes  # an export does not carry what it imports
 
         review_routes.add_review_routes(app, reviewer.review, bodies)
-        metrics.registry.register(review_routes.CertificateMetrics(served.status))
+        metrics.registry.register(review_routes.CertificateMetrics(reviewer))
         if not key:
             app.add_middleware(review_routes.RefuseOtherSites)
     app.add_middleware(_CountRequests, metrics=metrics)
@@ -72,20 +71,27 @@ def create_app(
     ) -> Response:
         ids = read.decision_ids(reviewer.id_column) if reviewer else read.ids
 
-        def finish(answers: Answers) -> Response:
+        def rendered(answers: Answers) -> tuple[Answers, Any]:
+            return answers, render(answers, ids)
+
+        def finish(answers: Answers, body: Any) -> Response:
             if traffic:
                 traffic.add(model.version, read.asked, answers)
             metrics.count_answers(model.version or "none", answers)
-            return json_response(render(answers, ids))
+            return json_response(body)
 
         try:
             # Once the body is read, the next message says that the client has left.
-            result = await batcher.answer(model, read.asked, list if reviewer else finish, weight, request.receive)
+            last_step = rendered if reviewer else lambda answers: finish(*rendered(answers))
+            result = await batcher.answer(model, read.asked, last_step, weight, request.receive)
         except UserError as error:
             raise InvalidRequest(((), str(error))) from None
         if reviewer:
-            decided = list(zip(ids or [], read.whole, read.asked, result, strict=True))
-            result = await asyncio.wrap_future(reviewer.submit(model, decided, finish))
+            answers, body = result
+            answers = await reviewer.decide_soon(
+                model, list(zip(ids or [], read.whole, read.asked, answers, strict=True))
+            )
+            result = finish(answers, protocol.with_clears(body, answers))
         response: Response = result
         return response
 

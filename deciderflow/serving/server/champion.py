@@ -25,9 +25,15 @@ WARM_UP_QUESTION = {"type": "noul", "instructions": "Is this a trial?"}
 
 class Served:
     def __init__(
-        self, model: Model, workspace: Workspace | None = None, status: Callable[[], BaseModel] | None = None
+        self,
+        model: Model,
+        workspace: Workspace | None = None,
+        status: Callable[[], BaseModel] | None = None,
+        *,
+        pinned: bool = False,
     ) -> None:
-        """With a workspace, it follows that one's champion. `status` reads what holds there."""
+        """It follows a workspace's withdrawals, and unless `pinned` its champion. `status` reads what holds there."""
+        self._is_pinned = pinned
         self.status = status
         self.model = _tried(model)
         self._version = model.released
@@ -55,6 +61,8 @@ class Served:
         """Whether the champion is now in service."""
         try:
             self.model.follow_withdrawals()
+            if self._is_pinned:
+                return True
             champion = Index.of(workspace).require("champion")
             if champion != self._version:
                 self.model = _tried(Model(ModelFolder(champion.folder(workspace))))

@@ -40,20 +40,20 @@ def serve_model(
 ) -> None:
     """`workspace` need be none where `name` is a folder. `file` takes the traffic."""
     # An export carries none of these.
-    from deciderflow.monitoring.status import read_status, review_status
+    from deciderflow.monitoring.status import read_status
     from deciderflow.registry.lookup import find_model
 
-    reviewer, status = None, partial(read_status, workspace)
+    reviewer = None
     if review:
         from deciderflow.serving.review import Reviewer
 
         reviewer = Reviewer(workspace, name)
-        status = partial(review_status, reviewer.review)
+    status = reviewer.status if reviewer else partial(read_status, workspace)
     with ExitStack() as stack:
 
         def open_model() -> Served:
             model = Model(stack.enter_context(find_model(workspace, name)), workspace=workspace)
-            return Served(model, workspace, status) if name == "champion" else Served(model)
+            return Served(model, workspace, status) if name == "champion" else Served(model, workspace, pinned=True)
 
         _serve(open_model, host, port, file, reviewer, no_auth=no_auth)
 

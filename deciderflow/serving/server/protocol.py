@@ -19,7 +19,7 @@ from starlette.requests import ClientDisconnect
 from deciderflow.core.ids import checked_id, id_in, new_id
 from deciderflow.core.text import MAX_DEPTH
 from deciderflow.data.tables.objects import is_too_deep
-from deciderflow.models.answers import Asked
+from deciderflow.models.answers import Answer, Asked
 from deciderflow.serving.model import NO_IMAGES, FieldError, Model
 
 if sys.version_info >= (3, 14):
@@ -71,6 +71,15 @@ def error_response(error: HTTPException) -> Response:
     plain = {"error_type": ERROR_TYPES.get(error.status_code, "invalid_request_error"), "message": error.detail}
     detail = error.faults if isinstance(error, InvalidRequest) else plain
     return json_response({"detail": detail}, error.status_code, error.headers)
+
+
+def with_clears(body: dict[str, Any], answers: Sequence[Mapping[str, Answer]]) -> dict[str, Any]:
+    """A response of either route, with whether each answer clears set anew."""
+    rows, key = (body["predictions"], "clears") if "predictions" in body else ([body["answers"]], "x_clears")
+    for row, found in zip(rows, answers, strict=True):
+        for name, answer in found.items():
+            row[name][key] = answer.clears
+    return body
 
 
 class TextRequest(BaseModel):

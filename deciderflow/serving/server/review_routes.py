@@ -19,6 +19,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.feedback.reviews import Label, Receipt
 from deciderflow.monitoring.live import MOST_CHECKS, Check, Review
 from deciderflow.monitoring.question_status import State
+from deciderflow.serving.review import Reviewer
 from deciderflow.serving.server import protocol
 from deciderflow.serving.server.protocol import BodyReader, error_response, json_response
 
@@ -77,14 +78,15 @@ def _with_store(action: Callable[[Any], Any], argument: Any) -> Any:
 
 
 class CertificateMetrics(Collector):
-    def __init__(self, status: Callable[[], Any]) -> None:
-        self._status = status
+    def __init__(self, reviewer: Reviewer) -> None:
+        self._reviewer = reviewer
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         questions = None
         with suppress(UserError):
-            questions = self._status().questions
-        yield GaugeMetricFamily("deciderflow_store_up", "Whether the review store answers.", questions is not None)
+            questions = self._reviewer.status().questions
+        is_up = questions is not None and self._reviewer.is_keeping
+        yield GaugeMetricFamily("deciderflow_store_up", "Whether the review store takes decisions.", is_up)
         states = GaugeMetricFamily("deciderflow_state", "1 for a question's state.", labels=["question", "state"])
         gauges = {
             name: GaugeMetricFamily(f"deciderflow_{name}", FIGURES[name], labels=["question"]) for name in FIGURES

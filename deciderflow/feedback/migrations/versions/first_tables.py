@@ -66,7 +66,7 @@ def upgrade() -> None:
     )
     op.create_index("checks_by_decision", "checks", ["decision", "question"], unique=True)
     op.create_index("open_checks", "checks", ["open", "number"])
-    op.create_index("open_checks_by_time", "checks", ["open", "time", "question"])
+    op.create_index("open_checks_by_question", "checks", ["open", "question", "time"])
     counters = op.create_table(
         "counters",
         sa.Column("id", NUMBER, autoincrement=False, nullable=False),
@@ -140,5 +140,6 @@ def upgrade() -> None:
         sa.Column("fixed", sa.Boolean(), nullable=False),
         sa.Column("learnt", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("model", "question", "decision"),
+        sqlite_with_rowid=False,
     )
     op.bulk_insert(counters, [dict.fromkeys(counters.c.keys(), 0)])
