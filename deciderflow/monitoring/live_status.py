@@ -14,7 +14,7 @@ from deciderflow.feedback.tables import accounts, checks, labels
 from deciderflow.monitoring.accounts import Standing
 from deciderflow.monitoring.ledgers import bound_of, last_ledger
 from deciderflow.monitoring.live import Review
-from deciderflow.monitoring.question_status import QuestionStatus, State
+from deciderflow.monitoring.question_status import QuestionStatus, State, describe_coverage
 
 IDLE_DAYS = 90  # with no decision and no label for so long, review counts as switched off
 WARNING_SHARE = 0.5  # of live.max_wait_days
@@ -102,7 +102,7 @@ def _question(
         state, coverage = "paused", 0.0
         summary = "A check has waited longer than live.max_wait_days. Nothing clears until it is answered."
     else:
-        state, summary = "certified", f"{coverage:.0%} of decisions need no person."
+        state, summary = "certified", describe_coverage(coverage)
     ledger = last_ledger(connection, name)
     if ledger and (percent := math.ceil(1000 * bound_of(ledger)) / 10) < 100:
         summary += (

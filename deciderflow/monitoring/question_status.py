@@ -1,5 +1,6 @@
 """What holds now for one question, by a fixed certificate or by the live one."""
 
+import math
 from typing import Literal
 
 from deciderflow.core.files import Frozen
@@ -15,3 +16,8 @@ class QuestionStatus(Frozen):
     error_bound: float | None = None  # under review, on all that has cleared; else on the answers that clear
     evidence: Literal["checks", "traffic", "test set"] | None = None
     summary: str
+
+
+def describe_coverage(coverage: float) -> str:
+    """Rounded down, so that it never says 100% of less."""
+    return f"About {math.floor(round(100 * coverage, 6))}% of decisions need no person."

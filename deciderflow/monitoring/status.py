@@ -1,6 +1,5 @@
 """What holds now. A report describes one version on one day, and this is read afresh each time."""
 
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
@@ -16,13 +15,14 @@ from deciderflow.core.text import counted, listed, wrapped
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.store import read_audits
 from deciderflow.models.folder import ModelFolder
-from deciderflow.monitoring.question_status import QuestionStatus
+from deciderflow.monitoring.question_status import QuestionStatus, describe_coverage
 from deciderflow.registry.succession import is_stricter, oldest_usable_audit
 
 if TYPE_CHECKING:
     from deciderflow.monitoring.live import Review
 
 MOST_TOLD = 20
+DRAW_ANY = "deciderflow audit draw FILE"
 TO_TIGHTEN = "Apply the stricter target.\ndeciderflow run"
 WITHOUT_AUDITS = "Only the test set can certify a model with no fixed questions. With more labels:\ndeciderflow run"
 
@@ -113,8 +113,8 @@ def _fixed_status(workspace: Workspace) -> Status:
             f"To drop it:        deciderflow promote {champion.name}",
         ]
     # The traffic that refuted a rule will hardly certify it.
-    file = shlex.quote(usable[-1].traffic.file) if usable and usable[-1].number != withdrawal else "FILE"
-    advice = _next(challenger, questions, latest, file) if fixed else WITHOUT_AUDITS
+    command = usable[-1].traffic.command if usable and usable[-1].number != withdrawal else DRAW_ANY
+    advice = _next(challenger, questions, latest, command) if fixed else WITHOUT_AUDITS
     return Status(
         champion=champion.name,
         challenger=challenger.name if challenger else None,
@@ -143,7 +143,7 @@ def _question(
     bound, basis = max(rule.max_error for rule in rules), dict.fromkeys(_basis(rule, audits) for rule in rules)
     only = {"true": " Only a yes clears.", "false": " Only a no clears."}.get(rules[0].answer, "") * (len(rules) == 1)
     summary = (
-        f"{own.coverage:.0%} of decisions need no person. At most {100 * bound:.3g} in 100 of those are wrong, with "
+        f"{describe_coverage(own.coverage)} At most {100 * bound:.3g} in 100 of those are wrong, with "
         f"{100 * own.confidence:g}% confidence, while the traffic is like that of {' and '.join(basis)}.{only} {cause}"
     )
     return QuestionStatus(
@@ -174,12 +174,12 @@ def _rejection(workspace: Workspace) -> Iterator[str]:
         yield f"The gate rejected the last run's model. {last.reasons[0]}"
 
 
-def _next(challenger: Version | None, questions: dict[str, QuestionStatus], latest: Audit | None, file: str) -> str:
+def _next(challenger: Version | None, questions: dict[str, QuestionStatus], latest: Audit | None, command: str) -> str:
     """The advice, and on the last line its command."""
     if latest and (waiting := max(found.open_checks for found in questions.values())):
         return f"Label the {counted(waiting, 'row')} left of audit {latest.number}.\ndeciderflow audit check SHEET"
-    draw = f"\ndeciderflow audit draw {file} --rows 200 --out audit.xlsx"
-    draw = " For FILE, name a file of recent messages, or the server's log." * (file == "FILE") + draw
+    draw = f"\n{command} --rows 200 --out {'challenger' if challenger else 'audit'}.xlsx"
+    draw = " For FILE, name a file of recent messages, or the server's log." * (command == DRAW_ANY) + draw
     if challenger:
         return f"Audit {challenger.name}, so that it can take over.{draw}"
     if unproven := [name for name, found in questions.items() if found.evidence != "traffic"]:

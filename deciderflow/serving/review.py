@@ -61,7 +61,7 @@ class Reviewer:
                 f"--review needs fixed questions for people to answer, and {champion.version.name} has none."
             )
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._complaint, self._lost = "", 0
+        self._complaint = ""
         self._waits_since: float | None = None  # the first attempt at the store that has not succeeded
 
     @property
@@ -96,17 +96,6 @@ class Reviewer:
         if not (request.result.done() or request.result.cancel()):  # its commit is under way
             await asyncio.wait(result, timeout=WAIT_SECONDS)
         return request.answers()
-
-    def finish(self) -> None:
-        """After a batch, with no server to do the upkeep."""
-        if self._lost:
-            log.warning("The decisions that the store could not take were not kept. Give the file again later.")
-        else:
-            upkeep.catch_up(self.review)
-            log.info(
-                "The decisions are kept in %s. For the checks to label: deciderflow status", self.review.store.name
-            )
-        self.review.store.close()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -156,7 +145,7 @@ class Reviewer:
         except Exception as error:  # not even a bug may stop the answers
             self._complain(f"{error} The answers go on, and nothing clears.", is_bug=not isinstance(error, UserError))
             requests += self._queued()
-            cleared, self._lost = [], self._lost + len(requests)
+            cleared = []
         found = iter(cleared)
         for request in requests:
             own = list(islice(found, len(request.records)))
