@@ -179,9 +179,16 @@ def _print_result(workspace: Workspace, names: list[str]) -> None:
         log.info("\nTrained in MLflow run %s. `deciderflow up` shows it.", training_run_id(workspace))
     if "evaluate" in names:
         log.info("\n%s", (workspace.eval / "summary.txt").read_text(encoding="utf-8").rstrip())
-        log.info("\n%s", "\n".join(closing_lines(workspace)) if "register" in names else "Report: out/eval/report.html")
     if "register" in names:
+        from deciderflow.monitoring.status import is_reviewed
+
+        reviewed = True  # as the register stage takes a store that does not answer
+        with suppress(UserError):
+            reviewed = is_reviewed(workspace)
+        log.info("\n%s", "\n".join(closing_lines(workspace, is_reviewed=reviewed)))
         check_release(workspace)
+    elif "evaluate" in names:
+        log.info("\nReport: out/eval/report.html")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The release gate: a candidate that passes becomes the next version, and the champion or the challenger."""
 
 import logging
+from contextlib import closing
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import sweep_drafts, write_text
 from deciderflow.core.formats.evidence import REPORT_FILE
 from deciderflow.core.formats.versions import Release, last_release, release_file
@@ -22,16 +24,18 @@ def run(workspace: Workspace) -> None:
         sweep_drafts(folder)
     params, last = Params.read(workspace.resolved_params), last_release(workspace)
     releases = Releases(workspace, params)
+    # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
+    may_release = ".dvc" not in workspace.root.resolve().parts
+    reviewed = may_release and _settle_review(workspace, releases)
     candidate = Candidate.of(workspace, releases.index)
     weights, version = candidate.weights, candidate.released
 
     reasons, comparison = gate.objections(workspace, params, releases.index, weights, is_new=version is None)
-    # A queued DVC experiment runs in a copy under .dvc/tmp, and what it released would be deleted with that.
-    if ".dvc" not in workspace.root.resolve().parts:
+    if may_release:
         if not reasons:
-            version = admit(releases, candidate, params.data, is_reviewed=is_reviewed(workspace))
+            version = admit(releases, candidate, params.data, is_reviewed=reviewed)
         if not (last and last.is_about(weights)):  # a rerun leaves whatever the user has promoted since
-            tighten_champion(releases, candidate)
+            tighten_champion(releases, candidate, is_reviewed=reviewed)
         releases.publish()
 
     release = Release(
@@ -41,10 +45,25 @@ def run(workspace: Workspace) -> None:
         thresholds_hash=weights.thresholds_hash,
         version=version.number if version else None,
         champion=releases.index.champion,
-        summary=summary(workspace, not reasons, version, releases.index, candidate.set_aside),
+        summary=summary(workspace, not reasons, version, releases.index, candidate.set_aside, is_reviewed=reviewed),
         trial=comparison,
     )
     write_text(workspace.out / REPORT_FILE, release_report(workspace.eval / REPORT_FILE, release))
     mirror_verdict(workspace, releases.index, weights.mlflow_run, release, last)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))
+
+
+def _settle_review(workspace: Workspace, releases: Releases) -> bool:
+    """Whether live checks judge the versions. A challenger that has earned its place during the run gets it now."""
+    try:
+        if not is_reviewed(workspace):
+            return False
+        from deciderflow.monitoring.live import Review
+        from deciderflow.monitoring.takeover import take_over
+
+        with closing((review := Review(workspace)).store):
+            take_over(review, releases)
+    except UserError as error:
+        log.warning("%s A new model waits as the challenger all the same.", error)
+    return True

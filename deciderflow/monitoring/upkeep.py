@@ -1,31 +1,33 @@
 """What review does off the requests' path: judge the challenger in shadow, let it take over, record, and forget."""
 
-import json
 import logging
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock, Timeout
-from pydantic import JsonValue
 from sqlalchemy import Connection, Row, delete, exists, select, update
 
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import switch_off_telemetry
-from deciderflow.core.errors import UserError
-from deciderflow.core.lease import holding_lease
+from deciderflow.core.errors import UserError, first_line
+from deciderflow.core.formats.versions import INDEX_FILE, Index
+from deciderflow.core.lease import holding_lease, lease_file
+from deciderflow.core.processes import living
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.tables.table import trained_state
 from deciderflow.feedback import decisions as kept
-from deciderflow.feedback.database import read_counters
+from deciderflow.feedback.database import StoreError, read_counters
 from deciderflow.feedback.tables import accounts, bets, checks, decisions, events, scores
+from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import answer_all
-from deciderflow.monitoring.accounts import POOL, Standing
-from deciderflow.monitoring.live import Review, keep_scores, note_event
+from deciderflow.monitoring import takeover
+from deciderflow.monitoring.accounts import POOL
+from deciderflow.monitoring.live import Review, keep_scores
 from deciderflow.registry.releases import Releases
 
 log = logging.getLogger("deciderflow.monitoring.upkeep")  # also as __main__
@@ -42,8 +44,14 @@ def tend(review: Review, *, wait: bool = True) -> None:
     """Bring the accounts up to date. One process does it at a time, and unless `wait` this one may leave it to that."""
     with suppress(Timeout), FileLock(review.workspace.local / "locks" / "upkeep", timeout=-1 if wait else 0):
         roles = review.roles
-        for model in roles.both:
-            _shadow(review, model, serves=model is roles.champion)
+        _shadow(review, roles.champion, serves=True)
+        if challenger := roles.challenger:
+            try:
+                _shadow(review, challenger, serves=False)
+            except StoreError:
+                raise
+            except Exception as error:  # however it is damaged, the champion's upkeep goes on
+                _warn_once(f"The challenger, {challenger.version.name}, cannot be judged. {first_line(error)}")
         with review.store.writing() as connection:
             review.advance(connection)
             _drop_needless_checks(review, connection)
@@ -55,27 +63,34 @@ def forget(review: Review) -> None:
         connection.execute(delete(scores).where(scores.c.decision <= read_counters(connection).decisions - POOL))
 
 
+def is_busy(workspace: Workspace) -> bool:
+    """Whether the lease is held by a run that this process is no part of."""
+    with suppress(FileNotFoundError):
+        this = psutil.Process()
+        return living(lease_file(workspace).read_text()) not in (None, this, *this.parents())
+    return False
+
+
 def has_news(review: Review) -> bool:
     """Whether `announce` has anything to do."""
     with review.store.reading() as connection:
         unrecorded = connection.scalar(select(exists().where(events.c.in_mlflow.is_(False))))
-        return bool(unrecorded) or _has_earned_it(review, connection)
+        return bool(unrecorded) or _releases_are_due(review, connection)
 
 
 def announce(review: Review) -> None:
     """Promote a challenger that has earned it, and record the events. It imports DVC and MLflow."""
     with FileLock(review.workspace.local / "locks" / "announce"):
         with review.store.reading() as connection:
-            unrecorded = select(events).where(events.c.in_mlflow.is_(False)).order_by(events.c.number)
-            withdrew = any(event.kind == "withdrawn" for event in connection.execute(unrecorded))
-            is_due = withdrew or _has_earned_it(review, connection)
+            is_due = _releases_are_due(review, connection)
         try:
             if is_due:
                 _publish(review)
-        except UserError as error:  # a run holds the workspace. A withdrawal is in force already
-            log.info("The releases cannot be changed just now. %s", error)
+        except UserError as error:
+            log.warning("The releases cannot be changed just now. %s", error)
         with review.store.reading() as connection:
-            waiting = connection.execute(unrecorded).all()
+            unrecorded = select(events).where(events.c.in_mlflow.is_(False))
+            waiting = connection.execute(unrecorded.order_by(events.c.number)).all()
         for event in waiting:
             with tracked_run(review.workspace) as run:
                 name = f"{event.version} {event.kind} {event.question}".strip()
@@ -104,8 +119,8 @@ def describe_event(event: Row[Any]) -> str:
 def _shadow(review: Review, model: Released, *, serves: bool) -> None:
     """Have the model answer the newest decisions that it did not serve."""
     with review.store.writing() as connection:
-        start = min(own.scored for own in review.standings(connection, model, serves=serves).values())
-        newest = read_counters(connection).decisions
+        newest, standings = read_counters(connection).decisions, review.standings(connection, model, serves=serves)
+        start = min((own.scored for own in standings.values()), default=newest)
         if start == newest:
             return
         start = max(start, newest - POOL, kept.last_expired(connection, review.roles.params.live.keep_days))
@@ -119,7 +134,7 @@ def _shadow(review: Review, model: Released, *, serves: bool) -> None:
         with review.store.reading() as connection:
             rows = connection.execute(select(decisions).where(part, ~is_scored)).all()
         if rows:
-            states = [_state_for(model, row) for row in rows]
+            states = [state_for(row, model.manifest.state) for row in rows]
             asked = [(state, model.questions) for state in states]
             answers = list(answer_all(model.scorer, review.roles.fixed(model), asked))
             with review.store.writing() as connection:
@@ -129,16 +144,10 @@ def _shadow(review: Review, model: Released, *, serves: bool) -> None:
         connection.execute(update(accounts).where(behind).values(scored=newest))
 
 
-def _state_for(model: Released, decision: Row[Any]) -> JsonValue:
-    """It may read other columns than the version that decided."""
-    record = json.loads(decision.record)
-    own = trained_state(record, model.manifest.state) if isinstance(record, dict) else None
-    return kept.state_of(decision) if own is None else own
-
-
 def _drop_needless_checks(review: Review, connection: Connection) -> None:
     """Those that only a version out of use was waiting for, or they would pause the champion in the end."""
-    keys = [model.version.key for model in review.roles.both]
+    # By the index, since a challenger whose folder is away for a moment is still in use.
+    keys = [version.key for version in map(review.roles.index.get, ("champion", "challenger")) if version]
     unused = select(accounts.c.id).where(accounts.c.version.not_in(keys), accounts.c.placed > accounts.c.counted)
     for account in connection.scalars(unused).all():
         waited_for = select(bets.c.check).where(bets.c.account == account, bets.c.wrong.is_(None))
@@ -151,35 +160,26 @@ def _drop_needless_checks(review: Review, connection: Connection) -> None:
             connection.execute(delete(checks).where(checks.c.number.in_(numbers)))
 
 
-def _has_earned_it(review: Review, connection: Connection) -> bool:
-    """The challenger is granted wherever the champion is, and clears as much in all."""
-    roles = review.roles
-    if roles.challenger is None:
+def _releases_are_due(review: Review, connection: Connection) -> bool:
+    """Not while a run holds the workspace. A withdrawal is in force already, and the run ends with any takeover."""
+    workspace = review.workspace
+    if not review.roles.index.versions or is_busy(workspace):
         return False
-    held, own = (_coverages(connection, model) for model in (roles.champion, roles.challenger))
-    held = {name: coverage for name, coverage in held.items() if name in roles.challenger.questions}
-    fixed = roles.fixed(roles.champion).questions
-    is_known = Standing.where(connection, accounts.c.version == roles.champion.version.key) or not fixed
-    return bool(own and is_known) and held.keys() <= own.keys() and sum(own.values()) >= sum(held.values())
-
-
-def _coverages(connection: Connection, model: Released) -> Mapping[str, float]:
-    standings = Standing.where(connection, accounts.c.version == model.version.key)
-    return {own.question: own.coverage for own in standings if own.clears}
+    lacks_withdrawal = review.roles.index.withdrawals != Index.read(workspace.root / INDEX_FILE).withdrawals
+    return lacks_withdrawal or takeover.is_unfinished(workspace) or takeover.has_earned_it(review, connection)
 
 
 def _publish(review: Review) -> None:
     with holding_lease(review.workspace):
-        releases = Releases(review.workspace)
-        with review.store.writing() as connection:
-            if _has_earned_it(review, connection):
-                releases.set_champion(challenger := releases.index.require("challenger"))
-                challenger.folder(review.workspace)  # refuses one that is altered
-                # Before the index, so that after a kill the next attempt finishes it, and tells of it once.
-                told = (events.c.kind == "takeover") & (events.c.version == challenger.name)
-                if not connection.scalar(select(exists().where(told))):
-                    note_event(connection, "takeover", challenger.name)
-        releases.publish()
+        try:
+            takeover.take_over(review, Releases(review.workspace))
+        finally:  # a damaged challenger must not keep a withdrawal out of the index
+            takeover.finish_takeover(review)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 if __name__ == "__main__":  # a server's child, so that the server imports neither DVC nor MLflow

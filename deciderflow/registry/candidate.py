@@ -48,7 +48,8 @@ class Candidate:
 def admit(releases: Releases, candidate: Candidate, data: DataParams, *, is_reviewed: bool) -> Version:
     """The version of a candidate that has passed the gate.
 
-    A new one waits if the champion has stronger evidence, or if live checks are there to judge new weights.
+    A new one waits if the champion has stronger evidence, or if live checks are there to judge it: the champion's
+    own checks count for no other version, even of the same weights. Those need not wait at a stricter target.
     """
     if version := candidate.released:
         if version.number == releases.index.champion and version.thresholds_hash == candidate.tested.hash:
@@ -58,7 +59,9 @@ def admit(releases: Releases, candidate: Candidate, data: DataParams, *, is_revi
     if candidate.set_aside and not succession.is_in_use(releases.index, version):
         return version  # with no role: as the challenger, it would undo the rollback at the next audit
     asked = ModelFolder(releases.workspace.model).questions
-    is_judged = is_reviewed and asked and held and releases.index.require("champion").model_hash != version.model_hash
+    is_judged = bool(is_reviewed and asked and held)
+    if held and releases.index.require("champion").model_hash == version.model_hash:
+        is_judged = is_judged and not succession.stricter(held, candidate.proven)
     if is_judged or (held and succession.weaker(held, candidate.proven, asked)):
         releases.set_challenger(version)
     else:
@@ -66,15 +69,19 @@ def admit(releases: Releases, candidate: Candidate, data: DataParams, *, is_revi
     return version
 
 
-def tighten_champion(releases: Releases, candidate: Candidate) -> None:
+def tighten_champion(releases: Releases, candidate: Candidate, *, is_reviewed: bool) -> None:
     """A champion that goes on must not clear at a target that the user has tightened, or by a refuted rule."""
     if (held := _champions_rules(releases)) is None:
         return
     champion = releases.index.require("champion")
     same_weights = champion.model_hash == candidate.weights.model_hash
-    thresholds = succession.tightened(held, candidate.proven, same_weights=same_weights)
+    thresholds = succession.tightened(held, candidate.proven, same_weights=same_weights, is_reviewed=is_reviewed)
     released = champion.thresholds(releases.workspace).rules
-    if changed := [key[0] for key, rule in released.items() if rule.threshold and rule != thresholds.rules[key]]:
+    if is_reviewed:  # a withdrawal holds as it is, and a new version would lose what the checks have granted since
+        changed = succession.stricter(held, candidate.proven)
+    else:
+        changed = [key[0] for key, rule in released.items() if rule.threshold and rule != thresholds.rules[key]]
+    if changed:
         note = f"{champion.name}'s rule for {listed(dict.fromkeys(changed))} is not certified at the present target."
         version = releases.amend(champion, thresholds, [note])
         log.warning("%s So the champion is now %s, the same model with only the rules that are.", note, version.name)

@@ -34,7 +34,11 @@ def check_release(workspace: Workspace) -> None:
         raise RejectionError(f"The release gate rejected this model, which stays in out/model for study:{reasons}")
 
 
-def closing_lines(workspace: Workspace) -> Iterator[str]:
+def verdict(workspace: Workspace) -> str:
+    return Release.read(release_file(workspace)).summary
+
+
+def closing_lines(workspace: Workspace, *, is_reviewed: bool) -> Iterator[str]:
     """The verdict, and the commands to run next."""
     from deciderflow.models.calls import serve_commands
     from deciderflow.models.folder import ModelFolder
@@ -46,10 +50,17 @@ def closing_lines(workspace: Workspace) -> Iterator[str]:
         return
     folder = ModelFolder(workspace.root / champion.path)
     if challenger := index.get("challenger"):
-        if ModelFolder(workspace.root / challenger.path).questions:
+        is_asked = ModelFolder(workspace.root / challenger.path).questions
+        if is_asked and is_reviewed:
+            yield f"\nTo let {challenger.name} take over, keep labelling the checks:"
+            yield "  deciderflow checks --out checks.xlsx"
+        elif is_asked:
             yield f"\nTo certify {challenger.name}, draw from real messages. An earlier audit's file spares labels:"
             yield "  deciderflow audit draw FILE --rows 200 --out challenger.xlsx"
         yield f"To use it now, and send more decisions to people: deciderflow promote {challenger.name}"
+    elif is_reviewed and folder.questions:
+        yield "\nThe checks decide what it clears. To label the next ones:"
+        yield "  deciderflow checks --out checks.xlsx"
     elif not champion.fault(workspace):
         thresholds = champion.thresholds(workspace)
         yield "\nTo serve it, and to ask it from another terminal:"
@@ -60,7 +71,13 @@ def closing_lines(workspace: Workspace) -> Iterator[str]:
 
 
 def summary(
-    workspace: Workspace, accepted: bool, version: Version | None, index: Index, set_aside: Version | None
+    workspace: Workspace,
+    accepted: bool,
+    version: Version | None,
+    index: Index,
+    set_aside: Version | None,
+    *,
+    is_reviewed: bool,
 ) -> str:
     """`set_aside` is an earlier version of the same data and parameters, if the champion was chosen over it."""
     stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
@@ -72,9 +89,13 @@ def summary(
         off = "" if version.fault(workspace) else about_withdrawn(version.thresholds(workspace))
         return f"This model is the champion, {version.name}, in {version.path}. {off}".rstrip()
     if version.number == index.challenger:
+        until = (
+            "goes on until the checks show that this one clears as much. Then it takes over by itself."
+            if is_reviewed
+            else "has stronger evidence, and goes on until this one is certified too."
+        )
         return (
-            f"This model is the challenger, {version.name}, in {version.path}. "
-            f"The champion, v{index.champion}, has stronger evidence, and goes on until this one is certified too."
+            f"This model is the challenger, {version.name}, in {version.path}. The champion, v{index.champion}, {until}"
         )
     for role in ("challenger", "champion"):
         if (holder := index.get(role)) and _is_audit_of(workspace, holder, version):

@@ -44,7 +44,7 @@ TEST_REPORT_FILE = "test_report.html"
 
 
 class Releases:
-    """The index, as a command that holds the lease changes it. No change takes effect before `publish`."""
+    """The index, as a command that holds the lease changes it. No change takes effect before it is saved."""
 
     def __init__(self, workspace: Workspace, params: Params | None = None) -> None:
         """A run gives its `params`, so that later commands register in MLflow as it does."""
@@ -64,7 +64,7 @@ class Releases:
     def restore(self, version: Version, thresholds: Thresholds, data: DataParams) -> None:
         """Write the folder of a version that is the model in out/, unless it is whole."""
         if version.fault(self.workspace):
-            self._save_index()  # so that a kill cannot leave a first version with no index
+            self.save_index()  # so that a kill cannot leave a first version with no index
             (self.workspace.root / f"{version.path}.dvc").unlink(missing_ok=True)
             _write_candidate(self.workspace, version, thresholds, data)
 
@@ -100,15 +100,16 @@ class Releases:
             path.exists()
             and self.index.model_dump(exclude={"format"}) == Index.read(path).model_dump(exclude={"format"})
         ):
-            self._save_index()
+            self.save_index()
         _track_versions(self.workspace, self.index.versions)
         mirror_versions(self.workspace, self.index)
 
+    def save_index(self) -> None:
+        """A change of roles holds from here on. `publish` does this too, and tells DVC and MLflow."""
+        self.index.write(self.workspace.root / INDEX_FILE)
+
     def _change(self, **fields: object) -> None:
         self.index = self.index.model_copy(update=fields)
-
-    def _save_index(self) -> None:
-        self.index.write(self.workspace.root / INDEX_FILE)
 
     def _next_version(self, weights: Version, thresholds: Thresholds) -> Version:
         """Past every folder too: git may have brought back an older index, and a release is never written again."""
@@ -158,12 +159,27 @@ def promote(workspace: Workspace, version: str) -> None:
         releases.publish()
     dismissed = before.challenger not in (None, chosen.number)
     log.info(
-        "The champion was v%s and is %s.%s Commit %s. A running server follows, and an export does not.",
+        "The champion was v%s and is %s.%s A running server follows, and an export does not. "
+        "If you share this workspace through git, commit %s.",
         before.champion,
         chosen.name,
         f" v{before.challenger} is no longer the challenger." * dismissed,
         INDEX_FILE,
     )
+    twins = (other for other in before.versions if other.model_hash == chosen.model_hash and not other.fault(workspace))
+    coverage = {twin: _coverage(workspace, before, twin) for twin in twins if twin.number >= chosen.number}
+    if (best := max(coverage, key=coverage.__getitem__)) != chosen:
+        log.warning(
+            "%s automates %.0f%% of decisions. %s is the same model with a later certificate, for %.0f%%:\n"
+            "  deciderflow promote %s",
+            *(chosen.name, 100 * coverage[chosen], best.name, 100 * coverage[best], best.name),
+        )
+
+
+def _coverage(workspace: Workspace, index: Index, version: Version) -> float:
+    """Of its rules in force, as a mean over the questions."""
+    questions = index.in_force(version, version.thresholds(workspace)).questions
+    return sum(question.coverage for question in questions.values()) / max(len(questions), 1)
 
 
 def _write_candidate(workspace: Workspace, version: Version, thresholds: Thresholds, data: DataParams) -> None:

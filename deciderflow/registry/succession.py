@@ -55,10 +55,13 @@ def weaker(champion: Thresholds, newer: Thresholds, asked: Collection[str]) -> l
     return list(dict.fromkeys(found))
 
 
-def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) -> Thresholds:
-    """The champion's thresholds at the newer targets. It takes the newer rules if they are for its own answers."""
+def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool, is_reviewed: bool = False) -> Thresholds:
+    """The champion's thresholds at the newer targets. It takes the newer rules if they are for its own answers.
+
+    Under review a question may clear with no fixed rule, and so gets the newer target too.
+    """
     questions = dict(champion.questions)
-    for name in _outdated(champion, newer):
+    for name in (stricter if is_reviewed else _outdated)(champion, newer):
         own, new = questions[name], newer.questions[name]
         if same_weights and champion.min_familiarity == newer.min_familiarity:
             questions[name] = new
@@ -75,12 +78,15 @@ def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool) ->
     return champion.model_copy(update={"questions": questions})
 
 
-def _outdated(champion: Thresholds, newer: Thresholds) -> list[str]:
-    """The questions that the champion automates at a target which no longer does."""
+def stricter(champion: Thresholds, newer: Thresholds) -> list[str]:
+    """The questions whose target the user has tightened since."""
     return [
         name
         for name, own in champion.questions.items()
-        if (new := newer.questions.get(name))
-        and is_stricter(new.target_error, new.confidence, own)
-        and any(map(rank, own.rules))
+        if (new := newer.questions.get(name)) and is_stricter(new.target_error, new.confidence, own)
     ]
+
+
+def _outdated(champion: Thresholds, newer: Thresholds) -> list[str]:
+    """The questions that the champion automates at a target which no longer does."""
+    return [name for name in stricter(champion, newer) if any(map(rank, champion.questions[name].rules))]

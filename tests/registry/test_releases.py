@@ -10,6 +10,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.registry.releases import promote
 from deciderflow.serving.export import export
 from support.folders import hashes_in
+from support.workspaces import reevaluate
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
@@ -60,3 +61,12 @@ def test_only_a_version_that_is_here_can_be_chosen(released, tmp_path):
     assert Index.of(released).champion == 2
     with pytest.raises(UserError, match="No model has been released"):
         export(Workspace(tmp_path), tmp_path / "model")
+
+
+def test_promoting_a_version_from_before_its_certificate_names_the_later_one(encoded, caplog):
+    reevaluate(encoded, target_error=0.001)
+    reevaluate(encoded, target_error=0.2)
+    promote(encoded, "v4")
+    assert "deciderflow promote" not in caplog.text
+    promote(encoded, "v3")
+    assert "v3 automates 0% of decisions" in caplog.text and "deciderflow promote v4" in caplog.text
