@@ -18,31 +18,51 @@ log = logging.getLogger("deciderflow.flows.monitor")
 
 
 @flow(name="deciderflow", flow_run_name="monitor", persist_result=False)
-def monitor(workspace: str, traffic: str = "traffic.jsonl", newest: int = 5000, rows: int = 200) -> State[Any]:
+def monitor(
+    workspace: str,
+    traffic: str = "traffic.jsonl",
+    newest: int = 5000,
+    rows: int = 200,
+    retrain: bool = True,
+    drift: bool = True,
+) -> State[Any]:
     """Look for drift in the server's log, and draw the next audit.
+
+    Under review it reads the store and draws no audit. It then reports grants, withdrawals and takeovers, and retrains.
 
     Args:
         workspace: The workspace's absolute path.
         traffic: The server's log, from the workspace.
         newest: How many of its last rows to compare.
         rows: How many rows to draw for the audit. 0: none.
+        retrain: Under review, whether to retrain after `live.retrain_after` new labels.
+        drift: Under review, whether to look for drift.
     """
     from deciderflow.monitoring.drift import measure_drift
+    from deciderflow.monitoring.status import is_reviewed
 
     switch_off_telemetry()
     place = Workspace(Path(workspace))
+    try:
+        if is_reviewed(place):
+            from deciderflow.flows.review import monitor_review
+
+            with logging_to_prefect():
+                return monitor_review(place, newest, retrain=retrain, drift=drift)
+    except UserError as error:
+        return Failed(message=str(error))
     if not (file := user_path(place.root, traffic)).exists() or not file.stat().st_size:
         return Completed(name="NoTraffic", message=f"{traffic} has no rows. Run `deciderflow serve --log {traffic}`.")
     with logging_to_prefect():
         try:
-            drift = measure_drift(place, file, newest)
+            found = measure_drift(place, file, newest)
         except UserError as error:
             return Failed(message=str(error))
         # Without the examples, which are users' text.
-        log.info("%s", summary := drift.model_copy(update={"groups": []}).describe())
+        log.info("%s", summary := found.model_copy(update={"groups": []}).describe())
         if rows:
             _draw_next(place, file, rows)
-    return Failed(name="Drifted", message=summary) if drift.drifted else Completed(message=summary)
+    return Failed(name="Drifted", message=summary) if found.drifted else Completed(message=summary)
 
 
 @flow(name="deciderflow", flow_run_name="audit", persist_result=False)

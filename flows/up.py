@@ -7,6 +7,7 @@ import time
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, NamedTuple
 
+import httpx
 import psutil
 
 from deciderflow.core.errors import UserError
@@ -17,6 +18,8 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.flows.services import Addresses, Service, address, free_port, prefect_server, prefect_settings, serving
 
 log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2
 
 
 class Schedules(NamedTuple):
@@ -51,10 +54,24 @@ def serve_workspace(workspace: Workspace, host: str, prefect_port: int, mlflow_p
         settle_runs(workspace)
         addresses.save(workspace)
         _announce(addresses)
+        _keep_watch(workspace, addresses, [prefect, *mlflow, runner])
+
+
+def _keep_watch(workspace: Workspace, addresses: Addresses, services: list[Service]) -> None:
+    def wait() -> None:
+        time.sleep(LOOK_SECONDS)
+        for service in services:
+            service.check()
+
+    while not workspace.has_store:
+        wait()
+    from deciderflow.flows.watch import Watch
+
+    with httpx.Client(base_url=f"{addresses.prefect}/api", trust_env=False, timeout=30) as api:
+        watch = Watch(workspace, api)
         while True:
-            for service in (prefect, *mlflow, runner):
-                service.check()
-            time.sleep(1)
+            watch.look()
+            wait()
 
 
 def _check_ports(host: str, ports: dict[str, int]) -> None:
