@@ -19,9 +19,13 @@ FOREIGN, EDITED = "holds something else", "has been changed since it was written
 
 
 def check_destination(
-    workspace: Workspace, path: Path, inputs: Sequence[Path], objection: Callable[[Table], str | None]
+    workspace: Workspace,
+    path: Path,
+    inputs: Sequence[Path],
+    objection: Callable[[Table], str | None],
+    wanted: Sequence[str] = (),
 ) -> None:
-    """`objection` says why a table that stands there must stay."""
+    """`objection` says why a table that stands there must stay. `wanted` tells a workbook's sheets apart."""
     check_file_name(path)
     restrict_git(workspace.root)
     if not path.exists() or not path.stat().st_size:
@@ -29,8 +33,8 @@ def check_destination(
     if _is_input(workspace, path, inputs):
         raise UserError(f"--out {path} is the input, or a data file of this workspace. Name another file.")
     try:
-        is_placeholder = len((table := open_table(path)).columns) == 1 and next(table.rows, None) is None
-        reason = None if is_placeholder else objection(open_table(path))
+        is_placeholder = len((table := open_table(path, wanted)).columns) == 1 and next(table.rows, None) is None
+        reason = None if is_placeholder else objection(open_table(path, wanted))
     except UserError:
         reason = "cannot be read, and may hold labels"
     if reason:

@@ -227,7 +227,7 @@ def check_sheet_destination(
         is_kept = all(sheet.labels(row).items() <= kept[state_key(row.state)] for row in filled)
         return None if is_kept else "has labels that the workspace lacks"
 
-    check_destination(workspace, path, inputs, objection)
+    check_destination(workspace, path, inputs, objection, [ID_COLUMN])
 
 
 def _readings(

@@ -42,7 +42,7 @@ def next_checks(workspace: Workspace, count: int, out: Path | None) -> list[Chec
 def send_labels(workspace: Workspace, labels: Iterable[Any] | Mapping[str, Any]) -> Receipt:
     with _open_review(workspace) as review:
         receipt = review.label(labels.get("labels", [labels]) if isinstance(labels, Mapping) else labels)
-        _catch_up(review)
+        try_upkeep(review)
     return receipt
 
 
@@ -71,23 +71,32 @@ def add_file(workspace: Workspace, path: Path) -> int:
             with review.store.reading() as connection:
                 found = file.sort(connection, rows)
         if not (found.labels or found.errors):
-            return add_rows(workspace, path)
+            return _add_by_text(workspace, file)
         changed, problems = _keep(review, file, found), []
         order = {row.place: index for index, row in enumerate(rows)}
         refused = [f"{place}: {message}" for place, message in sorted(found.errors, key=lambda pair: order[pair[0]])]
         if teaching := found.by_text & {row.place for row in rows if row.state is not None}:
-            log.info("Going by the text for %s, which the store cannot take.", counted(len(teaching), "row"))
+            log.info("No stored decision fits %s, so those go by their text.", counted(len(teaching), "row"))
             try:
                 changed += add_rows(workspace, path, teaching)
             except UserError as error:
-                problems.append(str(error))
+                problems.append(f"{error} No row was added by its text.")
         if found.labels:
             _follow_up(review)
     if problems := [*refused[:MOST_TOLD], *problems]:
         more = [f"... and {len(refused) - MOST_TOLD:,} more."] * (len(refused) > MOST_TOLD)
-        ending = "The labels of the other lines are kept. Mend these, and add the file again."
+        ending = "The review store has kept the other labels. Mend these, and add the file again."
         raise UserError("\n".join([*problems, *more, ending]))
     return changed
+
+
+def _add_by_text(workspace: Workspace, file: LabelFile) -> int:
+    try:
+        return add_rows(workspace, file.path)
+    except UserError as error:
+        if file.has_ids or file.has_states:
+            raise
+        raise UserError(f"{error}\nTo label stored decisions by their ids, name that column `decision_id`.") from None
 
 
 @contextmanager
@@ -156,7 +165,7 @@ def _keep(review: Review, file: LabelFile, found: Sorted) -> int:
 
 
 def _follow_up(review: Review) -> None:
-    _catch_up(review)
+    try_upkeep(review)
     try:
         if count := teach(review):
             log.info("%s has %s from the store, for the next run to train on.", REVIEWED_FILE, counted(count, "row"))
@@ -165,8 +174,8 @@ def _follow_up(review: Review) -> None:
     log.info("\n%s", review_status(review).describe())
 
 
-def _catch_up(review: Review) -> None:
-    """The labels are on disk by now, so a failure here is none of theirs."""
+def try_upkeep(review: Review) -> None:
+    """After a command whose own work is on disk, and has not failed if this does."""
     try:
         upkeep.catch_up(review)
     except UserError as error:

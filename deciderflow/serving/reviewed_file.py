@@ -21,7 +21,7 @@ from deciderflow.feedback.decisions import find_decisions, state_of
 from deciderflow.feedback.destinations import DECISION_ID
 from deciderflow.feedback.mangled_ids import is_rounded
 from deciderflow.models.answers import Answer, Asked
-from deciderflow.monitoring import upkeep
+from deciderflow.monitoring.labelling import try_upkeep
 from deciderflow.monitoring.status import review_status
 from deciderflow.serving.model import Model
 from deciderflow.serving.review import Reviewer
@@ -85,12 +85,9 @@ class ReviewedFile:
                 "The store did not take %s, so none of those clears. Give the file again once it works.",
                 counted(counts["lost"], "row"),
             )
-            return
-        try:
-            upkeep.catch_up(review)
+        else:
+            try_upkeep(review)
             log.info("\n%s", review_status(review).describe())
-        except UserError as error:
-            log.warning("The upkeep of the checks failed, and the next command tries again. %s", error)
 
     def close(self) -> None:
         self._reviewer.review.store.close()

@@ -6,6 +6,7 @@ import logging
 import random
 import time
 
+import openpyxl
 import pytest
 from sqlalchemy import select
 
@@ -152,6 +153,8 @@ def test_a_mistake_is_named_by_its_line_and_loses_no_other_label(own, any_store)
     me = getpass.getuser()
     expected = {"a": ["billing", "Ana", True], "12": ["account", me, False], "007": ["shipping", me, False]}
     assert stored_labels(own) == expected and len(added_rows(own, REVIEWED_FILE)) == 3
+    with pytest.raises(UserError, match="name that column `decision_id`"):
+        own.add(write_csv(file, [{"Ticket No": "a", "team": "billing"}]))
     (file := own.root / "labels.jsonl").write_text(json.dumps({"id": "7", "team": "account"}))
     assert own.add(file) == 1 and stored_labels(own)["7"][0] == "account"
 
@@ -243,3 +246,19 @@ def test_a_file_whose_hardest_rows_were_learnt_cannot_be_audited(own):
         own.audit_draw(small, 10, sheet)
     own.audit_draw([small, traffic(own.root / "more.csv", 150, 800)], 10, sheet)
     assert read_audit(own, 1).learnt_rows == 10
+
+
+def test_a_workbook_is_replaced_once_the_store_has_its_labels(own):
+    review(own, tickets(100, 600))
+    first = own.checks(3, sheet := own.root / "checks.xlsx")
+    assert own.checks(3, sheet) == first
+    book = openpyxl.load_workbook(sheet)
+    book.active["C2"] = team_of(first[0].state)
+    book.save(sheet)
+    for command in (lambda: own.checks(3, sheet), lambda: own.suggest(rows=3, out=sheet)):
+        with pytest.raises(UserError, match="labels of checks"):
+            command()
+    own.label([{"id": first[0].id, "answers": {"team": team_of(first[0].state)}}])
+    with pytest.raises(UserError, match="labels of checks"):  # that one was not blind
+        own.checks(3, sheet)
+    assert own.add(sheet) == 1 and own.checks(2, sheet) == first[1:]
