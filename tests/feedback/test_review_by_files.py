@@ -13,11 +13,10 @@ from sqlalchemy import select
 from deciderflow.api import UserError
 from deciderflow.core.formats.versions import Index
 from deciderflow.feedback import decisions as kept
-from deciderflow.feedback.database import Store, StoreError
+from deciderflow.feedback.database import Store
 from deciderflow.feedback.mangled_ids import lookalikes
 from deciderflow.feedback.store import REVIEWED_FILE, added_rows, audit_rows, read_audit
 from deciderflow.feedback.tables import decisions, labels
-from deciderflow.monitoring.live import Review
 from deciderflow.registry.releases import withdraw_by_checks
 from support.sheets import fill, sheet_rows, team_of, traffic
 from support.weeks import WORDS, messages, write_csv
@@ -84,16 +83,11 @@ def test_a_bad_id_far_down_keeps_nothing(own, bad):
     assert not own.has_store and not (own.root / "out.csv").exists()
 
 
-def test_rows_that_the_store_did_not_take_neither_clear_nor_get_an_id(own, monkeypatch, caplog):
-    decide, calls = Review.decide, []
-
-    def failing_once(*arguments):
-        calls.append(1)
-        if len(calls) == 1:
-            raise StoreError("The disk is full.")
-        return decide(*arguments)
-
-    monkeypatch.setattr(Review, "decide", failing_once)
+def test_rows_that_the_store_did_not_take_neither_clear_nor_get_an_id(own, caplog):
+    with (store := Store(own)).writing() as connection:  # the first part's transaction fails, and the second's does not
+        fault = "BEFORE INSERT ON decisions WHEN NEW.id = 'T3400' BEGIN SELECT json(NEW.id); END"
+        connection.exec_driver_sql(f"CREATE TRIGGER fault {fault}")
+    store.close()
     found = review(own, tickets(510))
     assert {(row["team_clears"], row["decision_id"]) for row in found[:500]} == {("false", "")}
     assert [row["decision_id"] for row in found[500:]] == stored_ids(own)
@@ -127,7 +121,7 @@ def test_sheets_alone_grant_a_version_and_then_its_challenger(own, any_store):
     assert 0 < own.add() == len(added_rows(own, REVIEWED_FILE)) < len(rows)
 
     run_stages(own)
-    assert Index.of(own).challenger == 3
+    assert (own.status().champion, own.status().challenger, team(own).state) == ("v2", "v3", "certified")
     review(own, tickets(600, 9000))
     for _ in range(5):
         if Index.of(own).challenger:
