@@ -85,6 +85,7 @@ accounts = Table(
     *_columns(counted=Number, placed=Number, began_granted=Boolean, was_withdrawn=Boolean),
     *_columns(clears=Boolean, uses_fixed=Boolean, coverage=Double, refreshed=Number),  # the rule of the moment
     *_optional(threshold=Double),
+    *_columns(best_coverage=Double),  # of late, since its grant
     # The decisions that it may draw: after `floor`, up to `scored`, and as the training file of its day left them.
     *_columns(floor=Number, scored=Number, taught_to=Number, kept_from=Number, kept_draw=Double),
     *_columns(passed_draw=Double, passed_to=Number),  # it has looked at those within both

@@ -23,6 +23,7 @@ from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import Answer
 from deciderflow.monitoring import ledgers
 from deciderflow.monitoring.accounts import Standing, close_check, open_check
+from deciderflow.monitoring.live_rule import draw_checks
 from deciderflow.monitoring.roles import Roles
 from deciderflow.registry.releases import withdraw_by_checks
 
@@ -117,9 +118,7 @@ class Review:
             raise UserError(f"Ask for 1 to {MOST_CHECKS:,} checks at once.")
         with self.store.writing() as connection:
             self.advance(connection, limit)
-            most = limit * max(len(model.questions) for model in self.last_roles.both)
-            first = connection.scalars(select(checks.c.decision).where(_OPEN).order_by(checks.c.number).limit(most))
-            asked: dict[int, list[str]] = {number: [] for number in list(dict.fromkeys(first))[:limit]}
+            asked: dict[int, list[str]] = {number: [] for number in self._waiting(connection, limit)}
             for check in connection.execute(select(checks).where(checks.c.decision.in_(asked))):
                 asked[check.decision] += [check.question] * check.open
             found = connection.execute(select(decisions).where(decisions.c.number.in_(asked)))
@@ -142,17 +141,20 @@ class Review:
                 self.advance(connection)
         return Receipt(accepted=len(sent) - len(errors), errors=sorted(errors, key=lambda error: error.index))
 
-    def advance(self, connection: Connection, limit: int | None = None) -> None:
+    def advance(self, connection: Connection, limit: int = 0) -> None:
         """Let each version bet on the checks that there are. With a `limit`, somebody asks for so many to label."""
         roles = self.roles
-        for model in roles.both:
-            is_champion = model is roles.champion
-            for own in self.standings(connection, model, serves=is_champion).values():
-                if not (is_champion and own.clears):
-                    wanted = None if limit is None else limit - _count_open(connection, own.question, limit)
-                    before = own.clears
-                    own.walk(wanted, roles.params.live.check_rate, is_champion=is_champion)
-                    self._settle(own, before)
+        walking = [
+            (own, own.clears, model is roles.champion)
+            for model in roles.both
+            for own in self.standings(connection, model, serves=model is roles.champion).values()
+            if not (model is roles.champion and own.clears)
+        ]
+        rate = roles.params.live.check_rate
+        walks = (own.walk(rate, is_champion=is_champion, may_open=limit > 0) for own, _, is_champion in walking)
+        draw_checks(walks, lambda: self._waiting(connection, limit), limit)
+        for own, cleared_before, _ in walking:
+            self._settle(own, cleared_before)
 
     def standings(self, connection: Connection, model: Released, *, serves: bool) -> dict[str, Standing]:
         """By question. A version that `serves` with a fixed certificate starts granted. A challenger earns it."""
@@ -165,6 +167,12 @@ class Review:
                 own.start_over()
                 self._settle(own, True)
         return found
+
+    def _waiting(self, connection: Connection, limit: int) -> list[int]:
+        """The decisions of the first open checks."""
+        most = limit * len({name for model in self.last_roles.both for name in model.questions})
+        first = connection.scalars(select(checks.c.decision).where(_OPEN).order_by(checks.c.number).limit(most))
+        return list(dict.fromkeys(first))[:limit]
 
     def _new_standing(self, connection: Connection, model: Released, question: str) -> Standing:
         version, counters, same = model.version, read_counters(connection), accounts.c.question == question
@@ -286,11 +294,6 @@ def note_event(connection: Connection, kind: str, version: str, question: str = 
 
 def with_clears(answers: Answers, names: Collection[str]) -> dict[str, Answer]:
     return {name: answer._replace(clears=name in names) for name, answer in answers.items()}
-
-
-def _count_open(connection: Connection, question: str, most: int) -> int:
-    own = select(checks.c.question).where(_OPEN, checks.c.question == question).limit(most)
-    return connection.scalar(select(func.count()).select_from(own.subquery())) or 0
 
 
 def _score(answer: Answer) -> float:

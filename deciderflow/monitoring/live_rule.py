@@ -1,21 +1,25 @@
 """What one version may clear of one question, and which decisions it bets on next. A subclass keeps the records."""
 
+import heapq
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.stats.betting import Account, Scores
+from deciderflow.stats.betting import BOLD_SHARE, Account, Scores
 
 POOL = 10_000  # the newest decisions, from which a version that is not yet granted draws
 WINDOW, LEAST_WINDOW = 2000, 20  # the newest scores, which set the threshold
 REFRESH_EVERY = 200  # decisions
 # A challenger that has taken so many checks, or has sunk so far, gets no more than the usual share.
 EAGER_BETS, SUNK = 400, 0.05
+# A champion's coverage dips at each error, and a worse challenger would only have to wait for that. So it must also
+# reach this share of the champion's best coverage, which fades by so much with each bet.
+SHARE_OF_BEST, FADING = 0.9, 0.999
 
 
 class Candidate(NamedTuple):
@@ -45,7 +49,7 @@ class LiveRule(ABC):
     kept_from: int
     kept_draw: float
     wealth: float = 1.0
-    bold: float = Account.bold
+    bold: float = BOLD_SHARE
     granted: bool = False
     counted: int = 0
     placed: int = 0
@@ -54,6 +58,7 @@ class LiveRule(ABC):
     clears: bool = False
     uses_fixed: bool = False
     coverage: float = 0.0
+    best_coverage: float = 0.0
     threshold: float | None = None
     scored: int = 0
     passed_draw: float = -1.0
@@ -94,7 +99,8 @@ class LiveRule(ABC):
         return (fixed and self.uses_fixed) or (self.threshold is not None and score >= self.threshold)
 
     def accepted(self, scores: NDArray[np.float64], fixed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return (fixed & self.uses_fixed) | (scores >= (self.threshold or math.inf))
+        sure = scores >= (self.threshold or math.inf)
+        return sure | fixed if self.uses_fixed else sure
 
     def start_over(self) -> None:
         """So that the next `settle` counts every bet again."""
@@ -108,7 +114,7 @@ class LiveRule(ABC):
         Later labels can only end or narrow the rule. It ends if it would be lost even with every open check right.
         """
         best = Account(self.target, self.confidence, self.wealth, self.bold, self.granted)
-        reached, is_lost = self.counted, False
+        reached, is_lost, before = self.counted, False, self.counted
         for place, wrong in self.outcomes():
             best, reached = best.after_right(place - reached - 1).bet(wrong), place
             if place == self.counted + 1:
@@ -117,55 +123,57 @@ class LiveRule(ABC):
             else:
                 is_lost |= not best.granted
         self.clears = self.granted and not is_lost
-        self._set_rule(replace(best, wealth=min(best.wealth, self.wealth)))
+        self._set_rule(best._replace(wealth=min(best.wealth, self.wealth)))
+        self.best_coverage = self.clears * max(self.coverage, self.best_coverage * FADING ** (self.counted - before))
         return best.after_right(self.placed - reached)
 
-    def walk(self, wanted: int | None, rate: float, *, is_champion: bool) -> None:
-        """Bet on the stored decisions in the order of their private numbers, and open up to `wanted` checks for that.
+    def walk(self, rate: float, *, is_champion: bool, may_open: bool) -> Iterator[Candidate]:
+        """Bet on the stored decisions in the order of their private numbers. `draw_checks` drives it.
 
-        Any version meets them in the same order, so it needs a new label only where it alone accepts the answer.
-        `wanted` is None where nobody asks for checks, and it then stops at the first that it lacks.
+        Any version meets them in the same order, so it needs a new label only where it alone accepts the answer. It
+        yields each of those, and opens its check when it is resumed. Unless `may_open`, it ends at the first.
         """
-        best, window, opened = self.settle(), self.window(), 0
+        best, window = self.settle(), self.window()
         if (is_champion and self.clears) or not window.is_enough:
             return
-        if self.counted == self.placed and wanted is not None:
-            wanted = max(wanted, 1)  # or a long queue of others' checks would starve it
-        least = window.sample.threshold(best.allowed_error) or math.inf
 
         def is_eager() -> bool:
             return best.wealth < best.cap and (is_champion or (self.placed < EAGER_BETS and best.wealth > SUNK))
 
-        def passes(candidate: Candidate) -> bool:
-            """Bets on it, if it is to. Whether the walk may go on."""
-            nonlocal best, least, opened
-            if not (eager := is_eager()) and is_champion:
-                return False
-            if candidate.score < least or not (eager or candidate.draw < rate):
-                return True
-            if (wrong := self.bet_on_check(candidate)) is None:
-                if wanted is None or not (opened < wanted or (self.clears and candidate.draw < rate)):
-                    return False
-                self.bet_on_new_check(candidate)
-                opened += 1
-            best = best.bet(bool(wrong))
-            least = window.sample.threshold(best.allowed_error) or math.inf
-            return True
-
-        for candidate in self.arrivals():
-            if not passes(candidate):
-                return
-            self.passed_to = candidate.decision
-        self.passed_to = self.scored
-        if is_eager() or (not is_champion and self.passed_draw < rate):
-            for candidate in self.ahead():
-                if not ((candidate.draw < rate or is_eager()) and passes(candidate)):
-                    return
-                self.passed_draw = candidate.draw
+        least = window.sample.threshold(best.allowed_error) or math.inf
+        starves = self.counted == self.placed  # a long queue of others' checks must not keep it from having one
+        for candidate in self._unseen(lambda: 1.0 if is_eager() else 0.0 if is_champion else rate):
+            if candidate.score >= least and (candidate.draw < rate or is_eager()):
+                if (wrong := self.bet_on_check(candidate)) is None:
+                    if not may_open:
+                        return
+                    if not (starves or (self.clears and candidate.draw < rate)):
+                        yield candidate
+                    if (wrong := self.bet_on_check(candidate)) is None:  # another may have opened it meanwhile
+                        self.bet_on_new_check(candidate)
+                    starves = False
+                best = best.bet(bool(wrong))
+                least = window.sample.threshold(best.allowed_error) or math.inf
 
     def forget_pool(self, newest: int) -> None:
         """After a withdrawal. The traffic from before it must not grant a rule."""
         self.floor, self.passed_draw, self.passed_to = newest, -1.0, newest
+
+    def _unseen(self, reach: Callable[[], float]) -> Iterator[Candidate]:
+        """Each is passed once the next is asked for. `reach` gives the draw at which the walk ends."""
+        for candidate in self.arrivals() if reach() else ():
+            yield candidate
+            self.passed_to = candidate.decision
+            if not reach():
+                break
+        if not reach():
+            return
+        self.passed_to = self.scored
+        for candidate in self.ahead() if self.passed_draw < reach() else ():
+            if candidate.draw >= reach():
+                return
+            yield candidate
+            self.passed_draw = candidate.draw
 
     def _set_rule(self, account: Account) -> None:
         window = self.window()
@@ -178,3 +186,31 @@ class LiveRule(ABC):
 
     def _take(self, account: Account) -> None:
         self.wealth, self.bold, self.granted = account.wealth, account.bold, account.granted
+
+
+def draw_checks(walks: Iterable[Iterator[Candidate]], waiting: Callable[[], Iterable[int]], limit: int) -> None:
+    """Let the walks open checks until `limit` decisions are `waiting`. They keep abreast, and so share decisions."""
+    decisions: set[int] = set()
+    for candidate in heapq.merge(*walks, key=lambda candidate: candidate.draw):
+        decisions = decisions or set(waiting())
+        if candidate.decision not in decisions and len(decisions) >= limit:
+            return
+        decisions.add(candidate.decision)
+
+
+def outranks(challenger: Mapping[str, LiveRule], champion: Mapping[str, LiveRule]) -> bool:
+    """By question: the challenger is granted wherever the champion is, and clears as much in all."""
+    shared = {name: own for name, own in champion.items() if name in challenger}
+    held = {name: max(own.coverage, SHARE_OF_BEST * own.best_coverage) for name, own in shared.items() if own.clears}
+    earned = {name: own.coverage for name, own in challenger.items() if own.clears}
+    if not all(_has_outlived(challenger[name], shared[name]) for name in earned.keys() & shared.keys()):
+        return False
+    return bool(earned) and held.keys() <= earned.keys() and sum(earned.values()) >= sum(held.values())
+
+
+def _has_outlived(challenger: LiveRule, champion: LiveRule) -> bool:
+    """After a withdrawal, a grant from before it is not enough: the challenger must have met the same traffic well."""
+    if champion.clears or not champion.was_withdrawn:
+        return True
+    grant = Account(challenger.target, challenger.confidence).grant
+    return challenger.scored >= champion.floor and challenger.wealth >= grant

@@ -6,8 +6,7 @@ supermartingale, so by Ville's inequality its chance of ever reaching `1 / risk`
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,8 +17,7 @@ CAP = 2.5  # times the wealth that grants; a larger hoard would delay a withdraw
 LEAST_SHARE = 0.2  # of the decisions, so that there is always something to check
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(NamedTuple):
     target: float
     confidence: float
     wealth: float = 1.0
@@ -34,26 +32,26 @@ class Account:
     def cap(self) -> float:
         return CAP * self.grant
 
-    def just_granted(self) -> Self:
-        return replace(self, wealth=self.grant, granted=True)
+    def just_granted(self) -> "Account":
+        return self._replace(wealth=self.grant, granted=True)
 
-    def bet(self, wrong: bool) -> Self:
-        gain = self.target - wrong
-        if self.granted:
-            wealth = min(self.wealth * (1 + STAKE * gain), self.cap)
-            return replace(self, wealth=wealth, granted=wealth > 1, bold=BOLD_SHARE)
-        bold = self.bold * (1 + BOLD_STAKE * gain)
-        growth = bold + (1 - self.bold) * (1 + STAKE * gain)
-        wealth = self.wealth * growth
-        return replace(self, wealth=wealth, bold=bold / growth, granted=wealth >= self.grant)
+    def bet(self, wrong: bool) -> "Account":
+        target, confidence, wealth, bold, granted = self
+        gain = target - wrong
+        if granted:
+            wealth = min(wealth * (1 + STAKE * gain), self.cap)
+            return Account(target, confidence, wealth, BOLD_SHARE, wealth > 1)
+        won = bold * (1 + BOLD_STAKE * gain)
+        growth = won + (1 - bold) * (1 + STAKE * gain)
+        return Account(target, confidence, wealth * growth, won / growth, wealth * growth >= self.grant)
 
-    def after(self, outcomes: Iterable[bool]) -> Self:
+    def after(self, outcomes: Iterable[bool]) -> "Account":
         account = self
         for wrong in outcomes:
             account = account.bet(wrong)
         return account
 
-    def after_right(self, count: int) -> Self:
+    def after_right(self, count: int) -> "Account":
         account = self
         while count and account.wealth < self.cap:
             account, count = account.bet(False), count - 1

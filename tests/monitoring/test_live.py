@@ -13,7 +13,7 @@ from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
 from deciderflow.feedback import decisions
 from deciderflow.feedback.database import Store
-from deciderflow.feedback.tables import labels, schema
+from deciderflow.feedback.tables import accounts, labels, schema
 from deciderflow.monitoring import upkeep
 from deciderflow.monitoring.status import review_status
 from deciderflow.registry.releases import withdraw_by_checks
@@ -170,6 +170,23 @@ def test_old_decisions_go_unless_they_are_labelled_or_awaited(certified, monkeyp
     new = certified.send(3)
     upkeep.forget(certified.review)
     assert {row.id for row in decisions.stream_decisions(certified.review.store)} == {*awaited, labelled, *new}
+
+
+def test_no_decision_is_drawn_from_an_age_at_which_only_the_labelled_ones_are_left(desk, monkeypatch):
+    desk.label(list(desk.send(100))[:50], blind=False)
+    later(monkeypatch, 91)
+    new = desk.send(100)
+    upkeep.forget(desk.review)
+    assert set() < set(desk.checks()) <= new.keys()
+
+
+def test_a_withdrawal_also_ends_the_pool_of_a_challenger_that_is_not_granted(certified):
+    index = certified.workspace.root / "releases/index.json"
+    Index.read(index).model_copy(update={"challenger": 1}).write(index)
+    certified.send(100)
+    certified.label(certified.checks(), WRONG)
+    with certified.review.store.reading() as connection:
+        assert dict(connection.execute(select(accounts.c.name, accounts.c.floor)).all()) == {"v1": 100, "v2": 100}
 
 
 def test_a_new_rate_starts_a_new_bound(certified):

@@ -31,6 +31,7 @@ def upgrade() -> None:
         sa.Column("coverage", sa.Double(), nullable=False),
         sa.Column("refreshed", NUMBER, nullable=False),
         sa.Column("threshold", sa.Double(), nullable=True),
+        sa.Column("best_coverage", sa.Double(), nullable=False),
         sa.Column("floor", NUMBER, nullable=False),
         sa.Column("scored", NUMBER, nullable=False),
         sa.Column("taught_to", NUMBER, nullable=False),
