@@ -76,7 +76,10 @@ def test_two_versions_share_each_check():
 
 @pytest.mark.parametrize(("doubt", "takes_over"), [(1.5, False), (0.9, True)])
 def test_a_worse_challenger_gains_nothing_from_a_dip_of_the_champion(doubt, takes_over):
-    champion, challenger = after(rule(), *[False] * 150, True, True), after(rule(1 - doubt * (1 - SCORES)), *[False] * 150)
+    champion, challenger = (
+        after(rule(), *[False] * 150, True, True),
+        after(rule(1 - doubt * (1 - SCORES)), *[False] * 150),
+    )
     assert challenger.coverage > champion.coverage > 0
     assert outranks({"team": challenger}, {"team": champion}) == takes_over
 
