@@ -10,23 +10,18 @@ from deciderflow.feedback.tables import accounts, events
 from deciderflow.feedback.traffic import Released
 from deciderflow.monitoring.accounts import Standing
 from deciderflow.monitoring.live import Review, note_event
+from deciderflow.monitoring.live_rule import outranks
 from deciderflow.registry.releases import Releases
-from deciderflow.stats.betting import Account
 
 
 def has_earned_it(review: Review, connection: Connection) -> bool:
-    """The challenger is granted wherever the champion is, and clears as much in all."""
     roles = review.roles
     if roles.challenger is None:
         return False
     champion, challenger = (_standings(connection, model) for model in (roles.champion, roles.challenger))
     if not champion and roles.champion.questions:  # its fixed certificate is yet to be counted
         return False
-    held = {name: own.coverage for name, own in champion.items() if own.clears and name in roles.challenger.questions}
-    earned = {name: own.coverage for name, own in challenger.items() if own.clears}
-    if not all(_has_outlived(champion.get(name), challenger[name]) for name in earned):
-        return False
-    return bool(earned) and held.keys() <= earned.keys() and sum(earned.values()) >= sum(held.values())
+    return outranks(challenger, champion)
 
 
 def take_over(review: Review, releases: Releases) -> None:
@@ -65,14 +60,6 @@ def _note_takeover(review: Review, releases: Releases) -> None:
         with review.store.writing() as connection:
             if not connection.scalar(select(exists().where(events.c.kind == "takeover", events.c.version == name))):
                 note_event(connection, "takeover", name)
-
-
-def _has_outlived(champion: Standing | None, challenger: Standing) -> bool:
-    """After a withdrawal, a grant from before it is not enough: the challenger must have met the same traffic well."""
-    if champion is None or champion.clears or not champion.was_withdrawn:
-        return True
-    grant = Account(challenger.target, challenger.confidence).grant
-    return challenger.scored >= champion.floor and challenger.wealth >= grant
 
 
 def _standings(connection: Connection, model: Released) -> dict[str, Standing]:
