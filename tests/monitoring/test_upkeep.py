@@ -14,7 +14,7 @@ from deciderflow.monitoring import takeover, upkeep
 from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.status import review_status
 from deciderflow.registry.outcome import closing_lines
-from deciderflow.registry.releases import Releases
+from deciderflow.registry.releases import Releases, withdraw_by_checks
 from support.helpdesk import Helpdesk, another_run, set_roles
 from support.weeks import FIRST_CLASSES, WORDS, messages, write_csv
 from support.workspaces import change_params, reevaluate, run_stages
@@ -33,6 +33,7 @@ def desk(encoded, monkeypatch):
 def challenged(desk):
     """v1 has its checks behind it when v2 becomes the challenger."""
     set_roles(desk.workspace, "v1")
+    withdraw_by_checks(desk.workspace, "v1", "team", 1)  # its fixed rule, so that the checks alone grant it
     desk.send(200, FIRST_CLASSES)
     desk.check()
     set_roles(desk.workspace, "v1", "v2")
@@ -40,10 +41,9 @@ def challenged(desk):
 
 
 @pytest.fixture
-def earned(desk):
+def earned(challenged):
     """v2 has earned v1's place, and nothing has given it that yet."""
-    set_roles(desk.workspace, "v1", "v2")
-    desk.send(200)
+    (desk := challenged).send(300)
     desk.check()
     with desk.review.store.reading() as connection:
         assert takeover.has_earned_it(desk.review, connection)
@@ -78,7 +78,7 @@ def test_a_grant_from_before_a_withdrawal_earns_nothing(challenged):
     (desk := challenged).check()
     desk.send(100, FIRST_CLASSES)
     desk.label([check.id for check in desk.review.checks(20)], lambda _: "(none)")
-    assert (desk.events("granted"), desk.events("withdrawn")) == (["v2"], ["v1"])
+    assert (desk.events("granted"), desk.events("withdrawn")) == (["v1", "v2"], ["v1"])
     with desk.review.store.reading() as connection:
         assert not takeover.has_earned_it(desk.review, connection)
 
