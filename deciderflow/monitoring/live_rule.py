@@ -124,7 +124,8 @@ class LiveRule(ABC):
                 is_lost |= not best.granted
         self.clears = self.granted and not is_lost
         self._set_rule(best._replace(wealth=min(best.wealth, self.wealth)))
-        self.best_coverage = self.clears * max(self.coverage, self.best_coverage * FADING ** (self.counted - before))
+        measured = self.coverage * self.window().is_enough  # until then it is the test set's
+        self.best_coverage = self.clears * max(measured, self.best_coverage * FADING ** (self.counted - before))
         return best.after_right(self.placed - reached)
 
     def walk(self, rate: float, *, is_champion: bool, may_open: bool) -> Iterator[Candidate]:

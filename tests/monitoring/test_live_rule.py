@@ -89,3 +89,12 @@ def test_after_a_withdrawal_a_challenger_needs_the_wealth_of_a_grant():
     challenger = after(rule(), *[False] * 150, True)
     assert outranks({"team": challenger}, withdrawn)
     assert after(challenger, True).clears and not outranks({"team": challenger}, withdrawn)
+
+
+def test_the_coverage_of_a_test_set_is_no_best_for_a_challenger_to_reach():
+    champion = rule(SCORES[:0], began_granted=True, coverage=0.96)
+    champion.start_over()
+    champion.settle()
+    champion.scores = SCORES
+    champion.settle()
+    assert outranks({"team": after(rule(), *[False] * 150)}, {"team": champion})
