@@ -4,7 +4,7 @@ READY := .venv/ready
 TOOLS := .venv/tools
 INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt --editable
 # On every core, and without the libraries' own tests. A few of their files are for a later Python, and fail.
-COMPILE ?= -$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib deciderflow flows stages
+COMPILE ?= $(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib deciderflow flows stages || true
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: install run test lint gpu

@@ -26,8 +26,8 @@ from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import answer_all
 from deciderflow.monitoring import takeover
-from deciderflow.monitoring.accounts import POOL
 from deciderflow.monitoring.live import Review, keep_scores
+from deciderflow.monitoring.live_rule import POOL
 from deciderflow.registry.releases import Releases
 
 log = logging.getLogger("deciderflow.monitoring.upkeep")  # also as __main__
