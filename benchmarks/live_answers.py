@@ -4,17 +4,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from encoder import banking
-from huggingface_hub import HfApi
 from traffic import Bench
 
-from deciderflow.core.formats.base_model import Base
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.params.defaults import SMALL_BASE
 from deciderflow.core.params.sections import EvaluateParams
-from deciderflow.core.workspace import Workspace
 from deciderflow.models.answers import answer_all
-from deciderflow.models.sentences.embedder import base_embedder
 from deciderflow.stats.temperature import fit_temperature
 
 ROWS_A_CLASS = (4, 10, 15, 20, 25)
@@ -36,17 +31,8 @@ def models(data: Path, folder: Path, traffic: str) -> dict[int, Model]:
         return {rows: Model(*(found[f"{traffic}/{rows}/{part}"] for part in Model._fields)) for rows in ROWS_A_CLASS}
 
 
-class MiniBench(Bench):
-    def __init__(self, data: Path, folder: Path) -> None:
-        self.train, self.test = banking(data)
-        self.classes = sorted({row["category"] for row in self.train})
-        base = Base(name=SMALL_BASE, is_folder=False, revision=HfApi().model_info(SMALL_BASE).sha, decider_config=None)
-        folder.mkdir(parents=True, exist_ok=True)
-        self.embedder = base_embedder(Workspace(folder), base, 1536, "cpu")
-
-
 def _answer(data: Path, folder: Path) -> dict[str, np.ndarray]:
-    bench, found = MiniBench(data, folder), {}
+    bench, found = Bench(data, folder, SMALL_BASE), {}
     learnt = {row["text"] for row in bench.few(max(ROWS_A_CLASS), 0)}
     spare = [row for row in bench.train if row["text"] not in learnt][:SPARE_ROWS]
     for count in ROWS_A_CLASS:

@@ -60,10 +60,10 @@ class Traffic:
 
 
 class Bench:
-    def __init__(self, data: Path, folder: Path) -> None:
+    def __init__(self, data: Path, folder: Path, name: str = LARGE_BASE) -> None:
         self.train, self.test = banking(data)
         self.classes = sorted({row["category"] for row in self.train})
-        base = Base(name=LARGE_BASE, is_folder=False, revision=HfApi().model_info(LARGE_BASE).sha, decider_config=None)
+        base = Base(name=name, is_folder=False, revision=HfApi().model_info(name).sha, decider_config=None)
         folder.mkdir(parents=True, exist_ok=True)
         self.embedder = base_embedder(Workspace(folder), base, 1536, "cpu")
         self.traffic = cache(self._traffic)

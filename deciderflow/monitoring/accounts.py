@@ -11,8 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete
 from deciderflow.feedback.database import count_up
 from deciderflow.feedback.tables import accounts, bets, checks, scores
 from deciderflow.monitoring import ledgers
-from deciderflow.monitoring.live_rule import LEAST_WINDOW, REFRESH_EVERY, WINDOW, Candidate, LiveRule, Window
-from deciderflow.monitoring.live_rule import POOL as POOL
+from deciderflow.monitoring.live_rule import LEAST_WINDOW, POOL, REFRESH_EVERY, WINDOW, Candidate, LiveRule, Window
 
 CANDIDATES_AT_ONCE = 200
 FIELDS = [name for name in accounts.c.keys() if name != "id"]  # noqa: SIM118 - it is no dictionary
