@@ -42,7 +42,8 @@ def frozen_heap():
 
 def pytest_collection_modifyitems(items):
     """The longest modules go first, so that no worker is left with one at the end."""
-    items.sort(key=lambda item: item.path.stem not in ("test_ways_in", "test_launch", "test_released", "test_readme"))
+    longest = ("test_ways_in", "test_story", "test_launch", "test_released", "test_readme", "test_search")
+    items.sort(key=lambda item: item.path.stem not in longest)
 
 
 def pytest_runtest_setup(item):

@@ -10,6 +10,7 @@ from typer.main import get_command
 from deciderflow.api import Workspace
 from deciderflow.cli.main import app
 from deciderflow.serving.server.app import create_app
+from deciderflow.serving.server.review_routes import add_review_routes
 from support import CHECKOUT
 
 REFERENCE = CHECKOUT / "docs/reference"
@@ -71,7 +72,8 @@ def test_the_manuals_command_lines_use_real_commands_and_options():
 
 
 def test_the_reference_has_the_servers_routes():
-    routes = {f"{method} {route.path}" for route in create_app(None).routes for method in route.methods - {"HEAD"}}
+    add_review_routes(app := create_app(None), None, None)
+    routes = {f"{method} {route.path}" for route in app.routes for method in route.methods - {"HEAD"}}
     assert set(re.findall(r"^\| `([A-Z]+ /\S*)`", prose(REFERENCE / "http.md"), re.MULTILINE)) == routes
 
 

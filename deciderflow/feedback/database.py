@@ -107,6 +107,8 @@ def _url(workspace: Workspace) -> URL:
         url = make_url(given)
     except (ArgumentError, ValueError):
         url = None
+    if url and url.password and "@" in f"{url.host}{url.database}":  # the rest of the password would show in messages
+        raise UserError(f"{STORE_VARIABLE} has an @ in its password. Write that as %40.")
     if url and url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url and url.drivername == "sqlite" and url.database and url.database != ":memory:":

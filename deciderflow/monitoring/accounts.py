@@ -1,12 +1,12 @@
 """Live rules, their bets and their checks in the store. What changes one needs a transaction that holds its lock."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, insert, select, update
 
 from deciderflow.feedback.database import count_up
 from deciderflow.feedback.tables import accounts, bets, checks, scores
@@ -47,6 +47,15 @@ class Standing(LiveRule):
         self.placed += 1
         bet = {"account": self.id, "place": self.placed, "check": check, "answer": answer, "wrong": wrong}
         self.connection.execute(insert(bets), bet)
+
+    def begin_anew(self, newest: int) -> None:
+        """As withdrawn, with no bet and no decision from before."""
+        self.connection.execute(delete(bets).where(bets.c.account == self.id))
+        self.placed, self.was_withdrawn = 0, True
+        self.began_granted = self.clears = self.uses_fixed = False
+        self.start_over()
+        self.forget_pool(newest)
+        self.save()
 
     def refresh(self, newest: int) -> bool:
         """Whether enough decisions have come to move the threshold. The oldest scores then go."""
@@ -123,3 +132,19 @@ def close_check(connection: Connection, check: Row[Any], label: str | None) -> l
         same = (bets.c.account == bet.account) & (bets.c.place == bet.place)
         connection.execute(update(bets).where(same).values(wrong=bet.answer != label))
     return changed
+
+
+def drop_needless_checks(connection: Connection, versions: Collection[str], questions: Collection[str]) -> None:
+    """Those that nothing in use waits for, or they would fill the queue, and pause the champion in the end."""
+    unused = accounts.c.version.not_in(versions) & (accounts.c.placed > accounts.c.counted)
+    others = bets.join(accounts, accounts.c.id == bets.c.account)
+    needed = exists().select_from(others).where(bets.c.check == checks.c.number, accounts.c.version.in_(versions))
+    for own in Standing.where(connection, unused):
+        waiting = (bets.c.account == own.id) & (bets.c.place > own.counted) & bets.c.wrong.is_(None)
+        needless = select(checks.c.number).where(checks.c.number.in_(select(bets.c.check).where(waiting)), ~needed)
+        # A ledger waits for its own, unless nobody is asked that question any more. They stay wrong in it.
+        needless = needless.where(checks.c.ledger.is_(None)) if own.question in questions else needless
+        while numbers := connection.scalars(needless.limit(CANDIDATES_AT_ONCE)).all():
+            # As if skipped, so that dropping a version and taking it up again can buy nothing.
+            connection.execute(update(bets).where(bets.c.check.in_(numbers)).values(wrong=True))
+            connection.execute(delete(checks).where(checks.c.number.in_(numbers)))

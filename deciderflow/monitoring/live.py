@@ -22,7 +22,7 @@ from deciderflow.feedback.tables import accounts, checks, decisions, events, sco
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import Answer
 from deciderflow.monitoring import ledgers
-from deciderflow.monitoring.accounts import Standing, close_check, open_check
+from deciderflow.monitoring.accounts import Standing, close_check, drop_needless_checks, open_check
 from deciderflow.monitoring.live_rule import draw_checks
 from deciderflow.monitoring.roles import Roles
 from deciderflow.registry.releases import withdraw_by_checks
@@ -168,6 +168,12 @@ class Review:
                 self._settle(own, True)
         return found
 
+    def drop_needless_checks(self, connection: Connection) -> None:
+        roles = self.roles
+        # By the index, since a challenger whose folder is away for a moment is still in use.
+        versions = [version.key for version in map(roles.index.get, ("champion", "challenger")) if version]
+        drop_needless_checks(connection, versions, {name for model in roles.both for name in model.questions})
+
     def _waiting(self, connection: Connection, limit: int) -> list[int]:
         """The decisions of the first open checks."""
         most = limit * len({name for model in self.last_roles.both for name in model.questions})
@@ -193,6 +199,11 @@ class Review:
             kept_draw=counters.kept_draw,
         )
         standing.save()
+        was_reviewed = connection.scalar(scored.where(accounts.c.id != standing.id)) is not None
+        if was_reviewed and self.last_roles.is_made_by_withdrawal(model, question):
+            standing.was_withdrawn = True
+            self._end_evidence(standing)
+            standing.save()
         return standing
 
     def _keep_new(
@@ -235,7 +246,7 @@ class Review:
                 if option is not None:
                     kept.keep_label(connection, decision, question, option, label.author, blind=label.blind)
             for check in connection.execute(select(checks).where(checks.c.decision == decision)).all():
-                if check.question in options and (check.open if options[check.question] is None else label.blind):
+                if label.blind and check.question in options and (check.open or options[check.question] is not None):
                     for bet in close_check(connection, check, options[check.question]):
                         changed[bet.account] = min(bet.place, changed.get(bet.account, bet.place))
         for account in sorted(changed):  # each is read in its turn, since a withdrawal changes others
@@ -247,25 +258,30 @@ class Review:
 
     def _settle(self, standing: Standing, cleared_before: bool) -> None:
         standing.settle()
-        if standing.clears and not cleared_before:
+        index = self.roles.index
+        is_champion = standing.name == f"v{index.champion}"
+        if standing.clears and not cleared_before and (is_champion or standing.name == f"v{index.challenger}"):
             note_event(standing.connection, "granted", standing.name, standing.question)
         elif cleared_before and not standing.clears:
             standing.was_withdrawn, standing.uses_fixed = True, False
-            # A challenger that loses its grant has refuted nothing that was in use.
-            if standing.name != f"v{self.roles.index.challenger}":
-                self._withdraw(standing)
+            if is_champion:  # any other that loses its grant has refuted nothing that is in use
+                self._end_evidence(standing)
+                withdraw_by_checks(self.workspace, standing.name, standing.question, next_audit_number(self.workspace))
+                note_event(standing.connection, "withdrawn", standing.name, standing.question)
         standing.save()
 
-    def _withdraw(self, standing: Standing) -> None:
-        connection, index = standing.connection, self.last_roles.index
-        standing.forget_pool(newest := read_counters(connection).decisions)
-        if (challenger := index.get("challenger")) and standing.name == f"v{index.champion}":
-            same = (accounts.c.version == challenger.key) & (accounts.c.question == standing.question)
-            for rival in Standing.where(connection, same & ~accounts.c.clears):
-                rival.forget_pool(newest)
-                rival.save()
-        withdraw_by_checks(self.workspace, standing.name, standing.question, next_audit_number(self.workspace))
-        note_event(connection, "withdrawn", standing.name, standing.question)
+    def _end_evidence(self, withdrawn: Standing) -> None:
+        """The traffic has changed. What came before grants nothing more, and no rollback brings an old grant back."""
+        connection, challenger = withdrawn.connection, self.last_roles.index.get("challenger")
+        withdrawn.forget_pool(newest := read_counters(connection).decisions)
+        self.drop_needless_checks(connection)
+        others = (accounts.c.question == withdrawn.question) & (accounts.c.id != withdrawn.id)
+        for other in Standing.where(connection, others):
+            if challenger is None or other.version != challenger.key:
+                other.begin_anew(newest)
+            elif not other.clears:
+                other.forget_pool(newest)
+                other.save()
 
 
 def keep_scores(

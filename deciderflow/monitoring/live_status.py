@@ -96,7 +96,7 @@ def _question(
     state: State
     if not (awaits_first or (own and own.clears)):
         state = "withdrawn" if own and own.was_withdrawn else "uncertified"
-        cause = "The checks found too many errors" if state == "withdrawn" else "The checks have not certified it yet"
+        cause = "Too many errors were found" if state == "withdrawn" else "The checks have not certified it yet"
         summary = f"{cause}, so every answer needs a person."
     elif is_overdue:
         state, coverage = "paused", 0.0

@@ -5,12 +5,13 @@ from functools import cached_property
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import Thresholds
-from deciderflow.core.formats.versions import Index, Version
+from deciderflow.core.formats.versions import Index, Version, without_refuted
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.reviews import Options
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.folder import ModelFolder
+from deciderflow.registry.succession import binding
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,16 @@ class Roles:
         return self._opened[version]
 
     def fixed(self, model: Released) -> Thresholds:
+        """Less every rule from before a champion's withdrawal, since the traffic has changed."""
         if model.version not in self._fixed:
-            self._fixed[model.version] = self.index.in_force(model.version, model.thresholds)
+            withdrawals = binding(self.index, model.version)
+            self._fixed[model.version] = without_refuted(model.thresholds, withdrawals, model.version.number)
         return self._fixed[model.version]
+
+    def is_made_by_withdrawal(self, model: Released, question: str) -> bool:
+        """Whether an audit released this version, when it refuted the champion's rule for the question."""
+        own = (gone for gone in self.index.withdrawals if gone.version == model.version.number and gone.of_champion)
+        return any(gone.question == question and not gone.by_checks for gone in own)
 
     def fixed_coverage(self, model: Released, question: str) -> float:
         own = self.fixed(model).questions.get(question)

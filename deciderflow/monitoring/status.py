@@ -64,7 +64,7 @@ def read_status(workspace: Workspace) -> Status:
         with closing((review := Review(workspace)).store):
             if review.roles.champion.questions:
                 return review_status(review)
-    return _fixed_status(workspace)
+    return fixed_status(workspace)
 
 
 def review_status(review: "Review") -> Status:
@@ -83,7 +83,7 @@ def review_status(review: "Review") -> Status:
     )
 
 
-def _fixed_status(workspace: Workspace) -> Status:
+def fixed_status(workspace: Workspace) -> Status:
     index = Index.of(workspace)
     if (champion := index.get("champion")) is None:
         notes = list(_rejection(workspace))

@@ -21,7 +21,7 @@ from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback import decisions as kept
 from deciderflow.feedback.database import StoreError, read_counters
-from deciderflow.feedback.tables import accounts, bets, checks, decisions, events, scores
+from deciderflow.feedback.tables import accounts, decisions, events, scores
 from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import answer_all
@@ -54,7 +54,7 @@ def tend(review: Review, *, wait: bool = True) -> None:
                 _warn_once(f"The challenger, {challenger.version.name}, cannot be judged. {first_line(error)}")
         with review.store.writing() as connection:
             review.advance(connection)
-            _drop_needless_checks(review, connection)
+            review.drop_needless_checks(connection)
 
 
 def forget(review: Review) -> None:
@@ -142,22 +142,6 @@ def _shadow(review: Review, model: Released, *, serves: bool) -> None:
     with review.store.writing() as connection:
         behind = (accounts.c.version == model.version.key) & (accounts.c.scored < newest)
         connection.execute(update(accounts).where(behind).values(scored=newest))
-
-
-def _drop_needless_checks(review: Review, connection: Connection) -> None:
-    """Those that only a version out of use was waiting for, or they would pause the champion in the end."""
-    # By the index, since a challenger whose folder is away for a moment is still in use.
-    keys = [version.key for version in map(review.roles.index.get, ("champion", "challenger")) if version]
-    unused = select(accounts.c.id).where(accounts.c.version.not_in(keys), accounts.c.placed > accounts.c.counted)
-    for account in connection.scalars(unused).all():
-        waited_for = select(bets.c.check).where(bets.c.account == account, bets.c.wrong.is_(None))
-        others = bets.join(accounts, accounts.c.id == bets.c.account)
-        needed = exists().select_from(others).where(bets.c.check == checks.c.number, accounts.c.version.in_(keys))
-        needless = select(checks.c.number).where(checks.c.number.in_(waited_for), checks.c.ledger.is_(None), ~needed)
-        if numbers := connection.scalars(needless).all():
-            # As if skipped, so that dropping a version and taking it up again can buy nothing.
-            connection.execute(update(bets).where(bets.c.check.in_(numbers)).values(wrong=True))
-            connection.execute(delete(checks).where(checks.c.number.in_(numbers)))
 
 
 def _releases_are_due(review: Review, connection: Connection) -> bool:

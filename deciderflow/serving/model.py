@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.base_model import Conventions
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
-from deciderflow.core.formats.versions import INDEX_FILE, RELEASES, Index, last_release, without_refuted
+from deciderflow.core.formats.versions import INDEX_FILE, RELEASES, Index, index_stamp, last_release, without_refuted
 from deciderflow.core.params import last_section
 from deciderflow.core.questions import Layout, Question
 from deciderflow.core.text import MAX_DEPTH, as_text, listed, normalise, whole_characters
@@ -71,6 +71,7 @@ class Model:
         self._meanings = {question.meaning for question in self._questions.values()}
         self._thresholds = thresholds_of(workspace, folder)
         self._scorer = open_scorer(folder, device, self._thresholds)
+        self._stamp: object = None
         self._turn = threading.Lock()  # the network holds one batch at a time
 
     @property
@@ -91,6 +92,7 @@ class Model:
                 asked.append(self.read_record(record))
             except ValueError as error:
                 raise UserError(f"Record {place}: {error}") from None
+        self.follow_withdrawals()
         return self.answer_batch(asked)
 
     def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
@@ -99,6 +101,7 @@ class Model:
             asked = self.read_record(plain({"state": state, "questions": questions}))
         except ValueError as error:
             raise UserError(str(error)) from None
+        self.follow_withdrawals()
         return self.render(asked, self.answer_batch([asked])[0], "clears")
 
     @property
@@ -157,7 +160,12 @@ class Model:
         return {name: ids[question.key] for name, question in asked.items() if question.key in ids} | own
 
     def follow_withdrawals(self) -> None:
-        self._thresholds = thresholds_of(None, self.folder) if self.released else self._thresholds
+        """Those in its workspace since it was opened."""
+        place = self.folder.path.resolve().parent
+        if self.released and self._thresholds and place.name == RELEASES:
+            around = Workspace(place.parent)
+            if (stamp := index_stamp(around)) != self._stamp and stamp[0]:
+                self._thresholds, self._stamp = Index.of(around).in_force(self.released, self._thresholds), stamp
 
     def has_learnt(self, question: Question) -> bool:
         return question.meaning in self._meanings

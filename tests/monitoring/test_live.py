@@ -9,14 +9,14 @@ from sqlalchemy import select, text
 
 from deciderflow.api import load
 from deciderflow.core.errors import UserError
-from deciderflow.core.formats.versions import Index
+from deciderflow.core.formats.versions import Index, Withdrawal
 from deciderflow.core.lease import holding_lease
 from deciderflow.feedback import decisions
 from deciderflow.feedback.database import Store
 from deciderflow.feedback.tables import accounts, labels, schema
 from deciderflow.monitoring import upkeep
 from deciderflow.monitoring.status import review_status
-from deciderflow.registry.releases import withdraw_by_checks
+from deciderflow.registry.releases import Releases, withdraw_by_checks
 from support.review import RIGHT, WRONG, Desk
 from support.workspaces import change_params
 
@@ -202,3 +202,73 @@ def test_the_index_takes_in_a_withdrawal(certified):
     upkeep.catch_up(certified.review)
     assert Index.read(certified.workspace.root / "releases/index.json").withdrawals[0].by_checks
     assert not upkeep.has_news(certified.review)
+
+
+def test_an_empty_field_that_is_not_blind_leaves_a_check_open(certified):
+    certified.send(100)
+    certified.label(drawn := certified.checks(), None, blind=False)
+    assert (certified.team.state, certified.checks()) == ("certified", drawn)
+
+
+def switch(desk, version):
+    releases = Releases(desk.workspace)
+    releases.set_champion(releases.index.require(version))
+    releases.save_index()
+
+
+@pytest.mark.parametrize("was_reviewed", [True, False])
+def test_a_rollback_after_a_withdrawal_clears_nothing(certified, was_reviewed):
+    if was_reviewed:
+        switch(certified, "v1")
+        assert all(certified.send(30).values())
+        switch(certified, "v2")
+    certified.send(100)
+    certified.label(certified.checks(), WRONG)
+    switch(certified, "v1")
+    assert certified.team.state != "certified" and not any(certified.send(30).values())
+
+
+def test_a_version_out_of_use_raises_no_withdrawal(certified):
+    certified.send(100)
+    drawn = certified.checks()
+    switch(certified, "v1")
+    certified.label(drawn, WRONG)
+    assert not upkeep.has_news(certified.review) and certified.team.state == "certified"
+
+
+def test_an_audits_withdrawal_ends_the_live_rule_and_its_evidence(certified):
+    certified.send(300)
+    certified.label(certified.checks())
+    releases = Releases(certified.workspace)
+    source = releases.index.require("champion")
+    held = source.thresholds(certified.workspace)
+    stricter = held.with_rules({key: rule.at(0.9999, audit=1) for key, rule in held.rules.items()})
+    version = releases.amend(source, stricter, [])
+    releases.withdraw(Withdrawal.of(key, 1, source.number, version, stricter, of_champion=True) for key in held.rules)
+    releases.publish()
+    assert not any(certified.send(50).values()) and certified.team.state == "withdrawn"
+    assert all(int(id[1:]) >= 300 for id in certified.checks())
+
+
+def test_the_checks_of_a_question_that_is_gone_leave_the_queue(certified):
+    certified.send(100)
+    assert certified.checks()
+    with certified.review.store.writing() as connection:
+        connection.execute(text("UPDATE checks SET question = 'old'"))
+        connection.execute(text("UPDATE accounts SET question = 'old', version = 'earlier'"))
+        certified.review.drop_needless_checks(connection)
+    assert not certified.checks()
+
+
+def test_a_model_that_is_open_already_follows_a_withdrawal(certified):
+    model, state = load(certified.workspace.root), "7 invoice invoice invoice"
+    assert model.predict([state])[0]["team"].clears
+    withdraw_by_checks(certified.workspace, "v2", "team", 1)
+    assert not model.predict([state])[0]["team"].clears
+
+
+def test_no_part_of_a_password_is_shown(certified, monkeypatch):
+    monkeypatch.setenv("DECIDERFLOW_STORE_URL", "postgresql://ana:P@ssw0rd@localhost/db")
+    with pytest.raises(UserError, match="%40") as refusal:
+        Store(certified.workspace)
+    assert "ssw0rd" not in str(refusal.value)

@@ -40,7 +40,7 @@ def serve_model(
 ) -> None:
     """`workspace` need be none where `name` is a folder. `file` takes the traffic."""
     # An export carries none of these.
-    from deciderflow.monitoring.status import read_status
+    from deciderflow.monitoring.status import fixed_status
     from deciderflow.registry.lookup import find_model
 
     reviewer = None
@@ -48,7 +48,7 @@ def serve_model(
         from deciderflow.serving.review import Reviewer
 
         reviewer = Reviewer(workspace, name)
-    status = reviewer.status if reviewer else partial(read_status, workspace)
+    status = reviewer.status if reviewer else partial(fixed_status, workspace)
     with ExitStack() as stack:
 
         def open_model() -> Served:
