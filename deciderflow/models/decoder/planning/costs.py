@@ -74,6 +74,8 @@ def _layer_bytes(layer: Layer, job: PlannedJob, plan: Plan, fast_kernels: bool) 
     kept: float = 2 * size * layer.outputs
     # Norms work in float32, and keep their result too where their own weights are tuned.
     kept += layer.norms * ((4 - size) + (4 if job.model.method == "full" else 0))
+    if job.model.method == "lora" and plan.device == "cpu":  # the adapters' temporaries leave holes in the heap
+        kept += 1.5 * size * layer.outputs
     if job.model.lora_dropout and job.model.method == "lora":
         kept += 2 * size * layer.inputs
     if plan.fast_path:
