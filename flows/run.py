@@ -19,7 +19,7 @@ from deciderflow.core.errors import TransientError, UserError, disk_faults
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.given import Overrides, overrides_from_environment
-from deciderflow.core.params.sections import check_budget
+from deciderflow.core.params.search import check_budget
 from deciderflow.core.processes import OutputForwarder, PipedChild, telling_parent
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.repro import DvcOutput, any_stale, read_stages, reproduce, stage_environment

@@ -21,7 +21,7 @@ from deciderflow.core.environment import may_have_gpu, short_spins, switch_off_t
 from deciderflow.core.errors import UserError, disk_faults
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import check_params
-from deciderflow.core.params.sections import check_budget
+from deciderflow.core.params.search import check_budget
 from deciderflow.core.processes import OutputForwarder, PipedChild
 from deciderflow.core.workspace import Workspace
 from deciderflow.flows.prefect_internals import logging_to_prefect

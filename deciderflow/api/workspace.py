@@ -15,6 +15,7 @@ from deciderflow.core.params.given import Overrides, overrides_from_environment
 if TYPE_CHECKING:
     from deciderflow.api.comparison import Compared
     from deciderflow.api.doctor import Checkup, Section
+    from deciderflow.erasure.forget import Forgotten
     from deciderflow.feedback.reviews import Receipt
     from deciderflow.monitoring.check import AuditResult
     from deciderflow.monitoring.drift import Drift
@@ -233,7 +234,7 @@ class Workspace(paths.Workspace):
         return next_checks(self, rows, _path(out))
 
     @disk_faults()
-    def label(self, labels: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> "Receipt":
+    def add_labels(self, labels: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> "Receipt":
         """Keep labels such as `{"id": "t1", "answers": {"team": "billing"}, "author": "Ana", "blind": True}`.
 
         One that is wrong is among the receipt's `errors`, and loses none of the others.
@@ -255,6 +256,20 @@ class Workspace(paths.Workspace):
         from deciderflow.monitoring.labelling import add_file, add_stored
 
         return add_stored(self) if file is None else add_file(self, Path(file).expanduser())
+
+    @disk_faults()
+    def label(self, file: FilePaths = None, *, rows: int = 200) -> int:
+        """Have the language model in `llm.url` label the most useful rows. Returns how many it has labelled."""
+        from deciderflow.feedback.teacher import label_rows
+
+        return label_rows(self, _paths(file), rows)
+
+    @disk_faults()
+    def forget(self, where: Mapping[str, str], *, confirm: Callable[[str], bool] | None = None) -> "Forgotten":
+        """Remove the records that have these values in these columns. `confirm` is shown them first, and may refuse."""
+        from deciderflow.erasure.forget import forget
+
+        return forget(self, where, confirm)
 
     def serve(
         self,

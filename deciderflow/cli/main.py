@@ -6,8 +6,9 @@ import sys
 
 import typer
 
+from deciderflow.cli.erasure import forget
 from deciderflow.cli.pipeline import doctor, init, params, run, search, stage, up
-from deciderflow.cli.traffic import add, audit, checks, drift, suggest
+from deciderflow.cli.traffic import add, audit, checks, drift, label, suggest
 from deciderflow.cli.versions import compare, export, predict, promote, serve, status
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import keep_heap, short_spins, switch_off_telemetry
@@ -39,6 +40,8 @@ for command in (
     suggest,
     checks,
     add,
+    label,
+    forget,
     stage,
 ):
     app.command()(command)

@@ -67,3 +67,11 @@ def add(
 ) -> None:
     """Take the labels of a sheet, or of a file of ids and answers, and put them into the training data."""
     current_workspace().add(file)
+
+
+def label(
+    files: Annotated[list[Path] | None, Argument(metavar="[FILE]...", help="Default: as for suggest.")] = None,
+    rows: Rows = 200,
+) -> None:
+    """Have the language model in llm.url label the most useful rows. Its key is DECIDERFLOW_LLM_KEY."""
+    current_workspace().label(files, rows=rows)

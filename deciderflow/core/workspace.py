@@ -74,6 +74,11 @@ class Workspace:
         return bool(os.environ.get(STORE_VARIABLE, "").strip()) or self.store_file.exists()
 
     @property
+    def pause_file(self) -> Path:
+        """While it exists, nothing that this workspace answers clears."""
+        return self.local / "paused"
+
+    @property
     def out(self) -> Path:
         return self.dry_run or self.root / "out"
 

@@ -114,3 +114,19 @@ events = Table(
     _key("number", counts=True),
     *_columns(time=Double, kind=Text, version=Text, question=Text, in_mlflow=Boolean, in_prefect=Boolean),
 )
+# The people who may label through a link. Only a hash of the link's secret is kept.
+invites = Table("invites", schema, _key("name", Text), *_columns(digest=Text, time=Double))
+# What the review page has handed out. A seat is one open page, and nobody else gets its decisions before `until`.
+claims = Table("claims", schema, _key("decision"), _key("seat", Text), *_columns(author=Text, until=Double))
+# New options that people have asked for, each with the decision that it would be the label of.
+proposals = Table(
+    "proposals", schema, _key("decision"), _key("question", Text), *_columns(option=Text, author=Text, time=Double)
+)
+# What held, and when. `checked` and `wrong` count the champion's newest checks.
+history = Table(
+    "history",
+    schema,
+    _key("question", Text),
+    _key("time", Double),
+    *_columns(version=Text, state=Text, coverage=Double, checked=Number, wrong=Number),
+)

@@ -134,6 +134,15 @@ def close_check(connection: Connection, check: Row[Any], label: str | None) -> l
     return changed
 
 
+def reopen_check(connection: Connection, check: Row[Any]) -> list[int]:
+    """Returns the accounts that bet on it."""
+    connection.execute(update(checks).where(checks.c.number == check.number).values(open=True, label=None))
+    if check.ledger is not None:
+        ledgers.count_label(connection, check, None)
+    reset = update(bets).where(bets.c.check == check.number).values(wrong=None)
+    return list(connection.scalars(reset.returning(bets.c.account)))
+
+
 def drop_needless_checks(connection: Connection, versions: Collection[str], questions: Collection[str]) -> None:
     """Those that nothing in use waits for, or they would fill the queue, and pause the champion in the end."""
     unused = accounts.c.version.not_in(versions) & (accounts.c.placed > accounts.c.counted)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import Field, JsonValue
-from sqlalchemy import Connection, bindparam, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
@@ -18,11 +18,11 @@ from deciderflow.feedback.database import Store, read_counters
 from deciderflow.feedback.decisions import DAY, Case
 from deciderflow.feedback.reviews import Label, Receipt, Refusal
 from deciderflow.feedback.store import next_audit_number
-from deciderflow.feedback.tables import accounts, checks, decisions, events, scores
+from deciderflow.feedback.tables import accounts, checks, decisions, events, labels, scores
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import Answer
 from deciderflow.monitoring import ledgers
-from deciderflow.monitoring.accounts import Standing, close_check, drop_needless_checks, open_check
+from deciderflow.monitoring.accounts import Standing, close_check, drop_needless_checks, open_check, reopen_check
 from deciderflow.monitoring.live_rule import draw_checks
 from deciderflow.monitoring.roles import Roles
 from deciderflow.registry.releases import withdraw_by_checks
@@ -93,6 +93,7 @@ class Review:
         standings = self.standings(connection, model, serves=True)
         due = time.time() - roles.params.live.max_wait_days * DAY
         paused = set(connection.scalars(_PAUSED, {"version": version.key, "due": due}))
+        may_clear = may_clear and not self.workspace.pause_file.exists()
         rules = {name: own for name, own in standings.items() if may_clear and own.clears and name not in paused}
         earlier = kept.find_decisions(connection, {case.id for case in cases})
         known = {id: (kept.state_of(row), kept.cleared_answers(row)) for id, row in earlier.items()}
@@ -125,9 +126,9 @@ class Review:
             rows = {row.number: row for row in found}
         return [Check(id=rows[key].id, state=kept.state_of(rows[key]), questions=names) for key, names in asked.items()]
 
-    def label(self, labels: Iterable[Any]) -> Receipt:
+    def label(self, raw_labels: Iterable[Any]) -> Receipt:
         """One that is wrong is refused by itself. The others are on disk when this returns."""
-        sent, options, errors = list(labels), self.roles.options, []
+        sent, options, errors = list(raw_labels), self.roles.options, []
         for start in range(0, len(sent), LABELS_AT_ONCE):
             given: list[Given] = []
             for place, raw in enumerate(sent[start : start + LABELS_AT_ONCE], start):
@@ -140,6 +141,19 @@ class Review:
                 errors += self._take_labels(connection, given)
                 self.advance(connection)
         return Receipt(accepted=len(sent) - len(errors), errors=sorted(errors, key=lambda error: error.index))
+
+    def retract(self, connection: Connection, decision: int, questions: Collection[str]) -> None:
+        """Take labels back, and open their checks again. It raises where a grant or a withdrawal rests on them."""
+        connection.execute(delete(labels).where(labels.c.decision == decision, labels.c.question.in_(questions)))
+        answered = select(checks).where(checks.c.decision == decision, checks.c.question.in_(questions), ~_OPEN)
+        reopened = [reopen_check(connection, check) for check in connection.execute(answered).all()]
+        for standing in Standing.where(connection, accounts.c.id.in_({own for found in reopened for own in found})):
+            cleared_before = standing.clears
+            standing.start_over()
+            standing.settle()
+            if standing.clears != cleared_before:
+                raise UserError("A grant or a withdrawal rests on that answer, so it stays until you choose another.")
+            standing.save()
 
     def advance(self, connection: Connection, limit: int = 0) -> None:
         """Let each version bet on the checks that there are. With a `limit`, somebody asks for so many to label."""

@@ -72,6 +72,8 @@ class Model:
         self._thresholds = thresholds_of(workspace, folder)
         self._scorer = open_scorer(folder, device, self._thresholds)
         self._stamp: object = None
+        place = folder.path.resolve().parent
+        self._home = Workspace(place.parent) if self.released and place.name == RELEASES else None
         self._turn = threading.Lock()  # the network holds one batch at a time
 
     @property
@@ -93,7 +95,7 @@ class Model:
             except ValueError as error:
                 raise UserError(f"Record {place}: {error}") from None
         self.follow_withdrawals()
-        return self.answer_batch(asked)
+        return list(map(self.unless_paused, self.answer_batch(asked)))
 
     def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
         """As decider-ai's call of this name, with `clears` in each answer. The state is read as `predict` reads it."""
@@ -102,7 +104,7 @@ class Model:
         except ValueError as error:
             raise UserError(str(error)) from None
         self.follow_withdrawals()
-        return self.render(asked, self.answer_batch([asked])[0], "clears")
+        return self.render(asked, self.unless_paused(self.answer_batch([asked])[0]), "clears")
 
     @property
     def name(self) -> str:
@@ -161,11 +163,16 @@ class Model:
 
     def follow_withdrawals(self) -> None:
         """Those in its workspace since it was opened."""
-        place = self.folder.path.resolve().parent
-        if self.released and self._thresholds and place.name == RELEASES:
-            around = Workspace(place.parent)
-            if (stamp := index_stamp(around)) != self._stamp and stamp[0]:
-                self._thresholds, self._stamp = Index.of(around).in_force(self.released, self._thresholds), stamp
+        if not (self._home and self.released and self._thresholds):
+            return
+        if (stamp := index_stamp(self._home)) != self._stamp and stamp[0]:
+            self._thresholds, self._stamp = Index.of(self._home).in_force(self.released, self._thresholds), stamp
+
+    def unless_paused(self, answers: dict[str, Answer]) -> dict[str, Answer]:
+        """Nothing clears while its workspace is paused."""
+        if self._home and self._home.pause_file.exists():
+            return {name: answer._replace(clears=False) for name, answer in answers.items()}
+        return answers
 
     def has_learnt(self, question: Question) -> bool:
         return question.meaning in self._meanings

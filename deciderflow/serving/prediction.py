@@ -75,7 +75,7 @@ def _predict(workspace: Workspace, file: Path, model: str, out: Path | None, rev
         if reviewed:
             rows = _with_answers(table, reviewed.decide(opened, answered), thresholds, "by the live certificate")
         else:
-            plain: Iterator[Answered] = ((row, found, {}) for (row, _), found in answered)
+            plain: Iterator[Answered] = ((row, opened.unless_paused(found), {}) for (row, _), found in answered)
             rows = _with_answers(table, plain, thresholds, "their threshold" if thresholds else None)
         if out:
             write_rows(out, table.columns + added, rows)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.stats import binom
 
 from deciderflow.core.formats.evidence import Estimate
-from deciderflow.core.params.sections import SearchParams
+from deciderflow.core.params.search import SearchParams
 from deciderflow.data.records import Record, group_numbers
 from deciderflow.stats.bootstrap import Values, share
 from deciderflow.tuning.trials import FOLDS, Outcome, TrialRecord

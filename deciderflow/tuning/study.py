@@ -15,7 +15,7 @@ from optuna.distributions import distribution_to_json, json_to_distribution
 from deciderflow.core.console import duration
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
-from deciderflow.core.params.sections import SECTIONS, Range, SearchParams
+from deciderflow.core.params.search import SECTIONS, Range, SearchParams
 from deciderflow.core.text import counted
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace

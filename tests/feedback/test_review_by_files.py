@@ -126,7 +126,7 @@ def test_sheets_alone_grant_a_version_and_then_its_challenger(own, any_store):
     for _ in range(5):
         if Index.of(own).challenger:
             given = [{"id": c.id, "answers": {"team": team_of(c.state)}, "blind": True} for c in own.checks(100)]
-            assert own.label({"labels": given}).accepted == len(given)
+            assert own.add_labels({"labels": given}).accepted == len(given)
     assert (own.status().champion, team(own).state) == ("v3", "certified")
 
 
@@ -182,7 +182,7 @@ def test_labels_beside_the_answers_are_not_blind_and_other_rows_go_by_their_text
 
 
 def test_with_no_store_nothing_makes_one_or_trains_on_checks(own):
-    for call in (own.checks, own.add, own.drift, own.audit_draw, lambda: own.label([])):
+    for call in (own.checks, own.add, own.drift, own.audit_draw, lambda: own.add_labels([])):
         with pytest.raises(UserError, match="--review"):
             call()
     with pytest.raises(UserError, match="store is not here"):
@@ -193,7 +193,7 @@ def test_with_no_store_nothing_makes_one_or_trains_on_checks(own):
 def test_drift_and_suggestions_read_the_store_or_several_files(own, monkeypatch):
     rows = tickets(150, 600)
     review(own, rows)
-    own.label([{"id": row["ticket"], "answers": {"team": "billing"}} for row in rows[:20]])
+    own.add_labels([{"id": row["ticket"], "answers": {"team": "billing"}} for row in rows[:20]])
     taken = {row["text"] for row in rows[:20]} | {check.state for check in own.checks()}
     files = [traffic(own.root / "a.csv", 30, 7000), traffic(own.root / "b.csv", 40, 8000)]
     change_params(own, data={"unlabelled": "a.csv"})
@@ -215,7 +215,7 @@ def test_an_audit_of_the_store_leaves_out_what_expiry_and_training_have_picked_o
 
     old, middle, new, sheet = tickets(50), tickets(200, 4000), tickets(60, 6000), own.root / "audit.csv"
     review(own, old)
-    own.label([{"id": row["ticket"], "answers": {"team": team_of(row["text"])}} for row in old[:25]])
+    own.add_labels([{"id": row["ticket"], "answers": {"team": team_of(row["text"])}} for row in old[:25]])
     now = time.time()
     with monkeypatch.context() as later:
         later.setattr(time, "time", lambda: now + 100 * 86_400)
@@ -226,7 +226,7 @@ def test_an_audit_of_the_store_leaves_out_what_expiry_and_training_have_picked_o
     assert drawn_from(1) == {row["text"] for row in middle} and not (own.root / "audits/2").exists()
     assert own.audit_check(fill(sheet)).coverage["team"] > 0
 
-    own.label([{"id": row["ticket"], "answers": {"team": team_of(row["text"])}} for row in new[:30]])
+    own.add_labels([{"id": row["ticket"], "answers": {"team": team_of(row["text"])}} for row in new[:30]])
     own.add()
     run_stages(own)
     assert drawn_from(2) == {row["text"] for row in new[30:]}
@@ -252,7 +252,7 @@ def test_a_workbook_is_replaced_once_the_store_has_its_labels(own):
     for command in (lambda: own.checks(3, sheet), lambda: own.suggest(rows=3, out=sheet)):
         with pytest.raises(UserError, match="labels of checks"):
             command()
-    own.label([{"id": first[0].id, "answers": {"team": team_of(first[0].state)}}])
+    own.add_labels([{"id": first[0].id, "answers": {"team": team_of(first[0].state)}}])
     with pytest.raises(UserError, match="labels of checks"):  # that one was not blind
         own.checks(3, sheet)
     assert own.add(sheet) == 1 and own.checks(2, sheet) == first[1:]

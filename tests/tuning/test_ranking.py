@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from deciderflow.core.params.sections import SearchParams
+from deciderflow.core.params.search import SearchParams
 from deciderflow.tuning.dry_run import fold_numbers
 from deciderflow.tuning.ranking import Judge
 from deciderflow.tuning.results import search_result

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field
 
 from deciderflow.core.files import StoredFile
+from deciderflow.core.params.search import SearchParams
 from deciderflow.core.params.sections import (
     CalibrateParams,
     CheckpointParams,
@@ -18,9 +19,9 @@ from deciderflow.core.params.sections import (
     GateParams,
     HardwareParams,
     LiveParams,
+    LlmParams,
     ModelParams,
     RecipeParams,
-    SearchParams,
     TrackingParams,
     TrainParams,
 )
@@ -41,6 +42,7 @@ class Params(StoredFile):
     evaluate: EvaluateParams = Field(default_factory=EvaluateParams)
     gate: GateParams = Field(default_factory=GateParams)
     live: LiveParams = Field(default_factory=LiveParams)
+    llm: LlmParams = Field(default_factory=LlmParams)
     search: SearchParams = Field(default_factory=SearchParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
 

@@ -1,16 +1,14 @@
 """The sections of params.yaml. A parameter's meaning, range and default stand once, on its field."""
 
-import math
 from datetime import date
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, JsonValue, PositiveFloat, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, PositiveFloat, field_validator, model_validator
 
-from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.params.defaults import SMALL_BASE
 from deciderflow.core.questions import Layout
-from deciderflow.core.text import as_text, nearest
+from deciderflow.core.text import as_text
 
 Files = str | list[str]
 Schedule = Literal["constant", "linear", "cosine", "one_cycle", "step", "exponential", "plateau", "newbob"]
@@ -33,6 +31,9 @@ class QuestionParams(Frozen):
         None,
         description="The options or levels in order, as a list or as a map from label to description. "
         "Null: the labels seen, which for a score must be numbers.",
+    )
+    aliases: dict[str, str] = Field(
+        {}, description="Old options, each with the option that it now counts as, or with `(none)` to retire it."
     )
     column: str | None = Field(None, description="The column of labels. Defaults to the question's id.")
     positive: str | None = Field(None, description="For a noul whose two labels are not yes and no: the true one.")
@@ -87,6 +88,9 @@ class DataParams(Frozen):
     )
     added: Files | None = Field(
         None, description="Rows that only ever train, since they are no random sample. `deciderflow add` sets this."
+    )
+    model_labelled: Files | None = Field(
+        None, description="Rows that a language model has labelled. They only teach. `deciderflow label` sets this."
     )
     columns: list[str] | None = Field(None, min_length=1, description="The columns of files that have no header.")
     state: str | list[str] | None = Field(None, description="A column, or a list of columns that make a JSON state.")
@@ -281,9 +285,21 @@ class CalibrateParams(Frozen):
     )
 
 
+class OptionLimits(Frozen):
+    target_error: float | None = Field(
+        None, gt=0, lt=1, description="The error allowed among the automated answers that name this option."
+    )
+    max_missed: float | None = Field(
+        None, gt=0, lt=1, description="The share of this option's true messages that may clear as something else."
+    )
+
+
 class QuestionTarget(Frozen):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     target_error: float | None = Field(None, gt=0, lt=1, description="Null: `evaluate.target_error`.")
     confidence: float | None = Field(None, gt=0.5, lt=1, description="Null: `evaluate.confidence`.")
+    options: dict[str, OptionLimits] = Field({}, description="Limits for single options, by their names.")
 
 
 class EvaluateParams(Frozen):
@@ -334,6 +350,15 @@ class LiveParams(Frozen):
     )
 
 
+class LlmParams(Frozen):
+    url: str | None = Field(
+        None,
+        pattern=r"^https?://\S+$",
+        description="The OpenAI-compatible server that `deciderflow label` asks, such as `http://127.0.0.1:8080/v1`.",
+    )
+    model: str | None = Field(None, min_length=1, description="The name of its model.")
+
+
 class TrackingParams(Frozen):
     experiment: str = Field("deciderflow", min_length=1, description="The MLflow experiment.")
     model: str = Field("deciderflow", pattern=r"^\w[\w.-]*$", description="The name in MLflow's model registry.")
@@ -342,61 +367,3 @@ class TrackingParams(Frozen):
         description="Whether MLflow gets your records' text, in reports and as a model's vectors. "
         "Null: only the workspace's own store does.",
     )
-
-
-SECTIONS: dict[str, type[Frozen]] = {"model": ModelParams, "train": TrainParams}
-UNSEARCHED = ("train.score_test", "train.resume_from")
-
-
-class Range(Frozen):
-    low: int | float = Field(description="The least value of a range.")
-    high: int | float = Field(description="Its greatest.")
-    log: bool = Field(False, description="Draw evenly on a logarithmic scale, as suits a learning rate.")
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.low > self.high or (self.log and self.low <= 0):
-            raise ValueError("`low` must be at most `high`, and above 0 with `log`")
-        return self
-
-
-class SearchParams(Frozen):
-    space: dict[str, list[JsonValue] | Range] = Field(
-        {},
-        description="By `model` or `train` key, as in `train.lr`: a list of values, or a range. "
-        "Empty: kinds, bases, methods and rates that usually do well.",
-    )
-    metric: Literal["accuracy", "balanced_accuracy", "loss"] = Field(
-        "accuracy", description="`balanced_accuracy` counts each class alike. `loss` is the calibrated log loss."
-    )
-    max_latency_ms: float | None = Field(None, gt=0, description="The longest that the winner may take for one record.")
-    stock_only: bool = Field(False, description="Try only models that stock decider-ai serves.")
-    scheduler: str | None = Field(
-        None, pattern=r"^\w+://\S+$", description="A Dask scheduler's address, whose workers then run the trials."
-    )
-
-    @field_validator("space")
-    @classmethod
-    def _check_space(cls, space: dict[str, list[JsonValue] | Range]) -> dict[str, list[JsonValue] | Range]:
-        known = [f"{name}.{key}" for name, section in SECTIONS.items() for key in section.model_fields]
-        for key, values in space.items():
-            if key in UNSEARCHED:
-                raise ValueError(f"`{key}` cannot be searched")
-            if key not in known:
-                raise ValueError(f"`{key}` is no key of `model` or `train`. Did you mean `{nearest(key, known)}`?")
-            if values == []:
-                raise ValueError(f"`{key}` has no values")
-            section, name = key.split(".")
-            for value in values if isinstance(values, list) else (values.low, values.high):
-                try:
-                    SECTIONS[section].model_validate({name: value})
-                except ValidationError as refusal:
-                    raise ValueError(f"`{key}` cannot be {value!r}: {refusal.errors()[0]['msg']}") from None
-        return space
-
-
-def check_budget(minutes: float | None, trials: int | None) -> None:
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise UserError(f"--minutes {minutes:g}: give a time above 0, such as 10.")
-    if trials is not None and trials < 1:
-        raise UserError(f"--trials {trials}: give 1 or more.")

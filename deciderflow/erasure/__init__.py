@@ -1,0 +1,1 @@
+"""Removing a person's records from a workspace."""
