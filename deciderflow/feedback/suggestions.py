@@ -5,13 +5,14 @@ import json
 import logging
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 import numpy as np
+from pydantic import JsonValue
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from deciderflow.core.console import counting
@@ -25,6 +26,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.dataset import unlabelled_records
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Record
+from deciderflow.data.splits import TEST
 from deciderflow.feedback.sheets import Sheet, check_sheet_destination, suggestion_id
 from deciderflow.feedback.sources import Files, distinct_files
 from deciderflow.feedback.store import current_dataset, keep_suggestions, read_audits
@@ -55,7 +57,9 @@ def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> N
             attended, stored = stack.enter_context(_stored(workspace, data, sheet))
             taken, files = taken | attended, [*files, *stored]
         pool = unlabelled_records(workspace.root, files, data, dataset, counts)
-        chosen = most_useful(champion.scorer, champion.folder.questions, _fresh(pool, taken, counts), count)
+        chosen = most_useful(
+            champion.scorer, champion.folder.questions, counting(_fresh(pool, taken, counts), "Answered"), count
+        )
     if not chosen:
         source = " + ".join(map(str, named)) or ("The review store" if workspace.has_store else "data.unlabelled")
         raise UserError(f"{source} has only rows that are labelled, or drawn for an audit or a check.")
@@ -66,6 +70,17 @@ def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> N
         "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
         *(counted(len(chosen), "row"), out, f"{counts['fresh']:,}", sheet.instructions(), shlex.quote(str(out))),
     )
+
+
+def useful_indexes(workspace: Workspace, model: Released, states: Sequence[JsonValue], count: int) -> list[int]:
+    """Of the `states` that are most worth a person's label, the best first. It prints nothing and takes no lease."""
+    with current_dataset(workspace, check_params(workspace).data) as dataset:
+        taken = {state_key(record.state) for record, _, _ in dataset}
+        repeats = dataset.assignment.families.holds(states, np.flatnonzero(dataset.assignment.places == TEST))
+    taken |= drawn_for_audits(workspace, read_audits(workspace, skip_absent=True))
+    firsts = {state_key(states[index]): index for index in np.flatnonzero(~repeats).tolist()[::-1]}
+    pool = [Record(states[index], [], line=index) for key, index in firsts.items() if key not in taken]
+    return [record.line for record in most_useful(model.scorer, model.questions, pool[::-1], count)]
 
 
 def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], count: int) -> list[Record]:
@@ -109,7 +124,7 @@ def _margins(
     scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]
 ) -> Iterator[tuple[float, Record]]:
     """The lead of the answer over the runner-up, in the question where that is least."""
-    pending = iter(counting(pool, "Answered"))
+    pending = iter(pool)
     while chunk := list(islice(pending, STATES_AT_ONCE)):
         scored = scorer.probabilities((record.state, asked) for record in chunk for asked in questions.values())
         leads = np.reshape([np.ptp(np.sort(probabilities)[-2:]) for probabilities in scored], (len(chunk), -1))
