@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,20 +10,19 @@ from typing import NamedTuple
 
 from pydantic import JsonValue
 
+from deciderflow.core.aliases import WHOLE_FLOAT
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import StoredFile
 from deciderflow.core.params.sections import DataParams, QuestionParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text, listed, nearest, normalise, quoted
-from deciderflow.data.labels import TRUTH, Votes, as_number, find_option, ordered_levels
+from deciderflow.data.labels import LONGEST_LABEL, TRUTH, Votes, as_number, find_option, ordered_levels
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, check_question
 from deciderflow.data.records import NONE, Decision, FixedQuestions
 from deciderflow.data.splits import Placed
 
 LOCK_FILE = "options.lock.json"
-WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
 ERROR_VALUE = re.compile(r"#(n/a|name\?|ref!|value!|div/0!|num!|null!|spill!)|nan|\[object object\]")
-LONGEST_LABEL = 80
 
 
 class NewLabel(NamedTuple):
@@ -54,9 +53,12 @@ class OptionOrder:
     def earlier(self, question: str) -> list[str]:
         return self._before.get(question, [])
 
-    def arrange(self, question: str, seen: Sequence[str], notes: list[str]) -> list[str]:
-        """The earlier options in their order and spelling, and then the new ones."""
-        present, old = set(map(normalise, seen)), self._options.get(question, [])
+    def arrange(
+        self, question: str, seen: Sequence[str], notes: list[str], today: Callable[[str], str] = str
+    ) -> list[str]:
+        """The earlier options in their order and spelling, and then the new ones. A renamed one keeps its place."""
+        present, locked = set(map(normalise, seen)), self._options.get(question, [])
+        old = list(dict.fromkeys(now for name in locked if (now := today(name)) != NONE or name == NONE))
         if old and present.isdisjoint(map(normalise, old)):
             notes.append(f"{question}: no label in {LOCK_FILE} is in the data, so the order of options starts afresh.")
             old = []
@@ -130,7 +132,7 @@ class TableLabels:
         self._names: dict[str, dict[str, str]] = {}  # by column and spelling
         self._labels: dict[str, list[str]] = {}  # of each multilabel
         for column in _survey(placed, data, order):
-            self._settle(column, order)
+            self._settle(column, order, has_pool=bool(data.unlabelled or data.model_labelled))
         self.fixed = FixedQuestions(questions=self._questions, complete=True)
 
     def decisions(self, labels: Mapping[str, list[str]]) -> Iterator[Decision]:
@@ -144,10 +146,14 @@ class TableLabels:
                 votes = ["true"] * yes + ["false"] * (people - yes)
                 yield _decision(f"{id}/{label}", self._questions[f"{id}/{label}"], votes, people)
 
-    def _settle(self, column: Column, order: OptionOrder) -> None:
+    def _settle(self, column: Column, order: OptionOrder, *, has_pool: bool) -> None:
         id, params = column.id, column.params
-        if not column.learnt:
-            raise UserError(f"{column.key}: no training row has a label. Label some, or take the question out.")
+        needs_labels = not (has_pool and (params.declared or params.type == "noul"))  # else it starts from the names
+        if needs_labels and not column.learnt:
+            raise UserError(
+                f"{column.key}: no training row has a label. Label some, or take the question out. To start with no "
+                "labels, list its options in `criteria` (init: --criteria), and name messages in `data.unlabelled`."
+            )
         criteria = params.criteria
         if params.type == "noul":
             names = _read_noul(column)
@@ -162,7 +168,8 @@ class TableLabels:
         if params.type == "multilabel":
             self._add_labels(column, options)
             return
-        if len(set(names.values())) < 2 or (params.type == "choice" and not params.criteria and len(options) < 2):
+        has_one_option = params.type == "choice" and not params.criteria and len(options) < 2
+        if needs_labels and (has_one_option or len(set(names.values())) < 2):
             raise UserError(
                 f"{column.key}: every training row has the label {listed(column.classes())}. "
                 "A model needs at least two classes: add rows of another, or take the question out."
@@ -241,7 +248,12 @@ def _read_choice(column: Column, order: OptionOrder, notes: list[str]) -> tuple[
                 f"{column.key}: the column has {len(classes):,} different labels, such as {listed(classes[:3])}, and "
                 f"a question takes {MAX_OPTIONS}. Check that it is the right column, or merge classes."
             )
-        options = dict.fromkeys(order.arrange(column.id, classes, notes))
+        options = dict.fromkeys(order.arrange(column.id, classes, notes, column.params.today))
+        notes += [
+            f"{column.key}.aliases: no training row has {quoted(old)} or {quoted(new)}. Check their spelling."
+            for old, new in column.params.aliases.items()
+            if column.params.today(old) not in (NONE, *options)
+        ]
     folded = {normalise(name): name for name in options}
     names = {}
     for spelling in column.first:

@@ -9,7 +9,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -31,6 +31,7 @@ TRUTH = {
 FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 # In a column of numbers, these say "no answer".
 NO_NUMBER = {"n/a", "na", "n.a.", "#n/a", "nan", "none", "null", "-", "?"}
+LONGEST_LABEL = 80
 DECIMAL_COMMA = re.compile(r"^\s*(-?\d+),(\d\d?)\s*$")
 
 
@@ -109,7 +110,8 @@ class LabelColumn:
 
     id: str
     params: QuestionParams
-    options: dict[str, str]  # as the training file spells each: its name, or for a multilabel its question's id
+    options: dict[str, str]  # as each is spelt today: its name, or for a multilabel its question's id
+    former: dict[str, str] = field(default_factory=dict)  # a multilabel's further ids, each with its label of today
 
     @property
     def name(self) -> str:
@@ -124,6 +126,11 @@ class LabelColumn:
     def separator(self) -> str:
         return self.params.separator
 
+    @property
+    def questions(self) -> list[str]:
+        """The ids of all that a label in it answers."""
+        return [self.id] if self.question else list(dict.fromkeys([*self.options.values(), *self.former]))
+
     def labels(self, cell: JsonValue, place: str) -> dict[str, str]:
         """The option's name, by question id."""
         text = as_text(cell)
@@ -134,12 +141,13 @@ class LabelColumn:
         if self.question:
             return {self.question: self._option(spellings[0] if spellings else text, place)}
         present = {self._option(spelling, place) for spelling in spellings or []}
-        return {id: str(id in present).lower() for id in self.options.values()}
+        ids = {id: id for id in self.questions} | {id: self.options.get(now, "") for id, now in self.former.items()}
+        return {id: str(now in present).lower() for id, now in ids.items()}
 
     def _option(self, text: str, place: str) -> str:
         usual = {NONE: NONE, **(TRUTH if self.params.type == "noul" else {})}
         for options in (self.options, usual):
-            if found := find_option(text, options) or find_option(unescaped_cell(text), options):
+            if found := find_option(text, options) or find_option(self.params.today(unescaped_cell(text)), options):
                 return found
         raise UserError(
             f"{place}: {quoted(text)} is no option of {quoted(self.name)}. The nearest is "
@@ -148,13 +156,15 @@ class LabelColumn:
 
 
 def label_columns(root: Path, data: DataParams, questions: Mapping[str, Question]) -> list[LabelColumn]:
-    """For a model that answers `questions`, named and spelt as in the training files."""
+    """For a model that answers `questions`. Each has its options after the aliases, and those that `criteria` adds."""
     columns, left = [], dict(questions)
     for id, params in data.questions.items():
         if params.type == "multilabel":
-            labels = {name.removeprefix(f"{id}/"): name for name in questions if name.startswith(f"{id}/")}
-            columns += [LabelColumn(id, params, labels)] if labels else []
-            left = {name: question for name, question in left.items() if name not in labels.values()}
+            own = {name: params.today(name.removeprefix(f"{id}/")) for name in questions if name.startswith(f"{id}/")}
+            labels = {label: f"{id}/{label}" for label in [*params.declared, *own.values()] if label != NONE}
+            labels |= {label: name for name, label in own.items() if label != NONE}
+            columns += [LabelColumn(id, params, labels, own)] if own else []
+            left = {name: question for name, question in left.items() if name not in own}
         elif id in left:
             columns.append(_label_column(id, left.pop(id), params, _negative(root, data, id)))
     return columns + [_label_column(id, asked, QuestionParams(type=asked.type), None) for id, asked in left.items()]
@@ -164,11 +174,17 @@ def _label_column(id: str, question: Question, params: QuestionParams, negative:
     spellings = list(map(question.label_of, question.names))
     if question.type == "noul":
         spellings = [negative, params.positive] if params.positive and negative else ["no", "yes"]
-    elif question.type == "score" and len(params.declared) == len(spellings):
-        spellings = list(ordered_levels(params))
+    elif question.type == "score":
+        described = (ordered_levels(params), ordered_levels(QuestionParams(type="score", criteria=params.criteria)))
+        spellings = next((list(levels) for levels in described if len(levels) == len(spellings)), spellings)
     # params.yaml may give the question another type by now.
-    as_trained = QuestionParams(type=question.type, column=params.column)
-    return LabelColumn(id, as_trained, dict(zip(spellings, question.names, strict=True)))
+    aliases = params.aliases if params.type == question.type else {}
+    as_trained = QuestionParams(type=question.type, column=params.column, aliases=aliases)
+    options = {name: name for name in params.declared} if params.type == question.type == "choice" else {}
+    for spelling, name in zip(spellings, question.names, strict=True):
+        if (today := as_trained.today(spelling)) != NONE or spelling == NONE:
+            options.setdefault(today, today if question.type == "choice" else name)
+    return LabelColumn(id, as_trained, options)
 
 
 def _negative(root: Path, data: DataParams, id: str) -> str | None:
@@ -185,7 +201,12 @@ def _negative(root: Path, data: DataParams, id: str) -> str | None:
 
 
 def read_cell(cell: JsonValue, id: str, params: QuestionParams) -> list[str] | None:
-    """The labels of one person, as they spelt them. None: they gave no answer."""
+    """The labels of one person, as they spelt them or as the aliases do. None: they gave no answer."""
+    labels = _spellings(cell, id, params)
+    return list(dict.fromkeys(map(params.today, labels))) if labels and params.aliases else labels
+
+
+def _spellings(cell: JsonValue, id: str, params: QuestionParams) -> list[str] | None:
     if is_empty(cell) and not params.empty_means_none:
         return None
     if isinstance(cell, dict):
@@ -206,7 +227,7 @@ def read_cell(cell: JsonValue, id: str, params: QuestionParams) -> list[str] | N
 
 
 def _multilabel(cell: JsonValue, id: str, params: QuestionParams) -> list[str]:
-    labels, names = split_labels(cell, params.separator), list(params.declared)
+    labels, names = split_labels(cell, params.separator), list(params.written)
     if not _is_one_hot(labels) or set(labels) <= set(names):
         return labels
     if len(labels) == len(names):

@@ -111,7 +111,8 @@ def current_dataset(workspace: Workspace, data: DataParams, added: Sequence[str]
     from deciderflow.data.dataset import Dataset
 
     root, own = workspace.root, data_files(workspace.root, data.added)
-    files = {split: [name for name in data_files(root, getattr(data, split)) if name not in own] for split in SPLITS}
+    apart = {*own, *data_files(root, data.model_labelled)}
+    files = {split: [name for name in data_files(root, getattr(data, split)) if name not in apart] for split in SPLITS}
     workspace.local.mkdir(exist_ok=True)
     with tempfile.TemporaryFile(dir=workspace.local) as scratch:
         yield Dataset(root, files, data, OptionOrder(root), scratch, own if added is None else added)

@@ -68,7 +68,7 @@ def teach(review: Reviewed) -> int:
         with store.writing() as connection:
             if not connection.scalar(select(exists().select_from(labels))):
                 return len(before)
-            boundary = _next_boundary(connection, params.live.check_rate)
+            boundary = next_boundary(connection, params.live.check_rate)
             connection.execute(update(counters).values(boundary._asdict()))
         sheet = Sheet.of(workspace, data, data.state, questions)
         with store.reading() as connection:
@@ -105,7 +105,7 @@ def state_for(decision: Any, columns: State) -> JsonValue:
     return state_of(decision) if own is None else own
 
 
-def _next_boundary(connection: Connection, rate: float) -> Boundary:
+def next_boundary(connection: Connection, rate: float) -> Boundary:
     """It keeps back the newest checks, up to half of them, and nothing that an earlier file may have taught.
 
     So it holds for a model from any earlier file too, and an account may take whichever boundary it finds.

@@ -115,7 +115,7 @@ def _sheet(review: Review) -> Sheet:
 
 
 def _write_sheet(sheet: Sheet, out: Path, checks: Sequence[Check]) -> None:
-    names = {id: own.name for own in sheet.columns for id in ([own.id] if own.question else own.options.values())}
+    names = {id: own.name for own in sheet.columns for id in own.questions}
 
     def unasked(check: Check) -> set[str]:
         return set(names.values()) - {names.get(question) for question in check.questions}

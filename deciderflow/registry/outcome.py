@@ -118,7 +118,7 @@ def with_verdict(report: Path, version: int | None, sentences: Sequence[str], *,
     verdict = "Rejected" if not accepted else "Released" if version else "Passed"
     subject = f"v{version}" if version and accepted else "a model with no version"
     banner = (
-        f'<p class="{"released" if accepted else "loss"}"><b>{verdict}.</b> This report describes '
+        f'<p class="notice {"success" if accepted else "failure"}"><b>{verdict}.</b> This report describes '
         f"{subject} on {datetime.now(UTC):%Y-%m-%d}. "
         f"{'The verdict on that day: ' * bool(text.strip())}{text} "
         "For what holds now, run <code>deciderflow status</code>.</p>"

@@ -1,14 +1,16 @@
 """The sections of params.yaml. A parameter's meaning, range and default stand once, on its field."""
 
 from datetime import date
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, JsonValue, PositiveFloat, field_validator, model_validator
 
+from deciderflow.core.aliases import RETIRED, Aliases, Names, followed, renamed, spelling_key
 from deciderflow.core.files import Frozen
 from deciderflow.core.params.defaults import SMALL_BASE
 from deciderflow.core.questions import Layout
-from deciderflow.core.text import as_text
+from deciderflow.core.text import as_text, quoted
 
 Files = str | list[str]
 Schedule = Literal["constant", "linear", "cosine", "one_cycle", "step", "exponential", "plateau", "newbob"]
@@ -42,7 +44,7 @@ class QuestionParams(Frozen):
         False, description="For a multilabel: an empty cell says that no label applies, not that nobody looked."
     )
 
-    @field_validator("criteria", mode="before")
+    @field_validator("criteria", "aliases", mode="before")
     @classmethod
     def _name_keys(cls, criteria: Any) -> Any:
         """YAML makes numbers of the keys `1` and `2`, and a boolean of `true`."""
@@ -51,19 +53,52 @@ class QuestionParams(Frozen):
         plain = str | float | int | None
         return {as_text(key) if isinstance(key, plain) else str(key): value for key, value in criteria.items()}
 
+    @field_validator("aliases")
+    @classmethod
+    def _refuse_cycles(cls, aliases: dict[str, str]) -> dict[str, str]:
+        followed(aliases)
+        return aliases
+
+    @cached_property
+    def renames(self) -> Names:
+        return followed(self.aliases)
+
+    def today(self, label: str) -> str:
+        """Its name after the aliases."""
+        return renamed(self.renames, label) if self.aliases else label
+
     @property
     def declared(self) -> dict[str, JsonValue]:
-        """The labels that `criteria` names, with their descriptions."""
+        """The options that `criteria` names, after the aliases. An old name gives way to a new one that is listed."""
+        written = self.written
+        if not self.aliases:
+            return written
+        options: dict[str, JsonValue] = {}
+        for label, description in written.items():
+            if (name := self.today(label)) == label or (name != RETIRED and name not in written):
+                options.setdefault(name, description)
+        return options
+
+    @property
+    def written(self) -> dict[str, JsonValue]:
+        """The labels as `criteria` has them, with their descriptions."""
         if isinstance(self.criteria, dict):
             return self.criteria
         return dict.fromkeys(map(as_text, self.criteria or []))
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.declared) < len(self.criteria or []) or "" in self.declared:
+        if len(self.written) < len(self.criteria or []) or "" in self.written:
             raise ValueError("criteria has an empty or repeated option. Put quotes around such as 'null' and '007'")
         if self.type == "noul" and (isinstance(self.criteria, list) or set(self.declared) - {"true", "false"}):
             raise ValueError("a noul's criteria is a map that describes `true` and `false`")
+        if self.aliases and self.type == "noul":
+            raise ValueError("a noul has only yes and no, so it takes no `aliases`")
+        known = {RETIRED, *self.declared, *(map(as_text, self.declared.values()) if self.type == "score" else ())}
+        if self.criteria and (unknown := [name for name in self.renames.values() if name not in known]):
+            raise ValueError(f"`aliases` leads to {quoted(unknown[0])}, which `criteria` lacks. List it, or mend it")
+        if self.criteria and len(self.declared) < 2 - (self.type == "multilabel") and self.aliases:
+            raise ValueError("`aliases` leaves too few options to choose from. Take the question out instead")
         if self.positive is not None and self.type != "noul":
             raise ValueError("only a noul takes `positive`")
         if self.type != "multilabel" and (self.empty_means_none or self.separator != ","):
@@ -74,11 +109,11 @@ class QuestionParams(Frozen):
 class DataParams(Frozen):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    train: Files = Field(description="A file, a glob or a list of them.")
+    train: Files | None = Field(None, description="A file, a glob or a list of them. Null: start from `unlabelled`.")
     validation: Files | None = Field(None, description="Null: split from `train`.")
     test: Files | None = Field(None, description="Null: split from `train`.")
     unlabelled: Files | None = Field(
-        None, description="States with no labels, for an encoder, or for a decoder with a `train.teacher`."
+        None, description="The pool: states with no labels, for an encoder, or a decoder with a `train.teacher`."
     )
     retention: Files | None = Field(
         None, description="Labelled records with questions of their own, on which the report measures what tuning cost."
@@ -112,6 +147,22 @@ class DataParams(Frozen):
     validation_share: float = Field(
         0.1, ge=0, lt=1, description="The share of `train` held out when `validation` is null."
     )
+
+    @property
+    def aliases(self) -> Aliases:
+        options: dict[str, Names] = {}
+        labels: dict[str, Names] = {}
+        for id, question in self.questions.items():
+            names = dict(question.renames)
+            if question.type == "score" and names:  # a model answers a described level by its description
+                words = {label: as_text(text) or label for label, text in question.written.items()}
+                now = {label: as_text(text) or label for label, text in question.declared.items()} | {RETIRED: RETIRED}
+                changed = {old: new for label, old in words.items() if (new := now[question.today(label)]) != old}
+                names = {key: now.get(name, name) for key, name in names.items()}
+                names |= {spelling_key(old): new for old, new in changed.items()}
+            if names:
+                (labels if question.type == "multilabel" else options)[id] = names
+        return Aliases(options=options, labels=labels)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -357,6 +408,8 @@ class LlmParams(Frozen):
         description="The OpenAI-compatible server that `deciderflow label` asks, such as `http://127.0.0.1:8080/v1`.",
     )
     model: str | None = Field(None, min_length=1, description="The name of its model.")
+    concurrency: int = Field(4, ge=1, le=64, description="How many calls are under way at once.")
+    timeout_seconds: float = Field(60, gt=0, le=3600, description="How long to wait for one answer.")
 
 
 class TrackingParams(Frozen):

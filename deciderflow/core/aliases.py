@@ -1,0 +1,108 @@
+"""Options that were renamed, merged or retired. What is stored keeps its old names, and is read through these."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from deciderflow.core.files import Frozen
+from deciderflow.core.questions import Question
+from deciderflow.core.text import listed, normalise
+
+RETIRED = "(none)"  # as the label of a state that fits no option
+WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
+
+Names = dict[str, str]  # today's name, by the `spelling_key` of an old or a new one
+
+
+def spelling_key(name: str) -> str:
+    return WHOLE_FLOAT.sub(r"\1", normalise(name))
+
+
+def renamed(names: Names, name: str) -> str:
+    return names.get(spelling_key(name), name) if names else name
+
+
+def followed(aliases: Mapping[str, str]) -> Names:
+    """Each chain to its end, so that a name which is read twice stays the same. Raises ValueError for a cycle."""
+    steps = {spelling_key(old): new.strip() for old, new in aliases.items()}
+    if len(steps) < len(aliases) or "" in (*steps, *steps.values()) or RETIRED in steps:
+        raise ValueError(f"each old option must stand once, with its new name or with {RETIRED}")
+    names: Names = {}
+    for old, new in steps.items():
+        path = [old]
+        while (key := spelling_key(new)) in steps and key != path[-1]:
+            if key in path:
+                raise ValueError(
+                    f"{listed(path)} lead back to each other, so nobody could tell an old label from a new one. "
+                    "Give each a name that was never used, or correct the labels in the files"
+                )
+            path, new = [*path, key], steps[key]
+        names[old] = names.setdefault(key, RETIRED if key == RETIRED else new)
+    return names
+
+
+class Aliases(Frozen):
+    """Those of all the questions, by their ids."""
+
+    options: dict[str, Names] = {}  # noqa: RUF012 - of choices and scores
+    labels: dict[str, Names] = {}  # noqa: RUF012 - of multilabels, whose questions have the ids ID/LABEL
+
+    def __bool__(self) -> bool:
+        return bool(self.options or self.labels)
+
+    def option(self, question: str, name: str) -> str:
+        """Today's name for a label or an answer, which is (none) for a retired one."""
+        return renamed(self.options.get(question, {}), name)
+
+    def question(self, id: str) -> str:
+        """Today's id, which differs only for a multilabel's. It is (none) where the label is retired."""
+        for column, names in self.labels.items():
+            if id.startswith(f"{column}/"):
+                label = renamed(names, id.removeprefix(f"{column}/"))
+                return RETIRED if label == RETIRED else f"{column}/{label}"
+        return id
+
+    def agree(self, question: str, answer: str, label: str | None) -> bool:
+        """Whether the label says that the answer is right. No label does so for a retired option, nor does None."""
+        if label is None or self.is_retired(question, answer):
+            return False
+        return self.option(question, answer) == self.option(question, label)
+
+    def is_retired(self, question: str, answer: str, asked: Iterable[str] = ()) -> bool:
+        """Such an answer never clears.
+
+        `asked` are the ids of its model's questions. Merged labels of a multilabel count as retired in a model that
+        asks about them apart, since its "no" to one was never checked against the other.
+        """
+        today = self.question(question)
+        if self.labels and (today == RETIRED or sum(self.question(id) == today for id in asked) > 1):
+            return True
+        return answer != RETIRED and self.option(question, answer) == RETIRED
+
+    def numbered(self, questions: Mapping[str, Question]) -> Self:
+        """For `Question.names`, where a score's levels are numbers. Merged levels take the first one's."""
+        options = dict(self.options)
+        for id, question in questions.items():
+            if question.type == "score" and id in options:
+                today = [self.option(id, question.label_of(name)) for name in question.names]
+                places = (RETIRED if level == RETIRED else str(today.index(level)) for level in today)
+                options[id] = dict(zip(question.names, places, strict=True))
+        return self.model_copy(update={"options": options})
+
+    def as_today(self, id: str, question: Question) -> Question:
+        """As it would be asked now. A retired option stays in it, since the model may still answer that."""
+        if id not in self.options or question.type == "noul":
+            return question
+        learnt = map(question.label_of, question.names)
+        today = {old: old if self.is_retired(id, old) else self.option(id, old) for old in learnt}
+        if all(old == new for old, new in today.items()):
+            return question
+        criteria, names = question.criteria, list(dict.fromkeys(today.values()))
+        if isinstance(criteria, dict):
+            described = {today[old]: criteria[old] for old in reversed(today)}
+            options = {name: criteria.get(name, described[name]) for name in names}
+            return Question(**question.request() | {"criteria": options})
+        return Question(**question.request() | {"criteria": names})
+
+
+NO_ALIASES = Aliases()
