@@ -21,7 +21,8 @@ from deciderflow.core.questions import Question
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.tracking.store import takes_text
 from deciderflow.core.workspace import Workspace
-from deciderflow.evaluation.charts import confidence_chart, learning_chart, render_page
+from deciderflow.core.html import Chart, templates
+from deciderflow.evaluation.charts import confidence_charts, learning_charts
 from deciderflow.evaluation.listings import Disagreement, in_turns
 from deciderflow.evaluation.outcomes import Scored, worded
 from deciderflow.models.interface import Serving
@@ -84,8 +85,8 @@ class Report:
 
     def html(self, *, with_text: bool = True) -> str:
         """Without text it shows no state, and no option of a question that differs by record."""
-        return render_page(
-            Path(__file__).with_name("report.html.jinja"),
+        page = templates(Path(__file__).parent).get_template("report.html.jinja")
+        return page.render(
             report=self,
             evidence=self.evidence,
             thresholds=self.thresholds,
@@ -104,18 +105,18 @@ class Report:
         return sum([rule.answer for rule in question.rules if rule.coverage] == ["false"] for question in questions)
 
     @cached_property
-    def learning_chart(self) -> str | None:
-        return learning_chart(self.steps, self.validations, self.training.best_step) if self.steps else None
+    def learning_charts(self) -> list[Chart]:
+        return learning_charts(self.steps, self.validations, self.training.best_step)
 
     @cached_property
-    def pooled_chart(self) -> str:
-        return confidence_chart(self.test.outcomes, self.test.uncalibrated, None)
+    def pooled_charts(self) -> list[Chart]:
+        return confidence_charts(self.test.outcomes, self.test.uncalibrated, None)
 
     @cached_property
-    def charts(self) -> dict[str, str]:
+    def charts(self) -> dict[str, list[Chart]]:
         test, names = self.test, islice(self.evidence.questions, MOST_CHARTED)
         return {
-            name: confidence_chart(
+            name: confidence_charts(
                 test.of(name), test.uncalibrated[test.questions[name]], self.thresholds.questions[name]
             )
             for name in names

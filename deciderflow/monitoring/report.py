@@ -3,12 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import PercentFormatter
 from scipy.stats import binomtest
 
 from deciderflow.core.errors import UserError
@@ -17,7 +13,7 @@ from deciderflow.core.formats.thresholds import SIDE_NAMES, Thresholds
 from deciderflow.core.text import counted
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
-from deciderflow.evaluation import charts
+from deciderflow.core.html import Axis, Chart, Line, percent, templates
 from deciderflow.feedback.store import read_audits
 
 log = logging.getLogger(__name__)
@@ -49,16 +45,16 @@ def audit_report(
                 history[look.question, look.side].append((audit, check, look))
     rules = thresholds.rules
     shown = {key: sorted(history[key], key=lambda entry: entry[1].time) for key in rules if key in history}
-    return charts.render_page(
-        Path(__file__).with_name("audits.html.jinja"),
+    here = Path(__file__).parent
+    page = templates(here, here.with_name("evaluation")).get_template("audits.html.jinja")
+    return page.render(
         audit=current,
         version=version,
-        lines=lines,
         thresholds=thresholds,
-        basis=rests_on(workspace, current, thresholds),
+        sentences=[*lines, *rests_on(workspace, current, thresholds)],
         history=shown,
         sides=SIDE_NAMES,
-        charts={key: _chart(shown[key], rules[key].max_error) for key in list(shown)[:MOST_CHARTED]},
+        charted={key: _charts(shown[key], rules[key].max_error) for key in list(shown)[:MOST_CHARTED]},
     )
 
 
@@ -92,27 +88,22 @@ def _audits(workspace: Workspace, current: Audit) -> list[Audit]:
     return [current if audit.number == current.number else audit for audit in read_audits(workspace)]
 
 
-def _chart(history: Sequence[tuple[Audit, Check, Look]], target: float) -> str:
-    figure, axes = charts.panels("Audited error (95% interval)", "Share of the traffic that clears")
-    error, coverage = list[Any](axes)  # their hints leave dates out
-    for _, check, look in (entry for entry in history if entry[2].labels):
-        low, high = binomtest(look.errors, look.labels).proportion_ci()
-        error.plot([check.time] * 2, [low, high], color=charts.GREY)
-        error.plot([check.time], [look.errors / look.labels], "o", color=charts.BLUE)
-    error.axhline(target, color=charts.ORANGE, linestyle="--", label="target")
-    error.legend(frameon=False)
-    coverage.plot(
-        *zip(*((check.time, look.coverage) for _, check, look in history), strict=True),
-        "o-",
-        color=charts.GREEN,
-        drawstyle="steps-post",
-    )
-    coverage.set_ylim(-0.03, 1.03)
-    error.set_ylim(bottom=0)
-    first, last = history[0][1].time, history[-1][1].time
-    margin = max((last - first) / 10, timedelta(minutes=1))
-    for panel in (error, coverage):
-        panel.set_xlim(first - margin, last + margin)
-        panel.yaxis.set_major_formatter(PercentFormatter(1))
-        panel.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
-    return charts.data_uri(figure)
+def _charts(history: Sequence[tuple[Audit, Check, Look]], target: float) -> list[Chart]:
+    """The checks stand evenly apart, since minutes or months may lie between them."""
+    looks, last = [look for _, _, look in history], len(history) - 1
+    x = Axis(-0.5, last + 0.5, [(place, f"{history[place][1].time:%Y-%m-%d}") for place in sorted({0, last})])
+    labelled = [(place, look) for place, look in enumerate(looks) if look.labels]
+    lines = [
+        Line("", [(place, end) for end in binomtest(look.errors, look.labels).proportion_ci()], "grey")
+        for place, look in labelled
+    ]
+    errors = [(place, look.errors / look.labels) for place, look in labelled]
+    lines.append(Line("audited error", errors, dots=[4] * len(errors)))
+    lines.append(Line("target", [(x.low, target), (x.high, target)], "amber", dashed=True))
+    y = Axis.up_to(max(share for line in lines for _, share in line.points), percent)
+    cleared = Line("", list(enumerate(look.coverage for look in looks)), "green", dots=[4] * len(looks))
+    below = "The table below has its figures."
+    return [
+        Chart("The error at each check, with its 95% interval", below, x, y, lines),
+        Chart("The share that needs no person", below, x, Axis.up_to(1, percent), [cleared]),
+    ]
