@@ -1,5 +1,6 @@
 """The Prefect flow: one task for each stage in dvc.yaml."""
 
+from deciderflow.evaluation.tracking import report_artifact
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -121,9 +122,10 @@ def _publish(workspace: Workspace, name: str, last: str) -> None:
         release = last_release(workspace) if name == "register" else None
         verdict = [release.summary, *release.reasons, ""] if release else []
         lines = [*verdict, *(workspace.eval / "summary.txt").read_text(encoding="utf-8").splitlines()]
-        link = Addresses.of(workspace).mlflow_run(training_run_id(workspace), "/artifacts/report.html")
+        path = report_artifact(workspace, release)
+        link = Addresses.of(workspace).mlflow_run(training_run_id(workspace), f"/artifacts/{path}")
         text = "".join(f"    {part}\n" for line in lines for part in line.split("\n"))
-        create_markdown_artifact(f"[The report]({link})\n\n{text}", key="summary")
+        create_markdown_artifact(f"[The report]({link}) is `{path}` in the MLflow run.\n\n{text}", key="summary")
 
 
 @contextmanager

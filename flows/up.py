@@ -122,11 +122,12 @@ def _deployment(workspace: Workspace, addresses: Addresses, schedules: Schedules
 
 def _announce(addresses: Addresses) -> None:
     log.info(
-        "Prefect  %s\nMLflow   %s\n\nIn another terminal:\n  export PREFECT_API_URL=%s/api\n  %s\n\nCtrl-C stops all.",
+        "Prefect  %s\nMLflow   %s\n\nIn another terminal, to try another target error and release nothing:\n"
+        "  export PREFECT_API_URL=%s/api\n  %s\n\nCtrl-C stops all.",
         addresses.prefect,
         addresses.mlflow_runs,
         addresses.prefect,
-        """prefect deployment run deciderflow/local --watch -p 'overrides={"train.lr": 3e-4}'""",
+        """prefect deployment run deciderflow/local --watch -p until=evaluate -p 'overrides={"evaluate.target_error": 0.1}'""",
     )
 
 

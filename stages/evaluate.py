@@ -8,7 +8,10 @@ from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
 from deciderflow.evaluation import listings
 from deciderflow.evaluation.evidence import gather_evidence
-from deciderflow.evaluation.report import log_results
+from deciderflow.evaluation.tracking import LATEST, log_evaluation
+from deciderflow.core.formats.versions import Index
+from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import takes_text
 from deciderflow.evaluation.summary import summary_text
 
 
@@ -25,4 +28,7 @@ def run(workspace: Workspace) -> None:
         write_text(folder / evidence.REPORT_FILE, report.html())
         write_text(folder / evidence.TEXTLESS_REPORT_FILE, report.html(with_text=False))
         write_text(folder / evidence.SUMMARY_FILE, summary_text(report))
-    log_results(workspace, report, log_text=params.tracking.log_text)
+    page = report.html(with_text=takes_text(workspace, params.tracking.log_text))
+    released = any(version.mlflow_run == report.training.mlflow_run for version in Index.of(workspace).versions)
+    with tracked_run(workspace, report.training.mlflow_run) as tracker:
+        log_evaluation(tracker, workspace, page, None, LATEST if released else "")

@@ -49,7 +49,7 @@ def run(workspace: Workspace) -> None:
         trial=comparison,
     )
     write_text(workspace.out / REPORT_FILE, release_report(workspace.eval / REPORT_FILE, release))
-    mirror_verdict(workspace, releases.index, weights.mlflow_run, release, last)
+    mirror_verdict(workspace, releases.index, weights.mlflow_run, release)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))
 

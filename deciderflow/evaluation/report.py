@@ -1,4 +1,4 @@
-"""report.html, which is one file with no script and nothing to fetch, and its figures in the training's MLflow run."""
+"""report.html, which is one file with no script and nothing to fetch."""
 
 import shutil
 from collections import Counter
@@ -99,6 +99,11 @@ class Report:
         )
 
     @property
+    def coverage(self) -> float:
+        """Of the test decisions of all the questions."""
+        return sum(question.n * question.coverage for question in self.metrics.questions.values()) / len(self.test.cases)
+
+    @property
     def only_no(self) -> int:
         """The questions of which nothing but a noul's no is certified."""
         questions = self.thresholds.questions.values()
@@ -130,40 +135,3 @@ class Report:
         outcomes = self.test.of(question)
         labels = np.where(outcomes.known, outcomes.label, UNKNOWN_LABEL)
         return Confusions(self.thresholds.questions[question].asked, Counter(zip(labels, outcomes.answer, strict=True)))
-
-
-def log_results(workspace: Workspace, report: Report, *, log_text: bool | None) -> None:
-    """A release keeps its own files, so those of a later evaluation go in a folder."""
-    run = report.training.mlflow_run
-    released = any(version.mlflow_run == run for version in Index.of(workspace).versions)
-    with tracked_run(workspace, run) as tracker, TemporaryDirectory() as scratch:
-        tracker.log_metrics(dict(_metrics(report)))
-        folder = Path(scratch, "latest")
-        write_text(folder / REPORT_FILE, report.html(with_text=takes_text(workspace, log_text)))
-        for name in (METRICS_FILE, THRESHOLDS_FILE):
-            shutil.copyfile(workspace.eval / name, folder / name)
-        for path in [folder] if released else folder.iterdir():
-            tracker.log_artifact(path)
-
-
-def _metrics(report: Report) -> Iterator[tuple[str, float | None]]:
-    evidence = report.evidence
-    yield from _result_metrics("test", evidence.pooled or next(iter(evidence.questions.values())))
-    if evidence.retention:
-        yield "retention/accuracy", evidence.retention.tuned
-        yield "retention/untuned_accuracy", evidence.retention.base
-    for name, result in evidence.questions.items():
-        thresholds = report.thresholds.questions[name]
-        yield from _result_metrics(f"test/{name}", result)
-        yield f"test/{name}/coverage", thresholds.coverage
-        yield f"test/{name}/target_error", thresholds.target_error
-        # Options that differ by record are records' text, and may be countless.
-        for option in result.classes if thresholds.asked else []:
-            yield f"test/{name}/recall/{option.name}", option.recall
-
-
-def _result_metrics(prefix: str, result: Result) -> Iterator[tuple[str, float]]:
-    for metric, estimate in result.calibrated.items():
-        yield f"{prefix}/{metric}", estimate.value
-    for name, baseline in result.baselines.items():
-        yield f"{prefix}/{name}_accuracy", baseline.accuracy.value

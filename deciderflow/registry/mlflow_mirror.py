@@ -1,5 +1,6 @@
 """MLflow, as a mirror of releases/ and of the gate's verdicts. A clone gets a whole registry at its first run."""
 
+from deciderflow.evaluation.tracking import LATEST, log_evaluation, report_artifact
 import logging
 import shutil
 import tempfile
@@ -55,23 +56,22 @@ def mirror_versions(workspace: Workspace, index: Index) -> None:
         write_text(marker, state())
 
 
-def mirror_verdict(workspace: Workspace, index: Index, run: str, release: Release, last: Release | None) -> None:
-    """On the `run` that trained the candidate, unless the `last` verdict was the same."""
-    verdict = {"model_hash", "reasons", "version"}
-    if last is not None and last.model_dump(include=verdict) == release.model_dump(include=verdict):
+def mirror_verdict(workspace: Workspace, index: Index, run: str, release: Release) -> None:
+    """On the `run` that trained the candidate, whose own results stay those of its first release."""
+    marker, state = workspace.local / "verdict", f"{run} {report_artifact(workspace, release)}"
+    if marker.exists() and marker.read_text() == state:
         return
-    gate = "passed" if release.accepted else "failed"
-    with tracked_run(workspace, run) as tracker, tempfile.TemporaryDirectory() as scratch:
-        if not release.accepted and any(version.mlflow_run == run for version in index.versions):
-            tracker.set_tags({"latest.gate": gate})  # a release keeps its own verdict and report
-            return
-        name = f"v{release.version}" if release.version else "none"
-        tracker.set_tags({"gate": gate, "latest.gate": gate, "version": name})
-        report = workspace.eval / (REPORT_FILE if takes_text(workspace, index.log_text) else TEXTLESS_REPORT_FILE)
-        if report.exists():
-            write_text(Path(scratch, REPORT_FILE), release_report(report, release))
-            for path in (Path(scratch, REPORT_FILE), workspace.eval / METRICS_FILE, workspace.eval / THRESHOLDS_FILE):
-                tracker.log_artifact(path)
+    first = next((version.number for version in index.versions if version.mlflow_run == run), None)
+    gate, name = "passed" if release.accepted else "failed", f"v{release.version}" if release.version else "none"
+    place = name if release.accepted and release.version else LATEST
+    place = "" if first is None or place == f"v{first}" else place
+    report = workspace.eval / (REPORT_FILE if takes_text(workspace, index.log_text) else TEXTLESS_REPORT_FILE)
+    with tracked_run(workspace, run) as tracker:
+        verdict = {"gate": gate, "version": name}
+        tracker.set_tags({LATEST: verdict} | ({} if place else verdict))
+        # Again, since DVC may have restored this evaluation after another was logged.
+        log_evaluation(tracker, workspace, release_report(report, release), release, place)
+    write_text(marker, state)
 
 
 def has_champion(workspace: Workspace, name: str) -> bool:
@@ -110,7 +110,9 @@ def _mirror(client: "MlflowClient", workspace: Workspace, name: str, index: Inde
             run = find_run(client, workspace, version.mlflow_run).info
             tags = {KEY_TAG: version.key, VERSION_TAG: version.name}
             address = f"{run.artifact_uri}/{version.name}-{version.key}"
-            registered[version.key] = client.create_model_version(name, address, run.run_id, tags)
+            # Its run may be another version's too, so the version says what it certifies.
+            rules = "\n\n".join(version.thresholds(workspace).describe())[:5000] if version in present else None
+            registered[version.key] = client.create_model_version(name, address, run.run_id, tags, description=rules)
         if version in present:
             _store(client, workspace, version, registered[version.key], with_vectors=with_vectors)
     for alias in ALIASES:

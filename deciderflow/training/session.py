@@ -10,7 +10,8 @@ from contextlib import AbstractContextManager, contextmanager
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
 from deciderflow.core.formats.training import FITTED, WEIGHTS_FILE, Plan, StepRecord, ValidationRecord
-from deciderflow.core.tracking.runs import Tracker, tracked_run
+from deciderflow.core.tracking.runs import Tracker, description, tracked_run
+from deciderflow.core.params.defaults import RAW, Situation
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split
 from deciderflow.data.records import random_subset
@@ -25,6 +26,12 @@ from deciderflow.training.loop import Events, Training
 from deciderflow.training.schedule import StepOrder
 
 log = logging.getLogger(__name__)
+
+NO_CURVES = (
+    "This encoder is frozen, and its heads are solved in one go, so there are no epochs and no curves. The parameters "
+    "`fit.QUESTION.SOURCE` give the weight that the fit chose for each source of evidence. To tune the encoder and get "
+    "curves, run `deciderflow run --set model.method=full`."
+)
 
 
 def train(
@@ -55,6 +62,7 @@ def train(
             progress = _record(job, training, plan, tracker, _events(job, training, told_to_stop))
         else:
             log.info("Reading the states with %s, frozen, on %s.", job.inputs.base.public_name, plan.device_name)
+            tracker.set_tags(description(NO_CURVES))
             progress = Progress(base_revision=job.inputs.base.revision, optimizer="")
         progress = _finish(job, plan, progress, tracker)
         run = job.describe(tracker.run_id, plan, progress)
@@ -136,7 +144,10 @@ def _tag(job: Job, plan: Plan, tracker: Tracker) -> None:
     rate = f", lr {train.lr:g}" * model.descends
     tracker.set_tags({"mlflow.runName": f"{job.inputs.base.public_name.rpartition('/')[2]}, {model.method}{rate}"})
     # MLflow's parameters cannot change, and all but these may have by the time a run is resumed.
-    tracker.log_params(job.params.model_dump(include={"data", "model", "train"}))
+    values = job.params.model_dump(include={"data", "train"}) | {"model": job.setup.model.model_dump()}
+    idle = {advice.key for advice in job.kind.advise(job.params, Situation(RAW, model.method)) if advice.if_chosen}
+    keyed = {f"{section}.{name}": value for section in values for name, value in values[section].items()}
+    tracker.log_params({key: value for key, value in keyed.items() if key not in idle})
     tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"}))
     tracker.set_tags({"plan": plan.model_dump(), "sha256": job.hashes, "base_revision": job.inputs.base.revision})
 

@@ -1,59 +1,40 @@
-"""The report's first screen, in Chromium."""
+"""The run's report and the audits', in Chromium."""
 
-import html
-import json
-import os
-import re
-import shutil
-import subprocess
-
-import pytest
-
+from support.browser import PHONE, assert_usable, browser  # noqa: F401
+from support.sheets import fill, traffic
 from support.weeks import messages, write_csv
 from support.workspaces import change_params, run_stages
 
-# A frame gives a width that a window is too wide for.
-PAGE = """<iframe width="{width}" height="800" srcdoc="{report}" onload='
-const page = this.contentDocument, box = (node) => node.getBoundingClientRect();
-const all = (selector) => [...page.querySelectorAll(selector)].filter((node) => node.checkVisibility());
-document.body.append("@@" + JSON.stringify({{
-  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  first: all("h1, p, .item").filter((node) => box(node).bottom <= 800).map((node) => node.innerText).join(" "),
-  mistake: box(all(".mistake")[0]).top,
-  answers: Math.max(...all(".mistake b").map((node) => box(node).right)),
-}}) + "@@")'></iframe>"""
+ON_FIRST_SCREEN = """[...document.querySelectorAll("h1, p, dl")]
+  .filter((node) => node.getBoundingClientRect().bottom <= innerHeight).map((node) => node.innerText).join(" ")"""
 
 
-def test_the_verdict_and_the_mistakes_are_in_sight_on_a_phone_and_a_desktop(encoded, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    rows = [
-        row | {"text": row["text"] + " x" * 40 + "y" * 90 * (n % 2), "team": "billing"}
-        for n, row in enumerate(messages(30, start=8000))
-    ]
-    write_csv(encoded.root / "test.csv", rows)
+def opened(browser, path):  # noqa: F811
+    page = browser.new_page(viewport=PHONE)
+    page.goto(path.as_uri())
+    return page
+
+
+def test_a_phone_shows_the_verdict_first_and_cuts_off_no_long_name(browser, encoded):  # noqa: F811
+    long = [f"{letter * 70} שלום" for letter in "abcd"]
+    rows = [row | {"team": long[n % 4]} for n, row in enumerate(messages(24, start=7000))]
+    write_csv(encoded.root / "data/week3.csv", rows)
+    rows = [row | {"text": row["text"] + " y" * 40 + "z" * 90} for row in messages(40, start=8000)]
+    write_csv(encoded.root / "test.csv", [row | {"team": [*long, row["team"]][n % 5]} for n, row in enumerate(rows)])
     change_params(encoded, data={"test": "test.csv"}, gate={"min_accuracy": 0.9, "against_champion": False})
     run_stages(encoded)
-    report = html.escape((encoded.out / "report.html").read_text())
-    (tmp_path / "page.html").write_text("".join(PAGE.format(width=width, report=report) for width in (390, 1200)))
-    switches = [
-        "headless",
-        "disable-gpu",
-        "disable-quic",
-        "no-first-run",
-        "disable-background-networking",
-        "disable-component-update",
-        "disable-sync",
-        "dump-dom",
-    ]
-    switches += [f"user-data-dir={tmp_path}/profile", *["no-sandbox"] * (os.geteuid() == 0)]
-    shown = subprocess.run(
-        [chromium, *(f"--{switch}" for switch in switches), (tmp_path / "page.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    screens = [json.loads(html.unescape(found)) for found in re.findall(r'@@(\{"overflow.*?)@@', shown.stdout)]
-    for width, screen in zip((390, 1200), sorted(screens, key=lambda screen: screen["answers"]), strict=True):
-        assert all(words in screen["first"] for words in ("Rejected", "without a person", "deciderflow status"))
-        assert (screen["overflow"], screen["answers"] <= width, screen["mistake"] < 1200) == (0, True, True)
+    page = opened(browser, encoded.out / "report.html")
+    first = page.evaluate(ON_FIRST_SCREEN)
+    assert all(words in first for words in ("Rejected", "without a person", "deciderflow status", "Overall accuracy"))
+    for summary in page.locator("summary").all():
+        summary.press("Enter")
+    assert page.locator("details[open]").count() == page.locator("details").count() > 0
+    assert page.locator(".matrix").is_visible()
+    assert_usable(page)
+
+
+def test_the_audits_page_charts_each_check(browser, encoded):  # noqa: F811
+    encoded.audit_draw(traffic(encoded.root / "traffic.csv"), 60, encoded.root / "audit.xlsx")
+    page = opened(browser, encoded.audit_check(fill(encoded.root / "audit.xlsx")).report)
+    assert [chart.locator("circle").count() for chart in page.locator("figure").all()] == [1, 1]
+    assert_usable(page)

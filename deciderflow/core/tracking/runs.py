@@ -183,14 +183,19 @@ class Tracker:
             shutil.rmtree(self._outbox.folder)
 
 
+def description(*paragraphs: str) -> dict[str, str]:
+    """The tag that MLflow shows at the top of a run's page."""
+    url = os.environ.get(TAGS_FROM_ENVIRONMENT["prefect.flow_run_url"])
+    text = "\n\n".join([*paragraphs, *([f"Started by [this Prefect run]({url})."] if url else [])])
+    return {"mlflow.note.content": text} if text else {}
+
+
 def start_run(workspace: Workspace) -> str:
     from mlflow.exceptions import MlflowException
 
     tags = {tag: os.environ[name] for tag, name in TAGS_FROM_ENVIRONMENT.items() if os.environ.get(name)}
-    if url := tags.get("prefect.flow_run_url"):
-        tags["mlflow.note.content"] = f"Started by [this Prefect run]({url})."
     try:
-        return str(create_run(connect(workspace), workspace, tags).info.run_id)
+        return str(create_run(connect(workspace), workspace, tags | description()).info.run_id)
     except MlflowException as error:
         failure = f"MLflow cannot start a run ({brief(error)})."
         if error.get_http_status_code() in (401, 403):
