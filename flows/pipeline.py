@@ -1,6 +1,5 @@
 """The Prefect flow: one task for each stage in dvc.yaml."""
 
-from deciderflow.evaluation.tracking import report_artifact
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -24,6 +23,7 @@ from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.given import COMMAND_LINE
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.tracking import report_artifact
 from deciderflow.flows.repro import DvcOutput, read_stages, reproduce, stage_environment
 from deciderflow.flows.services import Addresses
 from deciderflow.flows.worker import stop_workers

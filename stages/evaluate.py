@@ -4,15 +4,15 @@ from deciderflow.core.files import building, write_text
 from deciderflow.core.formats import evidence
 from deciderflow.core.formats.inputs import EvaluateInput
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE
+from deciderflow.core.formats.versions import Index
 from deciderflow.core.params import Params
+from deciderflow.core.tracking.runs import tracked_run
+from deciderflow.core.tracking.store import takes_text
 from deciderflow.core.workspace import Workspace
 from deciderflow.evaluation import listings
 from deciderflow.evaluation.evidence import gather_evidence
-from deciderflow.evaluation.tracking import LATEST, log_evaluation
-from deciderflow.core.formats.versions import Index
-from deciderflow.core.tracking.runs import tracked_run
-from deciderflow.core.tracking.store import takes_text
 from deciderflow.evaluation.summary import summary_text
+from deciderflow.evaluation.tracking import LATEST, log_evaluation
 
 
 def run(workspace: Workspace) -> None:

@@ -1,27 +1,19 @@
 """report.html, which is one file with no script and nothing to fetch."""
 
-import shutil
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from deciderflow.core.files import write_text
 from deciderflow.core.formats.calibration import Calibration
-from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, Evidence, MetricName, Metrics, Result
-from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
+from deciderflow.core.formats.evidence import Evidence, MetricName, Metrics
+from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import StepRecord, TrainingRun, ValidationRecord
-from deciderflow.core.formats.versions import Index
-from deciderflow.core.questions import Question
-from deciderflow.core.tracking.runs import tracked_run
-from deciderflow.core.tracking.store import takes_text
-from deciderflow.core.workspace import Workspace
 from deciderflow.core.html import Chart, templates
+from deciderflow.core.questions import Question
 from deciderflow.evaluation.charts import confidence_charts, learning_charts
 from deciderflow.evaluation.listings import Disagreement, in_turns
 from deciderflow.evaluation.outcomes import Scored, worded
@@ -101,7 +93,9 @@ class Report:
     @property
     def coverage(self) -> float:
         """Of the test decisions of all the questions."""
-        return sum(question.n * question.coverage for question in self.metrics.questions.values()) / len(self.test.cases)
+        return sum(question.n * question.coverage for question in self.metrics.questions.values()) / len(
+            self.test.cases
+        )
 
     @property
     def only_no(self) -> int:

@@ -10,10 +10,10 @@ from scipy.stats import binomtest
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import Audit, Check, Look
 from deciderflow.core.formats.thresholds import SIDE_NAMES, Thresholds
+from deciderflow.core.html import Axis, Chart, Line, percent, templates
 from deciderflow.core.text import counted
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
-from deciderflow.core.html import Axis, Chart, Line, percent, templates
 from deciderflow.feedback.store import read_audits
 
 log = logging.getLogger(__name__)

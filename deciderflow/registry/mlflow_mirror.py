@@ -1,6 +1,5 @@
 """MLflow, as a mirror of releases/ and of the gate's verdicts. A clone gets a whole registry at its first run."""
 
-from deciderflow.evaluation.tracking import LATEST, log_evaluation, report_artifact
 import logging
 import shutil
 import tempfile
@@ -20,6 +19,7 @@ from deciderflow.core.tracking.mlflow_internals import registry_size
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.tracking.store import brief, connect, database, find_run, is_own, takes_text, tracking_uri
 from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.tracking import LATEST, log_evaluation, report_artifact
 from deciderflow.registry.outcome import release_report
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, contextmanager
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, write_text
 from deciderflow.core.formats.training import FITTED, WEIGHTS_FILE, Plan, StepRecord, ValidationRecord
-from deciderflow.core.tracking.runs import Tracker, description, tracked_run
 from deciderflow.core.params.defaults import RAW, Situation
+from deciderflow.core.tracking.runs import Tracker, description, tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split
 from deciderflow.data.records import random_subset
