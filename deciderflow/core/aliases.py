@@ -68,6 +68,17 @@ class Aliases(Frozen):
             return False
         return self.option(question, answer) == self.option(question, label)
 
+    def learnt(self, question: str, label: str, options: Iterable[str]) -> str:
+        """A label as a model spells it: the first of its `options` that the label makes right, if any does."""
+        if question not in self.options:
+            return label
+        return next((name for name in options if self.agree(question, name, label)), self.option(question, label))
+
+    def meant(self, id: str, question: Question) -> set[str]:
+        """Today's names of its options, less the retired."""
+        answers = map(question.label_of, question.names)
+        return {self.option(id, answer) for answer in answers if not self.is_retired(id, answer)}
+
     def is_retired(self, question: str, answer: str, asked: Iterable[str] = ()) -> bool:
         """Such an answer never clears.
 
