@@ -127,7 +127,8 @@ def _announce(addresses: Addresses) -> None:
         addresses.prefect,
         addresses.mlflow_runs,
         addresses.prefect,
-        """prefect deployment run deciderflow/local --watch -p until=evaluate -p 'overrides={"evaluate.target_error": 0.1}'""",
+        "prefect deployment run deciderflow/local --watch -p until=evaluate "
+        """-p 'overrides={"evaluate.target_error": 0.1}'""",
     )
 
 

@@ -93,9 +93,7 @@ class Report:
     @property
     def coverage(self) -> float:
         """Of the test decisions of all the questions."""
-        return sum(question.n * question.coverage for question in self.metrics.questions.values()) / len(
-            self.test.cases
-        )
+        return sum(found.n * found.coverage for found in self.metrics.questions.values()) / len(self.test.cases)
 
     @property
     def only_no(self) -> int:

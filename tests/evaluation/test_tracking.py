@@ -37,6 +37,6 @@ def test_later_evaluations_leave_a_release_its_results_and_each_has_its_own_repo
     assert metrics["test/team/coverage"] == coverage > metrics["v3/test/team/coverage"] == 0
     assert (tags["version"], tags["v3.evaluate.target_error"], tags["latest.gate"]) == ("v2", "0.001", "failed")
     assert connect(encoded).get_model_version("deciderflow", 3).description.startswith("team: Nothing")
-    pages = [Path(run.info.artifact_uri.removeprefix("file://"), path).read_text() for path in reports]
+    pages = [Path(connect(encoded).download_artifacts(run.info.run_id, path)).read_text() for path in reports]
     verdicts = ["describes v2", "describes v3", "<b>Rejected", "before the release gate"]
     assert all(verdict in page for verdict, page in zip(verdicts, pages, strict=True))
