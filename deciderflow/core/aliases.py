@@ -1,8 +1,9 @@
 """Options that were renamed, merged or retired. What is stored keeps its old names, and is read through these."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Self, TypeVar
 
 from deciderflow.core.files import Frozen
 from deciderflow.core.questions import Question
@@ -11,6 +12,7 @@ from deciderflow.core.text import listed, normalise
 RETIRED = "(none)"  # as the label of a state that fits no option
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
 
+Value = TypeVar("Value")
 Names = dict[str, str]  # today's name, by the `spelling_key` of an old or a new one
 
 
@@ -79,16 +81,29 @@ class Aliases(Frozen):
         answers = map(question.label_of, question.names)
         return {self.option(id, answer) for answer in answers if not self.is_retired(id, answer)}
 
-    def is_retired(self, question: str, answer: str, asked: Iterable[str] = ()) -> bool:
-        """Such an answer never clears.
+    def is_retired(self, question: str, answer: str) -> bool:
+        return answer != RETIRED and RETIRED in (self.option(question, answer), self.question(question))
 
-        `asked` are the ids of its model's questions. Merged labels of a multilabel count as retired in a model that
-        asks about them apart, since its "no" to one was never checked against the other.
+    def retired(self, questions: Mapping[str, Question]) -> dict[str, set[str]]:
+        """By question, the answers of a model that may clear no more.
+
+        Among them are a multilabel's merged labels, since its "no" to one was never checked against the other.
         """
-        today = self.question(question)
-        if self.labels and (today == RETIRED or sum(self.question(id) == today for id in asked) > 1):
-            return True
-        return answer != RETIRED and self.option(question, answer) == RETIRED
+        found, ids = {}, Counter(map(self.question, questions))
+        for id, question in questions.items() if self else ():
+            answers = map(question.label_of, question.names)
+            if gone := {name for name in answers if ids[self.question(id)] > 1 or self.is_retired(id, name)}:
+                found[id] = gone
+        return found
+
+    def for_learnt(self, id: str, by_option: Mapping[str, Value], asked: Question | None) -> dict[str, Value]:
+        """What is set for a choice's options of today, under the names that an older model has for them."""
+        names = asked.names if asked and asked.type == "choice" else []
+        return {
+            old: value
+            for new, value in by_option.items()
+            for old in [name for name in names if self.agree(id, name, new)] or [new]
+        }
 
     def numbered(self, questions: Mapping[str, Question]) -> Self:
         """For `Question.names`, where a score's levels are numbers. Merged levels take the first one's."""
