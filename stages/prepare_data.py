@@ -11,9 +11,10 @@ from pathlib import Path
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, file_hash
 from deciderflow.core.formats.inputs import DataFile, PrepareDataInput
+from deciderflow.core.text import state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.columns import OptionOrder
-from deciderflow.data.dataset import Dataset, other_records, unlabelled_records
+from deciderflow.data.dataset import Dataset, model_labelled_records, other_records, unlabelled_records
 from deciderflow.data.record_files import write_records
 from deciderflow.data.summary import CutCounter, DatasetCounts, overview
 
@@ -22,10 +23,11 @@ log = logging.getLogger(__name__)
 
 def run(workspace: Workspace) -> None:
     root, inputs = workspace.root, PrepareDataInput.read(workspace.inputs("prepare_data"))
-    sources = [*chain(*inputs.files.values(), *inputs.other_questions.values()), *inputs.added, *inputs.unlabelled]
+    named = (*inputs.files.values(), *inputs.other_questions.values())
+    sources = list(chain(*named, inputs.added, inputs.unlabelled, inputs.model_labelled))
     files = {split: _paths(found) for split, found in inputs.files.items()}
     others = {name: _paths(found) for name, found in inputs.other_questions.items()}
-    order, fates = OptionOrder(root), Counter[str]()
+    order, fates, answers = OptionOrder(root), Counter[str](), Counter[str]()
 
     # The scratch file stands beside the outputs, since /tmp is often held in memory.
     with building(workspace.data) as folder, _unchanged(root, sources), tempfile.TemporaryFile(dir=folder) as scratch:
@@ -33,7 +35,10 @@ def run(workspace: Workspace) -> None:
         counts = DatasetCounts(dataset, CutCounter(lambda: inputs.base.folder(root, weights=False), inputs.conventions))
         dataset.write(folder, counts.add)
         unlabelled = unlabelled_records(root, _paths(inputs.unlabelled), inputs.data, dataset, fates)
-        write_records(folder / workspace.unlabelled.name, unlabelled)
+        taught = model_labelled_records(root, _paths(inputs.model_labelled), inputs.data, dataset, answers)
+        keys = {state_key(record.state) for record in taught}
+        pool = chain(taught, (record for record in unlabelled if not keys or state_key(record.state) not in keys))
+        write_records(folder / workspace.unlabelled.name, pool, dataset.labels.fixed.questions)
         for name, records in other_records(root, others, dataset):
             write_records(folder / f"{name}.arrow", records)
         summary = counts.summary()
@@ -43,9 +48,12 @@ def run(workspace: Workspace) -> None:
 
     for line in overview(summary):
         log.info("%s", line)
-    if inputs.unlabelled:
-        told = ", ".join(f"{count:,} {fate}" for fate, count in fates.most_common())
-        log.info("Unlabelled states: %s.", told or "none")
+    for title, given, found in (
+        ("Unlabelled states", inputs.unlabelled, fates),
+        ("Rows that a language model labelled, which only teach", inputs.model_labelled, answers),
+    ):
+        if given:
+            log.info("%s: %s.", title, ", ".join(f"{count:,} {fate}" for fate, count in found.most_common()) or "none")
     for note in summary.notes:
         log.warning("%s", note)
 

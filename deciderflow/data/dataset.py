@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import compress, islice
 from pathlib import Path
 from typing import IO
@@ -12,17 +13,21 @@ import numpy as np
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.sections import DataParams
-from deciderflow.core.text import as_text, counted, normalise, number_hash, state_key
+from deciderflow.core.params.sources import data_files
+from deciderflow.core.text import as_text, counted, number_hash, state_key
 from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, OtherQuestions, Split
 from deciderflow.data.columns import OptionOrder, TableLabels
 from deciderflow.data.dialects import NoQuestionsError, RecordLabels
+from deciderflow.data.forgotten import ForgottenList
+from deciderflow.data.model_labels import group_column, model_labels
 from deciderflow.data.record_files import record_writer
 from deciderflow.data.records import Record
-from deciderflow.data.sources import Aside, Remarks, Spool, read_entries
+from deciderflow.data.sources import FORGOTTEN, NO_LABEL, Aside, Remarks, Spool, read_entries
 from deciderflow.data.splits import TEST, assign, row_keys
 from deciderflow.data.tables.table import open_states
 
 STATES_AT_ONCE = 10_000
+FEW_ROWS = 30  # so few may leave the test set empty by chance
 
 
 class Dataset:
@@ -37,8 +42,10 @@ class Dataset:
     ) -> None:
         self.aside: list[Aside] = []
         self.notes: list[str] = []
+        self.forgotten = ForgottenList.of(root)
+        remarks = Remarks(self.aside, self.notes, self.forgotten)
         try:
-            self._entries = Spool(scratch, read_entries(root, files, added, data, Remarks(self.aside, self.notes)))
+            self._entries = Spool(scratch, read_entries(root, files, added, data, remarks))
         except NoQuestionsError as error:
             raise UserError(
                 f"{error} Name its state and label columns: `data.state` and `data.questions`, "
@@ -50,7 +57,8 @@ class Dataset:
         labelled = (row.entry.labels for row in placed)
         self.labels = TableLabels(placed, data, order) if data.questions else RecordLabels(labelled)
         self.new_labels = order.new_labels
-        self.aside.sort()
+        pool = data_files(root, data.unlabelled)  # a training file may be that too, and its other rows are then used
+        self.aside = sorted(row for row in self.aside if row.reason != NO_LABEL or row.source not in pool)
         self.notes += self.labels.notes
 
     def __iter__(self) -> Iterator[tuple[Record, Split, int | None]]:
@@ -73,13 +81,18 @@ class Dataset:
                 count(record, split, twin)
 
     def _check_splits(self, data: DataParams) -> None:
-        rows = len(self.assignment.places)
-        if not rows:
+        rows, has_pool = len(self.assignment.places), bool(data.questions and (data.unlabelled or data.model_labelled))
+        if not (rows or has_pool):
             reasons = Counter(row.reason for row in self.aside)
             causes = "".join(f" Set aside {counted(count, 'row')} ({reason})." for reason, count in reasons.items())
-            raise UserError(f"data.train: {data.train} has no rows with a state and a label.{causes} Add some.")
+            raise UserError(
+                f"data.train: {data.train} has no rows with a state and a label.{causes} Add some. To start with no "
+                "labels, name the file in `data.unlabelled` too."
+            )
+        is_few = self.assignment.splittable < FEW_ROWS
+        optional = {"train": is_few and has_pool, "test": is_few and not (data.test or data.test_from)}
         for split in ("train", "test"):
-            if not self.assignment.count(split):
+            if not (self.assignment.count(split) or optional[split]):
                 key = "test" if data.test else "test_from" if data.test_from else "time" if data.time else "test_share"
                 raise UserError(
                     f"data.{key}: of {counted(rows, 'labelled row')}, none is left for the {split} set. Rows with one "
@@ -114,7 +127,7 @@ def other_records(
 
 
 def _other_records(root: Path, name: str, files: Sequence[str], dataset: Dataset) -> Iterator[Record]:
-    remarks = Remarks([], dataset.notes)
+    remarks = Remarks([], dataset.notes, dataset.forgotten)
     try:
         for entry in read_entries(root, {"train": files}, (), DataParams(train=list(files)), remarks):
             decisions = list(RecordLabels.decisions(entry.labels))
@@ -129,7 +142,34 @@ def unlabelled_records(
     root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
 ) -> Iterator[Record]:
     """Each new state once, and none that the test set has or nearly has. `counts` gets the rows, by their fate."""
-    records = _new_records(root, files, data, dataset, counts)
+    return _unlike_the_test(_new_records(root, files, data, dataset, counts), dataset, counts)
+
+
+def model_labelled_records(
+    root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
+) -> list[Record]:
+    """As `unlabelled_records`, with the answers of a language model that no person's label has replaced."""
+    records = model_labels(root, files, data, dataset.labels.fixed.questions, counts)
+    for record, split, _ in dataset if records else ():
+        if own := records.get(key := state_key(record.state)):
+            given = {decision.id for decision in record.decisions}
+            left = [decision for decision in own.decisions if decision.id not in given and split == "train"]
+            records[key] = replace(own, decisions=left)
+    tested = _tested_groups(dataset)
+    kept = [
+        replace(record, group="")
+        for record in records.values()
+        if record.decisions and not (record.group and number_hash(record.group) in tested)
+    ]
+    counts += Counter({"labelled by a person, or in a test group": len(records) - len(kept)})
+    return list(_unlike_the_test(iter(kept), dataset, counts))
+
+
+def _tested_groups(dataset: Dataset) -> set[int]:
+    return set(dataset.assignment.groups[dataset.assignment.places == TEST].tolist())
+
+
+def _unlike_the_test(records: Iterator[Record], dataset: Dataset, counts: Counter[str]) -> Iterator[Record]:
     tested = np.flatnonzero(dataset.assignment.places == TEST)
     while batch := list(islice(records, STATES_AT_ONCE)):
         repeats = dataset.assignment.families.holds((record.state for record in batch), tested)
@@ -140,17 +180,18 @@ def unlabelled_records(
 def _new_records(
     root: Path, files: Sequence[str], data: DataParams, dataset: Dataset, counts: Counter[str]
 ) -> Iterator[Record]:
-    assignment, seen = dataset.assignment, set()
+    seen, tested = set(), _tested_groups(dataset)
     labelled = {state_key(record.state) for record, _, _ in dataset} if files else set()
-    tested = set(assignment.groups[assignment.places == TEST].tolist())
     for name in files:
         table, state = open_states(root / name, data.state, data.columns, name)
         state_of = table.state_reader(state)
-        group = next((key for key in table.columns if data.group and normalise(key) == normalise(data.group)), "")
+        group = group_column(table, data)
         for row in table.rows:
             found, key = state_of(row), as_text(row.cells.get(group)).strip()
             if found is None:
                 counts["empty"] += 1
+            elif dataset.forgotten.has(row.cells, found):
+                counts[FORGOTTEN] += 1
             elif (hashed := state_key(found)) in labelled or (key and number_hash(key) in tested):
                 counts["labelled already, or in a test group"] += 1
             elif hashed in seen:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, overload
 
@@ -52,8 +53,8 @@ def record_writer(path: Path, fixed: Mapping[str, Question]) -> Iterator[Callabl
         file.write_batch(pa.RecordBatch.from_pylist(rows, SCHEMA))
 
 
-def write_records(path: Path, records: Iterable[Record]) -> None:
-    with record_writer(path, {}) as add:
+def write_records(path: Path, records: Iterable[Record], fixed: Mapping[str, Question] | None = None) -> None:
+    with record_writer(path, fixed or {}) as add:
         for record in records:
             add(record)
 
@@ -109,7 +110,12 @@ def open_split(workspace: Workspace, split: Split) -> RecordFile:
 
 
 def open_unlabelled(workspace: Workspace) -> RecordFile:
-    return RecordFile(workspace.unlabelled, {})
+    """The states that no person has labelled. Those with decisions, which come first, have a language model's."""
+    return RecordFile(workspace.unlabelled, fixed_questions(workspace).questions)
+
+
+def open_model_labelled(workspace: Workspace) -> list[Record]:
+    return list(takewhile(lambda record: record.decisions, open_unlabelled(workspace)))
 
 
 def open_other_questions(workspace: Workspace, name: OtherQuestions) -> Sequence[Record]:

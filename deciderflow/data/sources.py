@@ -16,10 +16,12 @@ from deciderflow.core.params.sections import DataParams
 from deciderflow.core.text import MAX_CHARACTERS, TOO_LONG, as_text, normalise, quoted
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.dialects import Label, record_reader, record_state_reader
+from deciderflow.data.forgotten import ForgottenList
 from deciderflow.data.labels import cell_reader
 from deciderflow.data.prompts import parse_question
 from deciderflow.data.tables.table import open_table, state_columns
 
+NO_LABEL, FORGOTTEN = "no label", "forgotten"
 CACHE_SUFFIXES = (".pkl", ".pickle")
 CACHE_MODULES = ("decider.data.core", "decider.data", "__main__")  # by how the cache was built
 
@@ -63,10 +65,11 @@ class Spool:
 
 
 class Remarks(NamedTuple):
-    """What reading has to say."""
+    """What reading has to say, and what it must skip."""
 
     rows: list[Aside]
     notes: list[str]
+    forgotten: ForgottenList  # whose rows are set aside
 
 
 def read_entries(
@@ -80,7 +83,7 @@ def read_entries(
     for read, name, origin in [*sources, *((_read_added, name, SPLITS[0]) for name in added)]:
         for entry in read(root / name, name, origin, data, remarks):
             if entry.state is None or not entry.labels:
-                remarks.rows.append(Aside(name, entry.line, "no state" if entry.state is None else "no label"))
+                remarks.rows.append(Aside(name, entry.line, "no state" if entry.state is None else NO_LABEL))
             else:
                 yield entry
 
@@ -106,8 +109,11 @@ def _read_table(path: Path, name: str, origin: Split, data: DataParams, remarks:
     group = table.column(data.group) if data.group else None
     time = table.column(data.time) if data.time and origin == "train" else None
     for row in table.rows:
+        if remarks.forgotten.has(row.cells, state := state_of(row)):
+            remarks.rows.append(Aside(name, row.line, FORGOTTEN))
+            continue
         key = as_text(row.cells.get(group)).strip() if group else ""
-        entry = Entry(name, row.line, origin, state_of(row), labels_of(row), key)
+        entry = Entry(name, row.line, origin, state, labels_of(row), key)
         if not (time and entry.labels):
             yield entry
         elif written := as_text(row.cells.get(time)).strip():
@@ -160,7 +166,9 @@ def _read_cache(path: Path, name: str, origin: Split, data: DataParams, remarks:
             raise UserError(f"{name}, example {line} is damaged ({error}). Build the cache again.") from None
         if len(state) > MAX_CHARACTERS:
             raise UserError(f"{name}, example {line}: {TOO_LONG}")
-        if getattr(example, "image", None):
+        if remarks.forgotten.has({}, state):
+            aside.append(Aside(name, line, FORGOTTEN))
+        elif getattr(example, "image", None):
             aside.append(Aside(name, line, "it has an image"))
         elif held_out and origin == "train" and data.test:
             aside.append(Aside(name, line, "an evaluation example, and another test set is given"))

@@ -93,6 +93,7 @@ class Assignment:
     units: NDArray[np.uint64]  # the group whose split it shares, and with which it is one piece of evidence
     families: Families
     test_from: datetime | None
+    splittable: int  # the rows of `data.train`
 
     def placed(self, entries: Iterable[Entry], aside: list[Aside] | None = None) -> Iterator[Placed]:
         _, index, counts = np.unique(self.states, return_inverse=True, return_counts=True)
@@ -156,7 +157,7 @@ def assign(entries: Spool, data: DataParams) -> Assignment:
         places[learnt[families.repeated(learnt, held) >= 0]] = next(reasons)
     # Named within its split, since a model that learnt a unit is taken to have seen every row of that name.
     units = groups[_firsts(leaders * (len(SPLITS) + len(REASONS)) + places)]
-    return Assignment(places, states, groups, units, families, test_from)
+    return Assignment(places, states, groups, units, families, test_from, int(free.sum()))
 
 
 def _leaders(groups: Keys, families: Rows) -> Rows:

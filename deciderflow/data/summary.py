@@ -151,6 +151,9 @@ class DatasetCounts:
 
 
 def overview(summary: DataSummary) -> Iterator[str]:
+    if not summary.rows_read:
+        yield "No person has labelled a row yet."
+        return
     rows = ", ".join(f"{summary.rows[split]:,} {split}" for split in SPLITS)
     yield f"Read {counted(summary.rows_read, 'row')}: {rows}, {sum(summary.set_aside_counts.values()):,} set aside."
     for id, question in list(summary.questions.items())[:MOST_QUESTIONS]:

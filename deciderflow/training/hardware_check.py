@@ -30,7 +30,7 @@ SAMPLED = 256
 
 def try_a_step(setup: TrainingSetup, plan: Plan) -> None:
     """Not under FSDP, whose model may not fit one GPU."""
-    if setup.hardware.strategy == "fsdp":
+    if setup.hardware.strategy == "fsdp" or not setup.records:
         return
     trainee = KINDS[setup.model.kind].make_trainee(setup, plan)
     examples = trainee.writer.examples([setup.records[0]], "trial")
@@ -47,6 +47,8 @@ def try_a_step(setup: TrainingSetup, plan: Plan) -> None:
 
 
 def other_kinds(setup: TrainingSetup, machine: Machine) -> Iterator[str]:
+    if not setup.records:  # no other kind starts from the options' names
+        return
     rows = len(setup.records) + len(open_split(setup.workspace, "validation"))
     sample = (setup.records[int(index)] for index in random_subset(len(setup.records), SAMPLED, 0))
     tokens = rows * fmean(
@@ -65,7 +67,9 @@ def about_test_set(workspace: Workspace) -> Iterator[Finding]:
     least = least_rows(evaluate.target_error, 1 - evaluate.confidence)
     instead = "Without a certificate, the report estimates the error at each coverage. Label more rows for one."
     need = f"{100 * evaluate.target_error:g}% error takes {least:,} flawless test rows, and there are {rows:,}"
-    if rows < least:
+    if not rows:
+        yield recommendation("There is no test set, so the model's accuracy will be unknown. Blind checks certify it.")
+    elif rows < least:
         yield warning(f"The test set is too small to certify anything: {need}. {instead}")
     elif rows < 2 * least:
         yield recommendation(f"The test set may be too small to certify anything: {need}. {instead}")

@@ -42,7 +42,7 @@ class Prepared:
 def prepare(root, base="", conventions=ROOMY, **data):
     workspace, params = Workspace(root), DataParams(**data)
     names = {split: [data[split]] if isinstance(data.get(split), str) else data.get(split, []) for split in SPLITS}
-    extra = data.keys() & {"added", "unlabelled"}
+    extra = data.keys() & {"added", "unlabelled", "model_labelled"}
     PrepareDataInput(
         code="",
         data=params,

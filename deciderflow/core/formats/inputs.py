@@ -73,7 +73,9 @@ class PrepareDataInput(StageInput):
     files: dict[Split, list[DataFile]]
     added: list[DataFile] = []  # noqa: RUF012
     unlabelled: list[DataFile] = []  # noqa: RUF012 - pydantic copies it
+    model_labelled: list[DataFile] = []  # noqa: RUF012
     other_questions: dict[OtherQuestions, list[DataFile]] = {}  # noqa: RUF012
+    forgotten_sha256: str | None = None  # of the list of records that stay out
     base: Base  # its tokenizer tells which states will be cut
     conventions: Conventions
 

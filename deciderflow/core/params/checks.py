@@ -30,7 +30,11 @@ def checked_settings(workspace: Workspace, overrides: Overrides | None) -> Setti
 
     def further_errors(settings: Settings) -> list[Finding]:
         faults = [*_missing_files(workspace.root, settings.params), *_conflicts(settings.params)]
-        messages = [*(settings.about(key, why) for key, why in faults), *_question_faults(settings)]
+        messages = [
+            *(settings.about(key, why) for key, why in faults),
+            *_no_start(settings),
+            *_question_faults(settings),
+        ]
         return [error(message) for message in messages]
 
     try:
@@ -96,6 +100,14 @@ def _conflicts(params: Params) -> Iterator[tuple[str, str]]:
         yield "hardware.processes", "`mps` is one device. Use one process on one machine."
     if hardware.machine_rank >= hardware.machines:
         yield "hardware.machine_rank", f"ranks count from 0, so it must be below {hardware.machines}."
+
+
+def _no_start(settings: Settings) -> Iterator[str]:
+    data, about = settings.params.data, settings.given.about
+    if data.train is None and data.unlabelled is None and data.model_labelled is None:
+        yield about(("data", "train"), "this key is required. To start with no labels, name `data.unlabelled`.")
+    elif data.train is None and not data.questions:
+        yield about(("data", "questions"), "with no labels, only this says what to decide. Name a question.")
 
 
 def _question_faults(settings: Settings) -> Iterator[str]:

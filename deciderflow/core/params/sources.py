@@ -9,7 +9,7 @@ from pathlib import Path
 from deciderflow.core.files import file_hash, text_hash, write_text
 from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Workspace, user_path
 
-FILE_KEYS = (*SPLITS, "unlabelled", "added", *OTHER_QUESTIONS)
+FILE_KEYS = (*SPLITS, "unlabelled", "added", "model_labelled", *OTHER_QUESTIONS)
 
 
 def patterns(files: str | list[str] | None) -> list[str]:

@@ -19,6 +19,7 @@ from deciderflow.core.params.given import Overrides
 from deciderflow.core.params.settings import DEFAULT, Settings
 from deciderflow.core.params.sources import FILE_KEYS, Hashes, data_files
 from deciderflow.core.workspace import OTHER_QUESTIONS, SPLITS, Workspace, user_path
+from deciderflow.data.forgotten import FORGOTTEN_FILE
 from deciderflow.data.prompts import conventions_of
 from deciderflow.models.folder import ModelFolder
 from deciderflow.training.config import bases, defaults
@@ -66,7 +67,7 @@ def configure(workspace: Workspace, library: Library, recipe: Recipe, overrides:
     params, stage_inputs = settings.params, _stage_inputs(workspace, settings, files, base, library, recipe, hashes)
     hashes.save()
     if not workspace.dry_run:
-        bases.keep_bases(workspace, kept, settings, surveyed=bool(data.rows))
+        bases.keep_bases(workspace, kept, settings, surveyed=data.rows is not None)
     edition = migrations.EDITION if migrations.migrate(workspace, settings, old_values) else None
     findings = [
         *defaults.advice(settings, situation, base),
@@ -85,19 +86,24 @@ def _named_files(workspace: Workspace, params: Params, hashes: Hashes) -> NamedF
     for key in FILE_KEYS:
         names = data_files(workspace.root, getattr(params.data, key))
         files[key] = [DataFile(path=name, sha256=hashes.of_file(workspace.root / name)) for name in names]
-    # A glob may have taken in the added rows.
-    return files | {"train": [file for file in files["train"] if file not in files["added"]]}
+    # A glob may have taken in the rows that only teach.
+    teaching = [*files["added"], *files["model_labelled"]]
+    return files | {key: [file for file in files[key] if file not in teaching] for key in SPLITS}
 
 
 def _survey(workspace: Workspace, params: Params, files: NamedFiles) -> Situation:
-    if not (labelled := defaults.survey(workspace, params.data, [*files["train"], *files["added"]])):
+    # A training file that is the pool too has few labels, if any.
+    own = [file for file in (*files["train"], *files["added"]) if file not in files["unlabelled"]]
+    if not (labelled := defaults.survey(workspace, params.data, own)):
         return Situation()
-    rows = labelled.rows
-    if rows and params.train.teacher:
-        pool = defaults.survey(workspace, params.data, files["unlabelled"], "pool_rows")
-        # The defaults for very many rows take it that people labelled them.
-        rows = max(rows, min(rows + (pool.rows if pool else 0), MANY_ROWS - 1))
-    return Situation(rows=rows, foreign=labelled.foreign)
+    rows, others = labelled.rows, [*files["unlabelled"], *files["model_labelled"]]
+    if rows and not params.train.teacher:
+        return Situation(rows=rows, foreign=labelled.foreign)
+    pool = defaults.survey(workspace, params.data, others, "pool_rows")
+    if not rows:
+        return Situation(rows=0, foreign=pool.foreign) if pool and pool.rows else Situation()
+    # The defaults for very many rows take it that people labelled them.
+    return Situation(rows=max(rows, min(rows + (pool.rows if pool else 0), MANY_ROWS - 1)), foreign=labelled.foreign)
 
 
 def _stage_inputs(
@@ -123,7 +129,9 @@ def _stage_inputs(
     if taught and not encoder:
         raise UserError(settings.about("train.teacher", "the teacher is `calibrate.encoder`. Name an encoder there."))
     job: dict[str, Any] = {"base": base, "conventions": conventions, "model": model, "train": train}
-    job["replay_sha256"] = text_hash(repr(others) + test_sources) if model.is_decoder and "replay" in others else None
+    forgotten = hashes.of_file(path) if (path := workspace.root / FORGOTTEN_FILE).exists() else None
+    replayed = text_hash(repr(others) + test_sources + (forgotten or ""))
+    job["replay_sha256"] = replayed if model.is_decoder and "replay" in others else None
     return {
         "prepare_data": inputs.PrepareDataInput(
             code=code["prepare_data"],
@@ -131,7 +139,9 @@ def _stage_inputs(
             files={split: files[split] for split in SPLITS},
             added=files["added"],
             unlabelled=files["unlabelled"],
+            model_labelled=files["model_labelled"],
             other_questions=others,
+            forgotten_sha256=forgotten,
             base=base,
             conventions=conventions,
         ),

@@ -20,7 +20,7 @@ from deciderflow.models.folder import ModelFolder
 PINS_FILE = "bases.lock.json"
 HUB_SECONDS = 10
 # The default encoder follows these, so one that is chosen under an override of them is not the workspace's own.
-CHOSEN_BY = ("data.train", "data.added", "data.state", "data.columns", "train.max_records")
+CHOSEN_BY = ("data.train", "data.added", "data.unlabelled", "data.state", "data.columns", "train.max_records")
 
 
 class Pins(StoredFile):

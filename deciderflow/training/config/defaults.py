@@ -29,6 +29,7 @@ from deciderflow.core.params.defaults import (
     Situation,
     idle,
 )
+from deciderflow.core.params.given import COMMAND_LINE
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.settings import RIVALS, Layers, Settings, resolve
 from deciderflow.core.workspace import Workspace
@@ -150,7 +151,8 @@ def advice(settings: Settings, situation: Situation, base: Base) -> Iterator[Fin
     for key, finding, if_chosen in found:
         section, name = key.split(".")
         values = getattr(params, section)
-        at_rest = if_chosen and getattr(values, name) in (None, type(values).model_fields[name].default)
+        resting = [None] if settings.source(key) == COMMAND_LINE else [None, type(values).model_fields[name].default]
+        at_rest = if_chosen and getattr(values, name) in resting
         if if_chosen in (None, settings.is_chosen(key)) and not at_rest:
             yield finding.model_copy(update={"message": settings.about(key, finding.message)})
 
