@@ -23,11 +23,7 @@ def render_card(
     notes: Sequence[str] = (),
 ) -> str:
     """For the model in `folder`, which the calls name as `shown_as`. `state` is `data.state`."""
-    templates = Environment(
-        loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters["text"] = _as_text
-    return templates.get_template("card.md.jinja").render(
+    return TEMPLATES.get_template("card.md.jinja").render(
         lineage=folder.own_lineage,
         config=folder.config,
         pools=folder.architecture.get("ends_in_pooling_layer"),
@@ -46,3 +42,9 @@ def render_card(
 def _as_text(text: str) -> str:
     """Users' words, never read as Markdown or HTML. An underscore inside a word is no markup."""
     return re.sub(r"([\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+TEMPLATES.filters["text"] = _as_text

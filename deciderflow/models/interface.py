@@ -100,6 +100,9 @@ class Kind(Protocol):
     def finish_training(self, setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
         """Write to `folder` what is fitted over the best `weights`, or over the base. Returns its held-out logits."""
 
+    def fitted_choices(self, folder: Path) -> dict[str, dict[str, float]]:
+        """What `finish_training` chose from the data and wrote to `folder`, by question."""
+
     def write_model(self, workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
         """Write its weights from out/train. Returns held-out logits for the first decisions of `learnt_records`."""
 

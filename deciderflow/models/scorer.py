@@ -9,6 +9,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.questions import Question
 from deciderflow.data.prompts import served_temperature
+from deciderflow.data.tables.schema import Schema
 from deciderflow.stats.probabilities import Logits, Probabilities, probabilities
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Scorer(ABC):
     precision: str
     runtime = "torch"
     guard: "Guard | None" = None
+    schema = Schema()  # the columns that it reads as other than text
 
     @abstractmethod
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:

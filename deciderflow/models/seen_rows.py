@@ -14,6 +14,7 @@ from deciderflow.core.text import group_hash, number_hash, state_hash
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split
 from deciderflow.data.records import Record
+from deciderflow.data.tables.cells import recurs_by_chance
 from deciderflow.models.folder import Hashes, ModelFolder
 
 
@@ -21,6 +22,11 @@ def row_hashes(record: Record) -> tuple[int, int]:
     """Of its group, and of the group that it has where `data.group` is null, since that key may change."""
     own = f"{state_hash(record.state):016x}"
     return group_hash(record.group or own), group_hash(own)
+
+
+def learnt_hashes(record: Record) -> tuple[int, ...]:
+    """A later row that equals this one by chance is a new case."""
+    return row_hashes(record)[: 1 if recurs_by_chance(record.state) else 2]
 
 
 def lookup_hashes(record: Record) -> tuple[int, int, int]:
@@ -32,7 +38,7 @@ def lookup_hashes(record: Record) -> tuple[int, int, int]:
 def candidate_rows(run: Workspace, root: Path) -> Hashes:
     """Of the model in the outputs of `run`, and of its base. Validation rows count: they chose its checkpoint."""
     records = chain(open_split(run, "train"), open_split(run, "validation"))
-    own = np.fromiter(chain.from_iterable(map(row_hashes, records)), np.uint64)
+    own = np.fromiter(chain.from_iterable(map(learnt_hashes, records)), np.uint64)
     own = np.union1d(own, RowKeys.read(run.data).learnt)
     base = TrainingRun.of(run.train).base
     return np.union1d(own, ModelFolder(base.folder(root)).seen_rows) if base.is_folder else own

@@ -3,8 +3,10 @@
 import math
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,8 @@ from deciderflow.core.params import last_section
 from deciderflow.core.questions import Layout, Question
 from deciderflow.core.text import MAX_DEPTH, as_text, listed, normalise, whole_characters
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.prompts import format_answer, question_of, render_state
+from deciderflow.data.prompts import format_answer, question_of
+from deciderflow.data.tables.schema import Settler
 from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
 from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
 from deciderflow.models.folder import ModelFolder
@@ -88,10 +91,11 @@ class Model:
         that the model was trained on, or `state`. It may bring `questions` of its own.
         """
         content = plain(list(records) if isinstance(records, Iterator) else records)
-        asked = []
-        for place, record in enumerate(content if isinstance(content, list) else [content]):
+        listing = content if isinstance(content, list) else [content]
+        asked, read = [], self.reader(listing)
+        for place, record in enumerate(listing):
             try:
-                asked.append(self.read_record(record))
+                asked.append(read(record))
             except ValueError as error:
                 raise UserError(f"Record {place}: {error}") from None
         self.follow_withdrawals()
@@ -120,7 +124,7 @@ class Model:
         """A response of /v1/systemone, with whether each answer clears under the key `clears`."""
         state, questions = asked
         with self._turn:
-            tokens = self._scorer.input_tokens(render_state(state), questions.values())
+            tokens = self._scorer.input_tokens(state, questions.values())
         return {
             "model": self.name,
             "answers": {
@@ -139,8 +143,34 @@ class Model:
         """Streams the answers to records that are checked already."""
         return answer_all(self._scorer, self._thresholds, records)
 
-    def read_record(self, record: Any) -> Asked:
+    def similarities(self, state: JsonValue, others: Sequence[JsonValue]) -> list[float] | None:
+        """The cosine of a state to each of the others. None for a model with no guard."""
+        if (guard := self._scorer.guard) is None:
+            return None
+        with self._turn:
+            vectors = guard.vectors([state, *others])
+        return list((vectors[1:] @ vectors[0]).tolist())
+
+    def misfits(self, state: JsonValue) -> list[str]:
+        """A phrase for each cell that keeps an answer from clearing, such as a number far outside training."""
+        return guard.schema.misfits(state) if (guard := self._scorer.guard) else []
+
+    def reader(self, records: Sequence[Any]) -> Callable[[Any], Asked]:
+        """`read_record` for records that came together, whose other cells may settle how to read `01/02/2024`."""
+
+        def states() -> Iterator[JsonValue]:
+            for record in records:
+                with suppress(ValueError):
+                    yield self._as_written(record)[0]
+
+        return partial(self.read_record, settler=Settler(self._scorer.schema, states))
+
+    def read_record(self, record: Any, settler: Settler | None = None) -> Asked:
         """Its state and its questions. Raises ValueError for one that this model cannot answer."""
+        state, questions = self._as_written(record)
+        return (settler or Settler(self._scorer.schema, lambda: [state]))(state), questions
+
+    def _as_written(self, record: Any) -> Asked:
         record = record if isinstance(record, dict) else {"state": record}
         cells, columns = {str(name): value for name, value in record.items()}, self.state_columns
         # A table may have a column of that name.

@@ -21,6 +21,7 @@ from deciderflow.core.text import as_text, counted, normalise, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.dialects import question_reader, record_state_reader
 from deciderflow.data.tables.row_files import JSON_LINES, stream_rows, write_rows
+from deciderflow.data.tables.schema import Schema, settled_reader
 from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.feedback.destinations import DECISION_ID, check_answers_destination, remember_written
 from deciderflow.models.answers import BRIEF_FIELDS, Answer, Asked, in_learnt_order
@@ -57,7 +58,8 @@ def _predict(workspace: Workspace, file: Path, model: str, out: Path | None, rev
         questions, columns = folder.questions, trained_columns(workspace, folder)
         table, state = open_states(file, *columns)
         carried = _carries_questions(table) or not questions
-        ask = _reader(table, state, questions, carried)
+        schema = Schema.of(folder.path)
+        ask = _reader(table, state, questions, carried, schema, lambda: open_states(file, *columns)[0])
         if carried and out and out.suffix.lower() not in JSON_LINES:
             raise UserError(f"--out {out}: the records carry their own questions, so no columns fit. Write a .jsonl.")
         added = [] if carried else [f"{name}_{field}" for name in questions for field in BRIEF_FIELDS]
@@ -70,7 +72,7 @@ def _predict(workspace: Workspace, file: Path, model: str, out: Path | None, rev
         if reviewed:
             reviewed.check(open_states(file, *columns)[0], ask)
         opened = Model(folder, workspace=workspace)
-        ahead, behind = tee((row, ask(row)) for row in table.rows)
+        ahead, behind = tee(_noting_misfits(table, opened, ((row, ask(row)) for row in table.rows)))
         answered = zip(behind, opened.answer_all(asked for _, asked in ahead), strict=True)
         if reviewed:
             rows = _with_answers(table, reviewed.decide(opened, answered), thresholds, "by the live certificate")
@@ -92,10 +94,18 @@ def _carries_questions(table: Table) -> bool:
     return any(as_text(row.cells.get("questions")).lstrip().startswith("{") for row in first)
 
 
-def _reader(table: Table, state: State, questions: dict[str, Question], carried: bool) -> Callable[[Row], Asked]:
+def _reader(
+    table: Table,
+    state: State,
+    questions: dict[str, Question],
+    carried: bool,
+    schema: Schema,
+    reopen: Callable[[], Table],
+) -> Callable[[Row], Asked]:
     if carried and "questions" not in map(normalise, table.columns):
         raise UserError(f"{table.name} has no `questions`, and this model has none of its own. Give each record some.")
     state_of = record_state_reader(table, state) if carried else table.state_reader(state)
+    state_of = settled_reader(schema, state_of, reopen)
     questions_of = question_reader(table) if carried else lambda _: {}
 
     def read(row: Row) -> Asked:
@@ -103,6 +113,16 @@ def _reader(table: Table, state: State, questions: dict[str, Question], carried:
         return found, {} if found is None else in_learnt_order(questions_of(row), questions)
 
     return read
+
+
+def _noting_misfits(table: Table, model: Model, rows: Iterable[tuple[Row, Asked]]) -> Iterator[tuple[Row, Asked]]:
+    count, first = 0, ""
+    for row, asked in rows:
+        if asked[1] and (misfits := model.misfits(asked[0])):
+            count, first = count + 1, first or f"line {row.line}, {misfits[0]}"
+        yield row, asked
+    if count:
+        table.notes.append(f"Nothing clears for {counted(count, 'row')} with a cell unlike training's. At {first}.")
 
 
 def _refuse_taken(table: Table, names: list[str]) -> None:

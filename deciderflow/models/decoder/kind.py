@@ -61,6 +61,10 @@ def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, fold
     return []
 
 
+def fitted_choices(folder: Path) -> dict[str, dict[str, float]]:
+    return {}
+
+
 def write_model(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
     from deciderflow.models.decoder.scoring import DecoderScorer
     from deciderflow.models.decoder.training.tuning import write_merged

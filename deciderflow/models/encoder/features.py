@@ -1,11 +1,11 @@
-"""What the regressions read of a state: its vector, its inner layers, its words and its cluster of unlabelled states.
+"""What the regressions read of a state: its vector, its inner layers, its words, its cells and its cluster of the pool.
 
 In numpy alone: scikit-learn and scipy would double an export's size, and add milliseconds to each request.
 """
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,7 +14,9 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
-from deciderflow.models.sentences.vectors import Matrix, Vectors, similarities, unit
+from deciderflow.data.tables.schema import Schema
+from deciderflow.models.sentences.inputs import Inputs, cell_vectors
+from deciderflow.models.sentences.vectors import Matrix, similarities, unit
 
 Hashes = NDArray[np.uint32]
 Tensors = dict[str, NDArray[Any]]
@@ -101,19 +103,30 @@ class Pool(NamedTuple):
         return unit(np.array([weights @ self.diffused[ranked] for ranked, weights in neighbours], np.float32))
 
 
-def views_of(tensors: Tensors, terms: Sequence[Terms], vectors: Vectors) -> dict[str, Any]:
+def views_of(tensors: Tensors, schema: Schema, inputs: Inputs, terms: Iterable[Terms]) -> dict[str, Any]:
     """What each regression reads, as rows of length 1."""
+    vectors = inputs.vectors
     meanings = unit(vectors.sentences - tensors["meaning/centre"])
-    views = {
+    views: dict[str, Any] = {
         "meaning": meanings,
         "layers": unit((vectors.layers - tensors["layers/centre"]) / tensors["layers/spread"]),
-        "words": list(map(Vocabulary(tensors["words/hashes"], tensors["words/idf"]).features, terms)),
     }
+    if "words/idf" in tensors:
+        views["words"] = list(map(Vocabulary(tensors["words/hashes"], tensors["words/idf"]).features, terms))
+    if "row/centre" in tensors:  # its kernel is the product of the text's and the cells'
+        views["row"] = unit(np.hstack([meanings, unit(cell_vectors(schema, inputs.cells) - tensors["row/centre"])]))
     if "detail/axes" in tensors:
         views["detail"] = unit(views["layers"] @ tensors["detail/axes"])
     if "pool/vectors" in tensors:
         views["pool"] = Pool(tensors["pool/vectors"], tensors["pool/diffused"]).smoothed(meanings)
     return views
+
+
+def tree_features(tensors: Tensors, inputs: Inputs) -> Matrix:
+    """The cells, and the main directions of the text's meaning."""
+    if "trees/axes" not in tensors:
+        return inputs.cells
+    return np.hstack([inputs.cells, inputs.vectors.sentences @ tensors["trees/axes"]])
 
 
 def _neighbours(queries: Matrix, pool: Matrix, skip: int = 0) -> tuple[NDArray[np.intp], Matrix]:

@@ -14,8 +14,8 @@ from scipy.special import log_softmax
 from sklearn.utils.extmath import randomized_svd
 
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Decision, Record, group_numbers, random_subset
+from deciderflow.data.tables.schema import Schema, learn_schema
 from deciderflow.models.encoder.features import (
     MOST_POOL_STATES,
     NEIGHBOURS,
@@ -24,19 +24,22 @@ from deciderflow.models.encoder.features import (
     Tensors,
     Terms,
     Vocabulary,
+    tree_features,
     views_of,
 )
+from deciderflow.models.encoder.forest import fit_forest
 from deciderflow.models.encoder.heads import GAMMAS, Head, Heads, name_scores, name_vectors, option_texts
 from deciderflow.models.encoder.ridge import Ridge, Rows
 from deciderflow.models.examples import decision_target
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import References
-from deciderflow.models.sentences.vectors import Matrix, Vectors, similarities, unit
+from deciderflow.models.sentences.inputs import Inputs, cell_vectors, state_vectors
+from deciderflow.models.sentences.vectors import Matrix, similarities, unit
 from deciderflow.stats.probabilities import Logits
 
 # Below this, each option's name counts as an example of it. From here on, the layers repay a kernel of their own.
 MANY_RECORDS = 3000
-DETAIL_AXES = 512
+DETAIL_AXES, TREE_AXES = 512, 8
 MIXTURE_PENALTY = 0.01  # keeps a question that the rows answer flawlessly from being certain
 
 
@@ -73,21 +76,28 @@ def fit_heads(
     held_out: int,
     unlabelled: Sequence[Record] = (),
     class_weights: Mapping[tuple[str, str], float] | None = None,
+    schema: Schema | None = None,
 ) -> Fitted:
     """The encoder has not learnt from the first `held_out` records, so they alone choose the mixtures."""
     heads = _blank_heads(questions, class_weights or {})
-    examples = [*records, *(_names_as_records(questions) if len(records) < MANY_RECORDS else ())]
-    texts = [render_state(record.state) for record in examples]
+    schema = schema or learn_schema(records)
+    records = schema.settled(records)
+    examples = [*records, *(_names_as_records(questions) if len(records) < MANY_RECORDS and schema.has_text else ())]
     groups, labels = group_numbers(examples), _Labels.of(examples, heads)
-    vectors, terms = embedder.embed(texts), list(map(Terms.of, texts))
-    tensors = _features(embedder, questions, vectors.take(slice(len(records))), terms, unlabelled)
-    views = views_of(tensors, terms, vectors)
-    views["words"] = _stacked(views["words"], len(tensors["words/idf"]))
+    inputs = Inputs.of(embedder, schema, [record.state for record in examples])
+    vectors, terms = inputs.vectors, list(map(Terms.of, inputs.texts))
+    tensors = _features(embedder, questions, schema, inputs.take(slice(len(records))), terms, unlabelled)
+    views = views_of(tensors, schema, inputs, terms)
+    if schema.has_text:
+        views["words"] = _stacked(views["words"], len(tensors["words/idf"]))
     scores = _regress(tensors, views, labels, heads, groups)
+    if schema.columns:
+        scores["trees"] = _grow(tensors, inputs.take(slice(len(records))), labels, heads, groups)
     members = [np.flatnonzero(column > 0.5) for column in labels.targets.T]
     tensors |= {"members": np.concatenate(members), "members/ends": np.cumsum(list(map(len, members)))}
-    scores["nearest"] = _nearest_outside_group(Heads(heads, tensors), groups)
-    scores["names"] = name_scores(tensors, vectors)
+    scores["nearest"] = _nearest_outside_group(Heads(heads, tensors, schema), groups)
+    if schema.has_text:
+        scores["names"] = name_scores(tensors, vectors)
     scores = {name: rows[:held_out] for name, rows in scores.items()}
     for name, head in heads.items():
         mixture = _mixture(head.evidence(scores), labels.targets[:held_out, head.columns])
@@ -96,7 +106,7 @@ def fit_heads(
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("pool/")}
     logits = {name: head.logits(scores) for name, head in heads.items()}
     answers = [logits[decision.id][[row]] for row in range(held_out) for decision in records[row].decisions]
-    fitted = Heads(heads, tensors)
+    fitted = Heads(heads, tensors, schema)
     doubts = fitted.shortfall(scores["meaning"])
     return Fitted(fitted, answers, References.of(records, questions, vectors.sentences, held_out, doubts))
 
@@ -120,25 +130,34 @@ def _names_as_records(questions: Mapping[str, Question]) -> Iterator[Record]:
 def _features(
     embedder: Embedder,
     questions: Mapping[str, Question],
-    vectors: Vectors,
+    schema: Schema,
+    inputs: Inputs,
     terms: Sequence[Terms],
     unlabelled: Sequence[Record],
 ) -> Tensors:
+    vectors = inputs.vectors
     centre, spread = vectors.sentences.mean(0), vectors.layers.std(0)
     tensors: Tensors = {
         "meaning/centre": centre,
         "layers/centre": vectors.layers.mean(0),
         "layers/spread": spread + 0.01 * spread.mean() + 1e-6,
-        "names": name_vectors(embedder, questions.values()),
-        **{f"words/{name}": tensor for name, tensor in Vocabulary.of(terms)._asdict().items()},
     }
+    if not schema.has_text:
+        return tensors
+    tensors["names"] = name_vectors(embedder, questions.values())
+    tensors |= {f"words/{name}": tensor for name, tensor in Vocabulary.of(terms)._asdict().items()}
+    if schema.columns:
+        centred = vectors.sentences - centre
+        axes = np.linalg.eigh(centred.T.astype(float) @ centred)[1][:, -TREE_AXES:]
+        tensors["trees/axes"] = (axes * np.where(axes.sum(0) < 0, -1, 1)).astype(np.float32)
+        tensors["row/centre"] = cell_vectors(schema, inputs.cells).mean(0)
     if len(vectors.layers) >= MANY_RECORDS:
         sample = vectors.layers[random_subset(len(vectors.layers), MANY_RECORDS, 0)]
         scaled = unit((sample - tensors["layers/centre"]) / tensors["layers/spread"])
         tensors["detail/axes"] = randomized_svd(scaled, DETAIL_AXES, n_iter=2, random_state=0)[2].T
     if len(unlabelled) > 2 * NEIGHBOURS:
-        texts = [render_state(unlabelled[index].state) for index in random_subset(len(unlabelled), MOST_POOL_STATES, 0)]
-        found = Pool.of(unit(embedder.embed(texts).sentences - centre))
+        states = [unlabelled[index].state for index in random_subset(len(unlabelled), MOST_POOL_STATES, 0)]
+        found = Pool.of(unit(state_vectors(embedder, schema, states) - centre))
         tensors |= {"pool/vectors": found.vectors, "pool/diffused": found.diffused}
     return tensors
 
@@ -160,6 +179,18 @@ def _regress(
                 targets = labels.targets[:, columns]
                 weights[:, columns], scores[name][:, columns] = ridge.fit(features, targets, rows, groups)
         tensors |= {f"{name}/weights": weights} | ({f"{name}/rows": features} if ridge.gamma else {})
+    return scores
+
+
+def _grow(tensors: Tensors, inputs: Inputs, labels: _Labels, heads: Mapping[str, Head], groups: Rows) -> Matrix:
+    """Adds a forest for each question to `tensors`, and returns the left-out scores. An option's name has no cells."""
+    features, rows = tree_features(tensors, inputs), slice(len(inputs.texts))
+    scores = np.zeros_like(labels.targets[rows])
+    for head, weights in zip(heads.values(), labels.labelled[rows].T.astype(np.float32), strict=True):
+        if weights.any():
+            targets = labels.targets[rows, head.columns]
+            forest, scores[:, head.columns] = fit_forest(features, targets, weights, groups[rows])
+            tensors |= {f"trees/{head.start}/{part}": tensor for part, tensor in forest._asdict().items()}
     return scores
 
 

@@ -1,6 +1,7 @@
 """The heads: several sources of evidence score each option, and each question mixes them in its own proportions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +12,17 @@ from safetensors.numpy import load_file
 from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.questions import Question
 from deciderflow.core.text import as_text
-from deciderflow.models.encoder.features import Tensors, Terms, views_of
+from deciderflow.data.tables.schema import SCHEMA_FILE, Schema
+from deciderflow.models.encoder.features import Tensors, Terms, tree_features, views_of
+from deciderflow.models.encoder.forest import Forest
 from deciderflow.models.sentences.embedder import Embedder
+from deciderflow.models.sentences.inputs import Inputs
 from deciderflow.models.sentences.vectors import Matrix, Vectors, save_tensors, similarities, unit
 
 HEADS_FILE, MIXTURES_FILE = "heads.safetensors", "heads.json"
 # Of each ridge regression. One with a kernel has a weight for each training row, and one with 0 is linear.
-GAMMAS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1}
+GAMMAS = {"meaning": 1, "layers": 0, "detail": 2, "words": 0, "pool": 1, "row": 1}
+REGRESSIONS = (*GAMMAS, "trees")
 KNEE = 0.1
 
 
@@ -40,7 +45,8 @@ class Head(Frozen):
             own["order"] = -np.square(expected[:, None] - levels)
         # A regression estimates probabilities, and a logit is nearer to their logarithm.
         return {
-            name: 2 * KNEE * np.arcsinh(source / KNEE) if name in GAMMAS else source for name, source in own.items()
+            name: 2 * KNEE * np.arcsinh(source / KNEE) if name in REGRESSIONS else source
+            for name, source in own.items()
         }
 
     def logits(self, scores: Mapping[str, Matrix]) -> NDArray[np.float64]:
@@ -49,6 +55,7 @@ class Head(Frozen):
 
 
 class Mixtures(StoredFile):
+    format: int = 2  # format 1 has no columns.json beside it
     heads: dict[str, Head]
 
 
@@ -56,27 +63,35 @@ class Mixtures(StoredFile):
 class Heads:
     heads: dict[str, Head]
     tensors: Tensors
+    schema: Schema
 
     @classmethod
     def read(cls, folder: Path) -> "Heads":
-        return cls(Mixtures.read(folder / MIXTURES_FILE).heads, load_file(folder / HEADS_FILE))
+        return cls(Mixtures.read(folder / MIXTURES_FILE).heads, load_file(folder / HEADS_FILE), Schema.of(folder))
 
     def write(self, folder: Path) -> None:
         Mixtures(heads=self.heads).write(folder / MIXTURES_FILE)
         save_tensors(self.tensors, folder / HEADS_FILE)
+        self.schema.write(folder / SCHEMA_FILE)
 
-    def scores(self, texts: Sequence[str], vectors: Vectors) -> dict[str, Matrix]:
+    def scores(self, inputs: Inputs) -> dict[str, Matrix]:
         """Of all the options of all the questions, by the source of the evidence."""
-        tensors, scores = self.tensors, {"names": name_scores(self.tensors, vectors)}
-        for name, view in views_of(tensors, list(map(Terms.of, texts)), vectors).items():
+        tensors = self.tensors
+        scores = {"names": name_scores(tensors, inputs.vectors)} if "names" in tensors else {}
+        for name, view in views_of(tensors, self.schema, inputs, map(Terms.of, inputs.texts)).items():
             weights = tensors[f"{name}/weights"]
             if name == "words":
                 scores[name] = np.array([values @ weights[columns] for columns, values in view]) + weights[-1]
                 continue
-            inputs = view @ tensors[f"{name}/rows"].T if GAMMAS[name] else view
-            scores[name] = regression(inputs, weights, GAMMAS[name])
+            found = view @ tensors[f"{name}/rows"].T if GAMMAS[name] else view
+            scores[name] = regression(found, weights, GAMMAS[name])
             if name == "meaning":
-                scores["nearest"] = self.nearest(inputs)
+                scores["nearest"] = self.nearest(found)
+        if self.schema.columns:
+            features, scores["trees"] = tree_features(tensors, inputs), np.zeros_like(scores["meaning"])
+            for head in (head for head in self.heads.values() if f"trees/{head.start}/levels" in tensors):
+                forest = Forest(*(tensors[f"trees/{head.start}/{part}"] for part in Forest._fields))
+                scores["trees"][:, head.columns] = forest.scores(features)
         return scores
 
     def doubts(self, sentences: Matrix) -> Matrix:
@@ -98,6 +113,12 @@ class Heads:
         for row, cosine_row in zip(nearest, cosines if len(members) else (), strict=False):
             row[sizes > 0] = np.maximum.reduceat(cosine_row.take(members), (ends - sizes)[sizes > 0])
         return np.maximum(nearest, 0)
+
+
+def copy_heads(source: Path, target: Path) -> None:
+    """An earlier release wrote no columns.json."""
+    for name in (HEADS_FILE, MIXTURES_FILE, *[SCHEMA_FILE] * (source / SCHEMA_FILE).exists()):
+        shutil.copyfile(source / name, target / name)
 
 
 def rbf(inputs: Matrix, gamma: float) -> Matrix:

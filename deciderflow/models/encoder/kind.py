@@ -1,7 +1,6 @@
 """The encoder's side of the interface."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,9 @@ from deciderflow.core.formats.calibration import read_logits
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import FITTED, Lineage, Plan, TrainingRun
 from deciderflow.core.workspace import Workspace
+from deciderflow.data.record_files import learnt_records
 from deciderflow.data.records import fixed_questions
+from deciderflow.data.tables.schema import learn_schema
 from deciderflow.models.encoder import settings
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.interface import Forecast, Serving, TrainingSetup
@@ -43,13 +44,20 @@ def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
     torch.manual_seed(setup.train.seed)  # for any weight that the base lacks
     questions = fixed_questions(setup.workspace).questions
     network = load_network(setup.base, setup.base_folder(), setup.model.max_state_tokens, questions)
-    return encoder_trainee(network, questions, setup.records, setup.train)
+    schema = learn_schema(learnt_records(setup.workspace))
+    return encoder_trainee(network, questions, setup.records, setup.train, schema)
 
 
 def finish_training(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
     from deciderflow.models.encoder.writing import fit_model
 
     return fit_model(setup, plan, weights, folder)
+
+
+def fitted_choices(folder: Path) -> dict[str, dict[str, float]]:
+    from deciderflow.models.encoder.heads import MIXTURES_FILE, Mixtures
+
+    return {name: head.mixture for name, head in Mixtures.read(folder / MIXTURES_FILE).heads.items()}
 
 
 def write_model(workspace: Workspace, folder: ModelFolder, device: str) -> list[Logits]:
@@ -77,12 +85,11 @@ def open_untuned(workspace: Workspace, device: str) -> Scorer:
 
 
 def convert(folder: ModelFolder, target: Path, *, quantize: bool) -> None:
-    from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
+    from deciderflow.models.encoder.heads import copy_heads
     from deciderflow.models.sentences.onnx_conversion import convert_encoder
 
     convert_encoder(folder.path, target, quantize=quantize)
-    for name in (HEADS_FILE, MIXTURES_FILE):
-        shutil.copyfile(folder.path / name, target / name)
+    copy_heads(folder.path, target)
 
 
 def serving_calls(folder: ModelFolder, shown_as: str) -> Serving:

@@ -17,7 +17,7 @@ from deciderflow.models.folder import ModelFolder
 from deciderflow.models.scorer import Request, Scorer
 from deciderflow.models.sentences.embedder import Embedder
 from deciderflow.models.sentences.guard import Guard, open_guard
-from deciderflow.models.sentences.vectors import Vectors
+from deciderflow.models.sentences.inputs import Inputs
 from deciderflow.stats.probabilities import Logits
 
 STATES_AT_ONCE = 4096
@@ -28,7 +28,8 @@ class EncoderScorer(Scorer):
     precision = "float32"
 
     def __init__(self, embedder: Embedder, heads: Heads, config: Mapping[str, Any], guard: Guard | None = None) -> None:
-        self.config, self.guard = config, guard and replace(guard, doubts=heads.doubts)
+        self.config, self.schema = config, heads.schema
+        self.guard = guard and replace(guard, doubts=heads.doubts, schema=heads.schema)
         self._embedder, self._heads = embedder, heads
         self._by_meaning = {head.question.meaning: head for head in heads.heads.values()}
 
@@ -43,21 +44,21 @@ class EncoderScorer(Scorer):
         self._head(question)
 
     def input_tokens(self, state: JsonValue, questions: Iterable[Question]) -> int:
-        return len(self._embedder.network.windowing.tokenize([render_state(state)])[0])
+        return len(self._embedder.network.windowing.tokenize([self.schema.text(state)])[0])
 
     def logits(self, requests: Iterable[Request]) -> Iterator[Logits]:
-        by_state = groupby(requests, key=lambda request: render_state(request[0]))
-        pending = ((text, [(question, self._head(question)) for _, question in asked]) for text, asked in by_state)
+        by_state = (list(asked) for _, asked in groupby(requests, key=lambda request: render_state(request[0])))
+        pending = ((asked[0][0], [(question, self._head(question)) for _, question in asked]) for asked in by_state)
         while chunk := list(islice(pending, STATES_AT_ONCE)):
-            vectors = self._embedder.embed([text for text, _ in chunk])
+            inputs = Inputs.of(self._embedder, self.schema, [state for state, _ in chunk])
             for start in range(0, len(chunk), SCORED_AT_ONCE):
                 part = slice(start, start + SCORED_AT_ONCE)
-                yield from self._read_out(chunk[part], vectors.take(part))
+                yield from self._read_out([asked for _, asked in chunk[part]], inputs.take(part))
 
-    def _read_out(self, states: list[tuple[str, list[tuple[Question, Head]]]], vectors: Vectors) -> Iterator[Logits]:
-        scores = self._heads.scores([text for text, _ in states], vectors)
+    def _read_out(self, states: list[list[tuple[Question, Head]]], inputs: Inputs) -> Iterator[Logits]:
+        scores = self._heads.scores(inputs)
         logits = {head.start: head.logits(scores) for head in self._heads.heads.values()}
-        for row, (_, asked) in enumerate(states):
+        for row, asked in enumerate(states):
             for question, head in asked:
                 found, names = logits[head.start][row : row + 1], head.question.names
                 yield found if question.names == names else found[:, list(map(names.index, question.names))]

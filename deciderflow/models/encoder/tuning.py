@@ -17,8 +17,9 @@ from torch import Tensor, nn
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.params.sections import TrainParams
 from deciderflow.core.questions import Question
-from deciderflow.data.prompts import Row, render_state
+from deciderflow.data.prompts import Row
 from deciderflow.data.records import Record, random_subset
+from deciderflow.data.tables.schema import Schema
 from deciderflow.models.devices import to_device
 from deciderflow.models.distributed import placed_like
 from deciderflow.models.examples import Example, class_weights, training_target
@@ -87,15 +88,19 @@ class EncoderNetwork(Network):
 
 class StateExamples:
     def __init__(
-        self, sentences: SentenceNetwork, questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]
+        self,
+        sentences: SentenceNetwork,
+        questions: Mapping[str, Question],
+        weights: Mapping[tuple[str, str], float],
+        schema: Schema,
     ) -> None:
         starts = accumulate((len(question.names) for question in questions.values()), initial=0)
         self._starts = dict(zip((question.key for question in questions.values()), starts, strict=False))
         self._tokens = lru_cache(maxsize=1)(lambda text: sentences.windowing.tokenize([text])[0])
-        self._weights = weights
+        self._weights, self._schema = weights, schema
 
     def rows(self, state: JsonValue, question: Question) -> list[Row]:
-        return [QuestionRow(self._tokens(render_state(state)), len(question.names), self._starts[question.key])]
+        return [QuestionRow(self._tokens(self._schema.text(state)), len(question.names), self._starts[question.key])]
 
     def examples(self, records: Iterable[Record], seed: str) -> list[Example]:
         return [
@@ -117,9 +122,13 @@ def load_network(base: Base, folder: Path, max_state_tokens: int, questions: Map
 
 
 def encoder_trainee(
-    network: EncoderNetwork, questions: Mapping[str, Question], records: Sequence[Record], train: TrainParams
+    network: EncoderNetwork,
+    questions: Mapping[str, Question],
+    records: Sequence[Record],
+    train: TrainParams,
+    schema: Schema,
 ) -> Trainee:
-    writer = StateExamples(network.sentences, questions, class_weights(records, train))
+    writer = StateExamples(network.sentences, questions, class_weights(records, train), schema)
 
     @torch.no_grad()
     def start_at_the_means(runner: Runner, chosen: NDArray[np.int64]) -> None:

@@ -14,9 +14,10 @@ from deciderflow.core.text import counted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split, open_unlabelled
 from deciderflow.data.records import fixed_questions, random_subset
+from deciderflow.data.tables.schema import learn_schema
 from deciderflow.models.devices import best_device
 from deciderflow.models.encoder.fitting import fit_heads
-from deciderflow.models.encoder.heads import HEADS_FILE, MIXTURES_FILE
+from deciderflow.models.encoder.heads import copy_heads
 from deciderflow.models.encoder.tuning import load_network
 from deciderflow.models.examples import class_weights
 from deciderflow.models.interface import TrainingSetup
@@ -27,6 +28,7 @@ from deciderflow.stats.probabilities import Logits
 
 log = logging.getLogger(__name__)
 HELD_OUT_FILE = "held_out.arrow"
+MOST_SHOWN = 12
 
 
 def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Path) -> list[Logits]:
@@ -40,10 +42,17 @@ def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Pa
     records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)
     pool = f", with {len(unlabelled):,} unlabelled states" if unlabelled else ""
     log.info("Fitting the heads to %s%s.", counted(len(records), "record"), pool)
+    schema = learn_schema(records, notes := list[str]())
+    for column in schema.columns[:MOST_SHOWN]:
+        log.info("  It reads %s as %s.", column.title, column.describe())
+    for note in notes:
+        log.warning("%s", note)
     # A tuned encoder knows its training rows too well to be judged on them.
     held_out = len(validation) if weights else len(records)
     weighting = class_weights(setup.records, setup.train)
-    fitted = fit_heads(embedder, questions, records, held_out=held_out, unlabelled=unlabelled, class_weights=weighting)
+    fitted = fit_heads(
+        embedder, questions, records, held_out=held_out, unlabelled=unlabelled, class_weights=weighting, schema=schema
+    )
     log.info("Embedded %s.", counted(embedder.computed, "new text"))
     for name, head in islice(fitted.heads.heads.items(), 8):
         log.info("  %s mixes %s", name, ", ".join(f"{source} {weight:.1f}" for source, weight in head.mixture.items()))
@@ -60,8 +69,8 @@ def write_model(workspace: Workspace, folder: Path) -> None:
     run = TrainingRun.of(workspace.train)
     weights = workspace.train / "best" / WEIGHTS_FILE
     _network(workspace, run.base, run.model.max_state_tokens, weights if weights.exists() else None, "cpu").save(folder)
-    for name in (HEADS_FILE, MIXTURES_FILE, GUARD_FILE):
-        shutil.copyfile(workspace.train / FITTED / name, folder / name)
+    copy_heads(workspace.train / FITTED, folder)
+    shutil.copyfile(workspace.train / FITTED / GUARD_FILE, folder / GUARD_FILE)
 
 
 def _network(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,9 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.language import texts_of
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import UNKNOWN, Record, fixed_questions, group_numbers, random_subset
+from deciderflow.data.tables.schema import SCHEMA_FILE, Schema, learn_schema
 from deciderflow.models.sentences.embedder import Embedder, open_embedder
+from deciderflow.models.sentences.inputs import state_vectors
 from deciderflow.models.sentences.vectors import Matrix, save_tensors, similarities
 
 GUARD_FILE = "guard.safetensors"
@@ -97,6 +99,11 @@ class Guard:
     # From 0 to 1: how far the rows around a vector are from agreeing on an answer. It tells an out-of-scope message
     # that lies between the classes, which the distance alone does not.
     doubts: Callable[[Matrix], Matrix] | None = None
+    schema: Schema = field(default_factory=Schema)
+
+    def vectors(self, states: Sequence[JsonValue]) -> Matrix:
+        """As the references are: of their texts, or in a table with none, of their cells."""
+        return state_vectors(self.embedder, self.schema, states)
 
     def floor(self, share: float) -> float | None:
         """The familiarity below which this share of ordinary messages falls."""
@@ -104,15 +111,22 @@ class Guard:
         return round(float(np.quantile(usual, share, method="lower")) - 1e-4, 4) if share and len(usual) else None
 
     def readable(self, states: Sequence[JsonValue]) -> list[bool]:
-        """Whether the encoder can read each state's own texts. Its keys and its numbers would flatter it."""
+        """Whether each state's own texts can be read, and its other cells are within reach of training's."""
         can_read = cache(self.embedder.network.windowing.can_read)  # a state comes once for each question
+        if (schema := self.schema).columns:
+            pairs = ((state, schema.text(state) * schema.has_text) for state in states)
+            return [
+                not schema.misfits(state) and (not any(map(str.isalpha, text)) or can_read(text))
+                for state, text in pairs
+            ]
+        # Its keys and its numbers would flatter it.
         return [can_read("\n".join(texts_of(state)).strip() or render_state(state)) for state in states]
 
     def familiarity(self, asked: Sequence[tuple[JsonValue, str]]) -> Matrix:
         """The cosine to the nearest training row, less the doubt. NEVER where that row is (none) for the question."""
         texts = [render_state(state) for state, _ in asked]
-        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-        vectors = self.embedder.embed(list(places)).sentences
+        states = {text: state for text, (state, _) in zip(texts, asked, strict=True)}
+        places, vectors = {text: place for place, text in enumerate(states)}, self.vectors(list(states.values()))
         nearest = _nearest(vectors, self.references.known)
         usual = nearest - self.doubts(vectors) if self.doubts else nearest
         by_question = {
@@ -125,7 +139,7 @@ class Guard:
 
 
 def open_guard(folder: Path, device: str, workspace: Workspace | None) -> Guard:
-    return Guard(open_embedder(folder, device, workspace), References.read(folder))
+    return Guard(open_embedder(folder, device, workspace), References.read(folder), schema=Schema.of(folder))
 
 
 def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) -> None:
@@ -137,8 +151,10 @@ def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) 
     records = learnt_records(workspace)
     network = base_network(workspace, encoder, TrainingRun.of(workspace.train).model.max_state_tokens, device)
     records = [records[index] for index in random_subset(len(records), MOST_REFERENCES, 0)]
-    vectors = Embedder(network, workspace).embed([render_state(record.state) for record in records]).sentences
+    schema = learn_schema(records)
+    vectors = state_vectors(Embedder(network, workspace), schema, [record.state for record in schema.settled(records)])
     network.save(folder / GUARD_FOLDER)
+    schema.write(folder / GUARD_FOLDER / SCHEMA_FILE)
     References.of(records, fixed_questions(workspace).questions, vectors, len(records)).write(folder / GUARD_FOLDER)
 
 
