@@ -21,6 +21,7 @@ from deciderflow.feedback.tables import accounts, counters
 from deciderflow.models.answers import Answer
 from deciderflow.monitoring import takeover
 from deciderflow.monitoring.live import Review, keep_scores
+from deciderflow.monitoring.live_limits import Bet
 from deciderflow.monitoring.live_rule import WINDOW, Candidate, LiveRule, Window, draw_checks, outranks
 from deciderflow.monitoring.status import review_status
 from deciderflow.registry.releases import withdraw_by_checks
@@ -56,7 +57,7 @@ class ArrayRule(LiveRule):
 
     def outcomes(self):
         later = enumerate(self.bets[self.counted :], self.counted + 1)
-        return [(place, self._is_wrong(number)) for place, number in later if number not in self.desk.open]
+        return [Bet(place, self._is_wrong(number)) for place, number in later if number not in self.desk.open]
 
     def arrivals(self):
         start = max(self.pool_start, self.passed_to)
@@ -72,12 +73,12 @@ class ArrayRule(LiveRule):
         if candidate.decision not in self.desk.skipped:
             return None
         self.place_bet(candidate.decision)
-        return candidate.decision not in self.desk.open and self._is_wrong(candidate.decision)
+        return Bet(self.placed, None if candidate.decision in self.desk.open else self._is_wrong(candidate.decision))
 
     def bet_on_new_check(self, candidate):
         self.desk.open_check(candidate.decision)
         self.desk.opened_by_challenger += self is self.desk.challenger
-        self.place_bet(candidate.decision)
+        return self.bet_on_check(candidate)
 
     def place_bet(self, number):
         self.bets.append(number)
@@ -105,7 +106,7 @@ class ArrayDesk:
     def send(self, count: int) -> np.ndarray:
         """Whether each of the next decisions clears."""
         own, part = self.champion, slice(self.sent, self.sent + count)
-        cleared = own.accepted(own.model.scores[part], NO_FIXED_RULE[:count]) & own.clears
+        cleared = own.accepted(Window(own.model.scores[part], NO_FIXED_RULE[:count])) & own.clears
         self.cleared += np.count_nonzero(cleared)
         for place in (self.sent + np.flatnonzero(cleared & (self.draws[part] < RATE))).tolist():
             self.open_check(place + 1, bool(own.model.wrong[place]))

@@ -1,7 +1,6 @@
 """Put a model to the test set: from its scored decisions to metrics, results and certified thresholds."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,26 +11,25 @@ from deciderflow.core.console import with_progress
 from deciderflow.core.formats.calibration import LOGITS_FILE, read_logits
 from deciderflow.core.formats.evidence import BaselineName, Metrics, Result
 from deciderflow.core.formats.thresholds import (
-    CANDIDATES,
-    SERVED_DECIMALS,
-    QuestionThresholds,
-    Rule,
-    Side,
+    Limits,
     Thresholds,
-    rounded_up,
 )
-from deciderflow.core.params.sections import EvaluateParams
+from deciderflow.core.params import Params
+from deciderflow.core.params.sections import EvaluateParams, QuestionTarget
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import learnt_records, open_split
 from deciderflow.data.records import UNKNOWN, Record, fixed_questions
 from deciderflow.evaluation.baselines import count_labels, majority_answers, tfidf_answers
+from deciderflow.evaluation.certification import Labelled
 from deciderflow.evaluation.metrics import question_metrics, result_of
-from deciderflow.evaluation.outcomes import Case, Names, Outcomes, Scored, cases_of
+from deciderflow.evaluation.options import given_limits
+from deciderflow.evaluation.outcomes import Case, Names, Scored, cases_of
 from deciderflow.models.scorer import Scorer
 from deciderflow.stats.bootstrap import Flags, Indices
 from deciderflow.stats.probabilities import Logits
-from deciderflow.stats.risk_control import Answers, Certificate, certify, least_rows
+
+LimitsById = Mapping[str, dict[str, Limits]]
 
 # Every question gets metrics and thresholds. Intervals and baselines take too long for thousands.
 MOST_DETAILED = 100
@@ -56,19 +54,17 @@ class Assessment:
         *,
         unguarded_too: bool = False,
         overlaps: bool = False,
+        limits: LimitsById | None = None,
     ) -> Thresholds:
         """`floor` is the guard's. `overlaps` says that the held-out decisions are among the training set's."""
         questions = {}
-        for name in self._questions:
-            test, trained = self._test.of(name, guarded=True), self._trained[name]
-            found = _certificate(
-                self._fixed.get(name),
-                held_out.of(name, guarded=True),
-                test,
-                trained,
-                self._params.target(name),
-                self._test.of(name) if unguarded_too else None,
+        # One that no test row asks keeps its target and its limits here, for the checks that may certify it.
+        for name in dict.fromkeys([*self._fixed, *self._questions]):
+            test, trained = self._test.of(name, guarded=True), self._trained.get(name, Counter())
+            labels = Labelled(
+                held_out.of(name, guarded=True), test, self._test.of(name) if unguarded_too else None, trained
             )
+            found = labels.certificate(self._fixed.get(name), *self._params.target(name), (limits or {}).get(name, {}))
             questions[name] = (
                 found.model_copy(update={"labelled_rows": trained.total() + len(test)}) if overlaps else found
             )
@@ -80,7 +76,7 @@ class Assessment:
         return np.asarray(clears & (self._test.guarded.confidence > 0))
 
     def metrics(self, thresholds: Thresholds) -> Metrics:
-        coverages = ((name, question.coverage) for name, question in thresholds.questions.items())
+        coverages = ((name, thresholds.questions[name].coverage) for name in self._questions)
         return Metrics(questions={name: question_metrics(self._test.of(name), share) for name, share in coverages})
 
     def results(self, untuned: Names, encoder: Names | None = None) -> tuple[dict[str, Result], Result | None]:
@@ -123,7 +119,32 @@ class Tested(NamedTuple):
 def take_test(
     workspace: Workspace, scorer: Scorer, params: EvaluateParams, floor: float | None, *, unguarded_too: bool
 ) -> Tested:
-    """A converted model takes the same test. `floor` is the guard's."""
+    """`floor` is the guard's."""
+    limits = {}
+    if any(own.options for own in params.questions.values()):
+        given = Params.read(workspace.resolved_params).model_copy(update={"evaluate": params})
+        limits = given_limits(workspace.root, given, fixed_questions(workspace).questions)
+    return _take_test(workspace, scorer, params, limits, floor, unguarded_too)
+
+
+def retake_test(workspace: Workspace, scorer: Scorer, before: Thresholds, *, unguarded_too: bool) -> Tested:
+    """For a converted model, at its version's own targets and limits, whatever params.yaml says by now."""
+    questions = before.questions.items()
+    targets = {
+        name: QuestionTarget(target_error=own.target_error, confidence=own.confidence) for name, own in questions
+    }
+    params, limits = EvaluateParams(questions=targets), {name: own.limits for name, own in questions}
+    return _take_test(workspace, scorer, params, limits, before.min_familiarity, unguarded_too)
+
+
+def _take_test(
+    workspace: Workspace,
+    scorer: Scorer,
+    params: EvaluateParams,
+    limits: LimitsById,
+    floor: float | None,
+    unguarded_too: bool,
+) -> Tested:
     cases = cases_of(open_split(workspace, "test"))
     logits = list(with_progress(scorer.logits(case.request for case in cases), len(cases), "Scoring the test set"))
     familiar = scorer.familiar([(case.record.state, case.decision.id) for case in cases], floor)
@@ -132,7 +153,7 @@ def take_test(
     trained = learnt_records(workspace) if overlaps else open_split(workspace, "train")
     assessment = Assessment(trained, test, fixed_questions(workspace).questions, params)
     thresholds = assessment.thresholds(
-        held_out, scorer.precision, floor, unguarded_too=unguarded_too, overlaps=overlaps
+        held_out, scorer.precision, floor, unguarded_too=unguarded_too, overlaps=overlaps, limits=limits
     )
     return Tested(test, held_out, assessment, thresholds)
 
@@ -150,81 +171,3 @@ def _held_out(workspace: Workspace, scorer: Scorer, *, guarded: bool) -> tuple[S
         cases = cases_of(learnt_records(workspace))
     # The guard knows these rows, so it cannot be tried on them. They only choose the threshold to test first.
     return _scored(scorer, cases, logits, [not guarded or case.decision.answer != UNKNOWN for case in cases]), overlaps
-
-
-def _certificate(
-    asked: Question | None,
-    validation: Outcomes,
-    test: Outcomes,
-    trained: Counter[str],
-    target: tuple[float, float],
-    unguarded: Outcomes | None = None,
-) -> QuestionThresholds:
-    """One rule for a choice or a score, and one each for a noul's yes and no.
-
-    `trained` counts the question's training labels, and `target` is its error and confidence.
-    With `unguarded`, the rules also hold for a client that applies the threshold alone.
-    """
-    target_error, confidence = target
-    sides: list[Side] = ["any"] if (test.type != "noul").any() else []
-    sides += ["true", "false"] if (test.type == "noul").any() else []
-    risk = (1 - confidence) / len(sides)
-    return QuestionThresholds(
-        asked=asked,
-        target_error=target_error,
-        confidence=confidence,
-        test_rows=len(set(test.group)),
-        labelled_rows=trained.total() + len(validation) + len(test),
-        rules=[_rule(side, validation, test, trained, target_error, risk, unguarded) for side in sides],
-    )
-
-
-def _rule(
-    side: Side,
-    validation: Outcomes,
-    test: Outcomes,
-    trained: Counter[str],
-    target: float,
-    risk: float,
-    unguarded: Outcomes | None,
-) -> Rule:
-    # Where one constant answer would meet the target, meeting it is no automation: a rule must halve its errors.
-    constant = max(trained, key=trained.__getitem__, default="") if side == "any" else side
-    constant_share = (trained[constant] + 1) / (trained.total() + 2)
-    max_error = min(target, (1 - constant_share) / 2)
-    also = None if unguarded is None else _answers(side, unguarded)
-    candidates = CANDIDATES if side == "any" else CANDIDATES[CANDIDATES > 0.5]
-    found = certify(candidates, _answers(side, validation), _answers(side, test), max_error, risk, also)
-    cleared = _on_side(side, test) & (np.round(test.confidence, SERVED_DECIMALS) >= (found.threshold or np.inf))
-
-    # A test set that happens to hold few of the other labels would still let the constant answer pass.
-    others = ((test.type == "noul") == (side != "any")) & (test.label != constant)
-    missed = (cleared & ~test.correct)[others].mean() if others.any() else 1
-    if withheld := bool(found.threshold and missed > 0.5):
-        found = Certificate()
-    threshold = found.threshold
-    return Rule(
-        answer=side,
-        field="x_p_max" if side == "any" else "noul",
-        comparison="<=" if side == "false" else ">=",
-        threshold=round(1 - threshold, SERVED_DECIMALS) if threshold and side == "false" else threshold,
-        max_error=max_error,
-        coverage=cleared.mean() if threshold else 0,
-        cleared=found.cleared,
-        errors=found.errors,
-        missed=missed if threshold and side != "any" else None,
-        least_rows=math.ceil(least_rows(max_error, risk) / (1 if side == "any" else constant_share)),
-        rows_needed=rounded_up(found.rows_needed) if found.rows_needed else None,
-        withheld=withheld,
-    )
-
-
-def _on_side(side: Side, outcomes: Outcomes) -> Flags:
-    noul = outcomes.type == "noul"
-    return np.asarray(~noul if side == "any" else noul & (outcomes.answer == side))
-
-
-def _answers(side: Side, outcomes: Outcomes) -> Answers:
-    independent = outcomes.one_for_each_group()
-    chosen = independent[_on_side(side, independent)]
-    return Answers(np.round(chosen.confidence, SERVED_DECIMALS), chosen.correct, len(independent))

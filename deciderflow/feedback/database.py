@@ -17,7 +17,7 @@ from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.workspace import STORE_VARIABLE, Workspace
 from deciderflow.feedback.tables import counters
 
-REVISION = "2"
+REVISION = "3"
 WAIT_SECONDS = 10  # for a lock or a connection
 _LOCK = update(counters).values(id=counters.c.id)
 _COUNT_UP = {

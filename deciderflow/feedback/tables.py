@@ -5,7 +5,7 @@ Times are seconds since 1970. Answers and labels are options as `Answer.answer` 
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text, false
 
 schema = MetaData()
 Number = BigInteger().with_variant(Integer, "sqlite")  # there only such a key is the row's own id
@@ -89,6 +89,7 @@ accounts = Table(
     # The decisions that it may draw: after `floor`, up to `scored`, and as the training file of its day left them.
     *_columns(floor=Number, scored=Number, taught_to=Number, kept_from=Number, kept_draw=Double),
     *_columns(passed_draw=Double, passed_to=Number),  # it has looked at those within both
+    Column("limits", Text, nullable=False, server_default="[]"),  # JSON: the accounts for its options' limits
     Index("accounts_by_version", "version", "question", unique=True),
 )
 bets = Table(
@@ -99,6 +100,7 @@ bets = Table(
     Column("check", Number, nullable=False, index=True),
     *_columns(answer=Text),
     *_optional(wrong=Boolean),  # null while its check is open
+    Column("held", Boolean, nullable=False, server_default=false()),  # the rule did not take the answer
 )
 # One for each question, across versions, for as long as the rate and the confidence stay the same.
 ledgers = Table(
@@ -122,6 +124,8 @@ claims = Table("claims", schema, _key("decision"), _key("seat", Text), *_columns
 proposals = Table(
     "proposals", schema, _key("decision"), _key("question", Text), *_columns(option=Text, author=Text, time=Double)
 )
+# The decisions that `forget` has removed, so that their gaps are not taken for expiry.
+erased = Table("erased", schema, _key("decision"))
 # What held, and when. `checked` and `wrong` count the champion's newest checks.
 history = Table(
     "history",

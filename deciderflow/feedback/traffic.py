@@ -5,7 +5,7 @@ import heapq
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +22,7 @@ from deciderflow.core.questions import Question
 from deciderflow.core.text import state_hash
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import Record
+from deciderflow.data.tables.schema import Schema, settled_reader
 from deciderflow.data.tables.table import open_states
 from deciderflow.feedback.store import audit_rows
 from deciderflow.models.folder import ModelFolder
@@ -86,7 +87,9 @@ class Released:
     def states(self, file: Path) -> Iterator[JsonValue]:
         """Those of any file that `predict` reads. Empty ones are left out."""
         table, state = open_states(file, self.manifest.state, self.manifest.columns)
-        return (found for found in map(table.state_reader(state), table.rows) if found is not None)
+        reopen = partial(open_states, file, self.manifest.state, self.manifest.columns)
+        state_of = settled_reader(Schema.of(self.folder.path), table.state_reader(state), lambda: reopen()[0])
+        return (found for found in map(state_of, table.rows) if found is not None)
 
     def answered(self, states: Iterable[JsonValue]) -> Iterator[AnsweredRow]:
         return answered_rows(self.scorer, self.folder.questions, self.thresholds.min_familiarity, states)

@@ -1,17 +1,21 @@
 """Live rules, their bets and their checks in the store. What changes one needs a transaction that holds its lock."""
 
+import json
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, insert, select, true, update
 
 from deciderflow.feedback.database import count_up
-from deciderflow.feedback.tables import accounts, bets, checks, scores
+from deciderflow.feedback.decisions import IS_RESERVED
+from deciderflow.feedback.tables import accounts, bets, checks, decisions, scores
 from deciderflow.monitoring import ledgers
+from deciderflow.monitoring.live_limits import Bet, Limit
 from deciderflow.monitoring.live_rule import LEAST_WINDOW, POOL, REFRESH_EVERY, WINDOW, Candidate, LiveRule, Window
+from deciderflow.stats.betting import Account
 
 CANDIDATES_AT_ONCE = 200
 FIELDS = [name for name in accounts.c.keys() if name != "id"]  # noqa: SIM118 - it is no dictionary
@@ -34,19 +38,26 @@ class Standing(LiveRule):
     @classmethod
     def where(cls, connection: Connection, condition: ColumnElement[bool]) -> list[Self]:
         rows = connection.execute(select(accounts).where(condition)).mappings()
-        return [cls(connection=connection, **row) for row in rows]
+        return [cls(connection=connection, **{**row, "limits": _read_limits(row["limits"])}) for row in rows]
 
     def save(self) -> None:
-        values = {name: getattr(self, name) for name in FIELDS}
+        values = {name: getattr(self, name) for name in FIELDS} | {"limits": json.dumps(self.limits)}
         if self.id:
             self.connection.execute(_SAVE, values | {"own": self.id})
         else:
             self.id = self.connection.execute(insert(accounts).returning(accounts.c.id), values).scalar_one()
 
-    def place_bet(self, check: int, answer: str, wrong: bool | None = None) -> None:
+    def place_bet(self, check: int, answer: str, wrong: bool | None = None, *, held: bool = False) -> Bet:
         self.placed += 1
-        bet = {"account": self.id, "place": self.placed, "check": check, "answer": answer, "wrong": wrong}
+        bet = {"account": self.id, "place": self.placed, "check": check, "answer": answer, "wrong": wrong, "held": held}
         self.connection.execute(insert(bets), bet)
+        return Bet(self.placed, wrong, answer, None, held)
+
+    def bets_after(self, place: int, *, open_too: bool = False) -> list[Bet]:
+        columns = select(bets.c.place, bets.c.wrong, bets.c.answer, checks.c.label, bets.c.held)
+        own = columns.outerjoin(checks, checks.c.number == bets.c.check).where(bets.c.account == self.id)
+        own = own.where(bets.c.place > place, true() if open_too else bets.c.wrong.is_not(None))
+        return [Bet(*row) for row in self.connection.execute(own.order_by(bets.c.place))]
 
     def begin_anew(self, newest: int) -> None:
         """As withdrawn, with no bet and no decision from before."""
@@ -67,15 +78,14 @@ class Standing(LiveRule):
 
     def window(self) -> Window:
         if self._window is None:
-            own = select(scores.c.score, scores.c.fixed).where(self._own_scores())
+            own = select(scores.c.score, scores.c.fixed, scores.c.answer).where(self._own_scores())
             rows = self.connection.execute(own.order_by(scores.c.decision.desc()).limit(WINDOW)).all()
-            found, fixed = zip(*rows, strict=True) if rows else ((), ())
-            self._window = Window(np.array(found, np.float64), np.array(fixed, np.bool_))
+            found, fixed, answers = zip(*rows, strict=True) if rows else ((), (), ())
+            self._window = Window(np.array(found, np.float64), np.array(fixed, np.bool_), answers)
         return self._window
 
-    def outcomes(self) -> Iterable[tuple[int, bool]]:
-        later = (bets.c.account == self.id) & (bets.c.place > self.counted) & bets.c.wrong.is_not(None)
-        return self.connection.execute(select(bets.c.place, bets.c.wrong).where(later).order_by(bets.c.place)).all()
+    def outcomes(self) -> list[Bet]:
+        return self.bets_after(self.counted, open_too=bool(self.limits))
 
     def arrivals(self) -> list[Candidate]:
         if self.passed_to >= self.scored or self.passed_draw < 0:
@@ -89,28 +99,38 @@ class Standing(LiveRule):
             yield from (Candidate(*row) for row in rows)
             passed = rows[-1].draw
 
-    def bet_on_check(self, candidate: Candidate) -> bool | None:
+    def bet_on_check(self, candidate: Candidate) -> Bet | None:
         same = (checks.c.decision == candidate.decision) & (checks.c.question == self.question)
         if (check := self.connection.execute(select(checks).where(same)).first()) is None:
             return None
         wrong = None if check.open else check.label != candidate.answer
-        self.place_bet(check.number, candidate.answer, wrong)
-        return bool(wrong)
+        return self.place_bet(check.number, candidate.answer, wrong, held=candidate.held)._replace(label=check.label)
 
-    def bet_on_new_check(self, candidate: Candidate) -> None:
-        self.place_bet(open_check(self.connection, candidate.decision, self.question), candidate.answer)
+    def bet_on_new_check(self, candidate: Candidate) -> Bet:
+        check = open_check(self.connection, candidate.decision, self.question)
+        return self.place_bet(check, candidate.answer, held=candidate.held)
 
     def _pool(self, after: int) -> Select[int, float, str, float]:
         kept_back = (scores.c.decision >= self.kept_from) & (scores.c.draw <= self.kept_draw)
+        reserved = exists().where(decisions.c.number == scores.c.decision, IS_RESERVED)
         return select(scores.c.decision, scores.c.draw, scores.c.answer, scores.c.score).where(
             self._own_scores(),
             scores.c.decision.between(after + 1, self.scored),
-            (scores.c.decision > self.taught_to) | kept_back,
+            (scores.c.decision > self.taught_to) | kept_back | reserved,
             ~scores.c.learnt,
         )
 
     def _own_scores(self) -> ColumnElement[bool]:
         return (scores.c.model == self.model) & (scores.c.question == self.question)
+
+
+def standings_of(connection: Connection, version: str) -> dict[str, Standing]:
+    """By question, for the version with this key."""
+    return {own.question: own for own in Standing.where(connection, accounts.c.version == version)}
+
+
+def _read_limits(stored: str) -> tuple[Limit, ...]:
+    return tuple(Limit(option, kind, Account(*account), *rest) for option, kind, account, *rest in json.loads(stored))
 
 
 def open_check(connection: Connection, decision: int, question: str, **cleared: Any) -> int:
@@ -127,7 +147,7 @@ def close_check(connection: Connection, check: Row[Any], label: str | None) -> l
     if check.ledger is not None:
         ledgers.count_label(connection, check, label)
     placed = connection.execute(select(bets).where(bets.c.check == check.number))
-    changed = [bet for bet in placed if bet.wrong != (bet.answer != label)]
+    changed = [bet for bet in placed if bet.wrong != (bet.answer != label) or check.label != label]
     for bet in changed:
         same = (bets.c.account == bet.account) & (bets.c.place == bet.place)
         connection.execute(update(bets).where(same).values(wrong=bet.answer != label))

@@ -12,11 +12,12 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.formats.audit import AUDITS, Audit, Check
 from deciderflow.core.formats.evidence import REPORT_FILE
-from deciderflow.core.formats.thresholds import SIDE_NAMES, Thresholds
+from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.versions import Version, Withdrawal, without_refuted
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.text import counted, listed
 from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.options import KEY, audited_options, describe_options
 from deciderflow.feedback.sheets import read_audit_sheet
 from deciderflow.feedback.store import audit_rows, keep_audit
 from deciderflow.feedback.traffic import Released
@@ -75,7 +76,7 @@ def check_audit(workspace: Workspace, file: Path) -> AuditResult:
         write_text(report := workspace.root / AUDITS / REPORT_FILE, page)
         keep_audit(workspace, record_check(workspace, audit, report))
         releases.publish(page)
-    _tell(audit, file, ruling.lines)
+    _tell(audit, file, ruling.lines, audited.thresholds)
     coverage = dict.fromkeys((look.question for look in looks), 0.0)
     for look in looks:
         coverage[look.question] += look.coverage
@@ -206,15 +207,19 @@ def _lines(judged: _Judged, whose: str) -> list[str]:
     for found in sorted(judged.verdicts, key=lambda found: (found.change != "withdrawn", not found.change))[:MOST_TOLD]:
         name, side = found.key
         is_new = found.change and found.rule.threshold is not None
-        now = judged.before.questions[name].describe_rule(found.rule) if is_new else ""
-        lines.append(f"{name}{whose}: {SIDE_NAMES[side]}{' '.join(filter(None, [found.sentence, now]))}")
+        question = judged.before.questions[name]
+        now = question.describe_rule(found.rule) if is_new else ""
+        lines.append(f"{name}{whose}: {question.side_name(side)}{' '.join(filter(None, [found.sentence, now]))}")
     return lines + [f"{AUDITS}/{REPORT_FILE} has the other rules."] * (len(judged.verdicts) > MOST_TOLD)
 
 
-def _tell(audit: Audit, file: Path, lines: Sequence[str]) -> None:
+def _tell(audit: Audit, file: Path, lines: Sequence[str], thresholds: Thresholds) -> None:
     reused = f", and {len(audit.reused):,} from an earlier audit" * bool(audit.reused)
     items = "\n".join(f"  - {line}" for line in lines)
     log.info("Audit %d has %s%s.\n%s", audit.number, counted(len(audit.labels), "labelled row"), reused, items)
+    by_question = audited_options(audit, thresholds).items()
+    if options := [f"  - {name}, {line}" for name, results in by_question for line in describe_options(results)]:
+        log.info("Single options, with 95%% intervals. %s\n%s", KEY, "\n".join(options[:MOST_TOLD]))
     log.info(
         "Report: %s/%s\n\nTo label more:        %s --rows 100 --out more.xlsx\n"
         "To improve the model: deciderflow suggest OTHER_TRAFFIC\n"

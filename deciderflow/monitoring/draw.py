@@ -152,6 +152,8 @@ def _find_lender(workspace: Workspace, index: Index, model: Released, earlier: S
     for audit in (audit for audit in reversed(earlier) if audit.number not in refuted and audit.all_labels):
         rows = audit_rows(workspace, audit)
         known = [(rows[place], labels) for place, labels in audit.all_labels.items()]
+        if any(row.erased and row.contradicts(labels) for row, labels in known):
+            continue  # without that error, the rest would flatter any model
         learnt = np.array([model.has_learnt(row.state) for row, _ in known])
         wrong = np.array([row.contradicts(labels) for row, labels in known])
         # With the errors picked out for training, the rest would flatter any model.
@@ -222,12 +224,14 @@ def _new_audit(
         time=lender.audit.time if lender else datetime.now(UTC),
         version=model.version,
         min_familiarity=thresholds.min_familiarity,
+        limits=thresholds.limits,
         traffic=span,
         learnt_rows=learnt,
         stranger_share=out_of_scope_share([row.familiarity for row in rows], references.usual) if references else 0,
         plans=[
-            new_plan(name, rule.answer, discounts(rows, name, question, references) if references else {}, counts[name])
+            new_plan(name, rule.answer, found, counts[name], rule.apart)
             for name, question in questions.items()
+            for found in [discounts(rows, name, question, references) if references else {}]
             for rule in thresholds.questions[name].rules
         ],
         reused=reused,

@@ -22,7 +22,14 @@ from deciderflow.feedback.tables import accounts, checks, decisions, events, lab
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import Answer
 from deciderflow.monitoring import ledgers
-from deciderflow.monitoring.accounts import Standing, close_check, drop_needless_checks, open_check, reopen_check
+from deciderflow.monitoring.accounts import (
+    Standing,
+    close_check,
+    drop_needless_checks,
+    open_check,
+    reopen_check,
+    standings_of,
+)
 from deciderflow.monitoring.live_rule import draw_checks
 from deciderflow.monitoring.roles import Roles
 from deciderflow.registry.releases import withdraw_by_checks
@@ -30,6 +37,7 @@ from deciderflow.registry.releases import withdraw_by_checks
 Answers = Mapping[str, Answer]  # by the ids of the trained questions
 Given = tuple[int, Label, Mapping[str, str | None]]  # a label's place among those sent, and its options by question
 MOST_CHECKS = 1000
+IDLE_DAYS = 90  # with no decision and no label for so long, review counts as switched off
 LABELS_AT_ONCE = 100  # requests wait for their transaction
 
 _OPEN = checks.c.open.is_(True)
@@ -74,6 +82,22 @@ class Review:
         """As they were last read."""
         return self._roles[1] if self._roles else self.roles
 
+    def was_used_lately(self) -> bool:
+        with self.store.reading() as connection:
+            return bool(time.time() - read_counters(connection).used < IDLE_DAYS * DAY)
+
+    def preview(self, version: Version, answers: Answers) -> dict[str, bool]:
+        """Whether each would clear now. It keeps nothing."""
+        with self.store.reading() as connection:
+            standings, paused = standings_of(connection, version.key), self._paused(connection, version, answers)
+
+        def clears(own: Standing | None, answer: Answer) -> bool:
+            if own is None or own.may_start_granted:  # its fixed certificate counts from its first decision
+                return answer.clears
+            return own.clears and _accepts(own, answer)
+
+        return {name: name not in paused and clears(standings.get(name), answer) for name, answer in answers.items()}
+
     def decide(self, version: Version, cases: Sequence[Case], answers: Sequence[Answers]) -> list[dict[str, Answer]]:
         """Keep the decisions, and draw their checks. The answers come back with `clears` as the checks allow."""
         with self.store.writing() as connection:
@@ -89,11 +113,9 @@ class Review:
         may_clear: bool = True,
     ) -> list[set[str]]:
         """As `decide`, in a transaction that is under way. Returns the questions that clear, for each case."""
-        model = (roles := self.roles).released(version)
+        model = self.roles.released(version)
         standings = self.standings(connection, model, serves=True)
-        due = time.time() - roles.params.live.max_wait_days * DAY
-        paused = set(connection.scalars(_PAUSED, {"version": version.key, "due": due}))
-        may_clear = may_clear and not self.workspace.pause_file.exists()
+        paused = self._paused(connection, version, standings)
         rules = {name: own for name, own in standings.items() if may_clear and own.clears and name not in paused}
         earlier = kept.find_decisions(connection, {case.id for case in cases})
         known = {id: (kept.state_of(row), kept.cleared_answers(row)) for id, row in earlier.items()}
@@ -105,12 +127,12 @@ class Review:
                 state, then = known[case.id]
                 names = {name for name in names if state == case.state and then.get(name) == found[name].answer}
             else:
-                names = {name for name in names if rules[name].accepts(_score(found[name]), fixed=found[name].clears)}
+                names = {name for name in names if _accepts(rules[name], found[name])}
                 known[case.id] = case.state, {name: found[name].answer for name in names}
                 new.append((case, found, names))
             cleared.append(names)
         if new:
-            self._keep_new(connection, model, standings, *zip(*new, strict=True))
+            self._keep_new(connection, model, standings, rules.keys(), *zip(*new, strict=True))
         return cleared
 
     def checks(self, limit: int) -> list[Check]:
@@ -142,6 +164,11 @@ class Review:
                 self.advance(connection)
         return Receipt(accepted=len(sent) - len(errors), errors=sorted(errors, key=lambda error: error.index))
 
+    def skip(self, connection: Connection, id: str, questions: Collection[str]) -> None:
+        """Close a decision's open checks with no label. They then count as wrong."""
+        skipped: dict[str, Any] = dict.fromkeys(questions)
+        self._take_labels(connection, [(0, Label(id=id, answers=skipped, blind=True), skipped)])
+
     def retract(self, connection: Connection, decision: int, questions: Collection[str]) -> None:
         """Take labels back, and open their checks again. It raises where a grant or a withdrawal rests on them."""
         connection.execute(delete(labels).where(labels.c.decision == decision, labels.c.question.in_(questions)))
@@ -172,12 +199,11 @@ class Review:
 
     def standings(self, connection: Connection, model: Released, *, serves: bool) -> dict[str, Standing]:
         """By question. A version that `serves` with a fixed certificate starts granted. A challenger earns it."""
-        found = {own.question: own for own in Standing.where(connection, accounts.c.version == model.version.key)}
-        roles = self.roles
+        found, roles = standings_of(connection, model.version.key), self.roles
         for name in model.questions:
             own = found[name] = found.get(name) or self._new_standing(connection, model, name)
             if serves and own.may_start_granted and (coverage := roles.fixed_coverage(model, name)):
-                own.began_granted, own.coverage = True, coverage
+                own.began_granted, own.coverage, own.limits = True, coverage, roles.limits(model, name)
                 own.start_over()
                 self._settle(own, True)
         return found
@@ -187,6 +213,13 @@ class Review:
         # By the index, since a challenger whose folder is away for a moment is still in use.
         versions = [version.key for version in map(roles.index.get, ("champion", "challenger")) if version]
         drop_needless_checks(connection, versions, {name for model in roles.both for name in model.questions})
+
+    def _paused(self, connection: Connection, version: Version, questions: Iterable[str]) -> set[str]:
+        """By the owner, or by a check that has waited too long."""
+        if self.workspace.pause_file.exists():
+            return set(questions)
+        due = time.time() - self.last_roles.params.live.max_wait_days * DAY
+        return set(connection.scalars(_PAUSED, {"version": version.key, "due": due}))
 
     def _waiting(self, connection: Connection, limit: int) -> list[int]:
         """The decisions of the first open checks."""
@@ -206,6 +239,7 @@ class Review:
             question=question,
             target=target,
             confidence=confidence,
+            limits=self.last_roles.limits(model, question),
             floor=connection.scalar(select(func.max(accounts.c.floor)).where(same)) or 0,
             scored=connection.scalar(scored) or 0,
             taught_to=counters.taught_to,
@@ -225,6 +259,7 @@ class Review:
         connection: Connection,
         model: Released,
         standings: Mapping[str, Standing],
+        clearing: Collection[str],
         cases: Sequence[Case],
         answers: Sequence[Answers],
         cleared: Sequence[set[str]],
@@ -234,13 +269,9 @@ class Review:
         keep_scores(connection, model, numbers, [case.state for case in cases], answers)
         first, newest = numbers[0].number, numbers[-1].number
         for name, own in standings.items():
-            if places := [place for place, names in enumerate(cleared) if name in names]:
-                drawn = [place for place in places if numbers[place].draw < rate]
-                counts = len(places), len(drawn)
-                ledger = ledgers.count_cleared(connection, name, own.target, own.confidence, rate, *counts)
-                for number, answer in ((numbers[place].number, answers[place][name].answer) for place in drawn):
-                    check = open_check(connection, number, name, ledger=ledger, answer=answer, target=own.target)
-                    own.place_bet(check, answer)
+            if name in clearing:
+                decided = zip(numbers, answers, cleared, strict=True)
+                _draw(own, [(row, found[name], name in names) for row, found, names in decided if name in found], rate)
             own.scored = newest if own.scored == first - 1 else own.scored
             if own.refresh(newest):
                 self._settle(own, own.clears)
@@ -298,6 +329,18 @@ class Review:
                 other.save()
 
 
+def _draw(own: Standing, decided: Sequence[tuple[kept.Kept, Answer, bool]], rate: float) -> None:
+    """Open the checks of new decisions, each with whether it has cleared. Limits also need some that have not."""
+    drawn, ledger = [decision for decision in decided if decision[0].draw < rate], None
+    if (counts := [sum(clears for _, _, clears in some) for some in (decided, drawn)])[0]:
+        ledger = ledgers.count_cleared(own.connection, own.question, own.target, own.confidence, rate, *counts)
+    for row, answer, clears in drawn:
+        if (is_taken := own.takes(answer.answer, _score(answer), fixed=answer.clears)) or own.book.checks_all:
+            bounded = {"ledger": ledger, "answer": answer.answer, "target": own.target} if clears else {}
+            check = open_check(own.connection, row.number, own.question, **bounded)
+            own.place_bet(check, answer.answer, held=not is_taken)
+
+
 def keep_scores(
     connection: Connection,
     model: Released,
@@ -324,6 +367,10 @@ def note_event(connection: Connection, kind: str, version: str, question: str = 
 
 def with_clears(answers: Answers, names: Collection[str]) -> dict[str, Answer]:
     return {name: answer._replace(clears=name in names) for name, answer in answers.items()}
+
+
+def _accepts(rule: Standing, answer: Answer) -> bool:
+    return rule.accepts(answer.answer, _score(answer), fixed=answer.clears)
 
 
 def _score(answer: Answer) -> float:

@@ -3,13 +3,14 @@
 import heapq
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from deciderflow.monitoring.live_limits import Bet, Book, Limit
 from deciderflow.stats.betting import BOLD_SHARE, Account, Scores
 
 POOL = 10_000  # the newest decisions, from which a version that is not yet granted draws
@@ -29,13 +30,29 @@ class Candidate(NamedTuple):
     draw: float
     answer: str
     score: float
+    held: bool = False  # as in a Bet
 
 
 class Window:
-    def __init__(self, scores: NDArray[np.float64], fixed: NDArray[np.bool_]) -> None:
-        """`fixed`: each answer clears the version's fixed rule."""
+    def __init__(self, scores: NDArray[np.float64], fixed: NDArray[np.bool_], answers: Sequence[str] = ()) -> None:
+        """`fixed`: each answer clears the version's fixed rule. `answers` are needed where options have limits."""
         self.scores, self.fixed, self.sample = scores, fixed, Scores(scores)
         self.is_enough = len(scores) >= LEAST_WINDOW
+        self.answers, self._samples = np.array(answers, object), dict[str | None, Scores]()
+
+    def on(self, side: Limit, book: Book) -> NDArray[np.bool_]:
+        if side.option is not None:
+            return np.asarray(self.answers == side.option)
+        return ~np.isin(self.answers, [own.option for own in book.sides if own.option is not None])
+
+    def threshold(self, book: Book, side: Limit | None = None) -> float | None:
+        if not self.is_enough:
+            return None
+        if side is None:
+            return self.sample.threshold(book.main.allowed_error)
+        if side.option not in self._samples:
+            self._samples[side.option] = Scores(self.scores[self.on(side, book)])
+        return self._samples[side.option].threshold(book.allowed_error(side))
 
 
 @dataclass(kw_only=True)
@@ -63,13 +80,14 @@ class LiveRule(ABC):
     scored: int = 0
     passed_draw: float = -1.0
     passed_to: int = 0
+    limits: tuple[Limit, ...] = ()
 
     @abstractmethod
     def window(self) -> Window: ...
 
     @abstractmethod
-    def outcomes(self) -> Iterable[tuple[int, bool]]:
-        """The place of each labelled bet after those counted, in order, and whether it was wrong."""
+    def outcomes(self) -> Iterable[Bet]:
+        """The bets after those counted, in order. With no `limits`, it may leave the open ones out."""
 
     @abstractmethod
     def arrivals(self) -> Iterable[Candidate]:
@@ -80,11 +98,11 @@ class LiveRule(ABC):
         """Those of the pool with a larger draw, by their draws."""
 
     @abstractmethod
-    def bet_on_check(self, candidate: Candidate) -> bool | None:
-        """Whether its label says that the answer is wrong. None where it has no check, and then no bet is placed."""
+    def bet_on_check(self, candidate: Candidate) -> Bet | None:
+        """None where it has no check, and then no bet is placed."""
 
     @abstractmethod
-    def bet_on_new_check(self, candidate: Candidate) -> None: ...
+    def bet_on_new_check(self, candidate: Candidate) -> Bet: ...
 
     @property
     def may_start_granted(self) -> bool:
@@ -95,35 +113,47 @@ class LiveRule(ABC):
         """The pool is the decisions after this one, up to `scored`, that the version has not learnt from."""
         return max(self.floor, self.scored - POOL)
 
-    def accepts(self, score: float, *, fixed: bool) -> bool:
-        return (fixed and self.uses_fixed) or (self.threshold is not None and score >= self.threshold)
+    @property
+    def book(self) -> Book:
+        return Book(Account(self.target, self.confidence, self.wealth, self.bold, self.granted), self.limits)
 
-    def accepted(self, scores: NDArray[np.float64], fixed: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        sure = scores >= (self.threshold or math.inf)
-        return sure | fixed if self.uses_fixed else sure
+    def accepts(self, answer: str, score: float, *, fixed: bool) -> bool:
+        """Whether the answer clears, given that the question does."""
+        side = self.book.side_of(answer) if self.limits else None
+        return (side is None or self.book.is_open(side)) and self.takes(answer, score, fixed=fixed)
+
+    def takes(self, answer: str, score: float, *, fixed: bool) -> bool:
+        """Whether it would clear if its limits were granted."""
+        return bool(self._taken(self.book.side_of(answer) if self.limits else None, score, fixed))
+
+    def accepted(self, window: Window) -> NDArray[np.bool_]:
+        book, found = self.book, np.zeros(len(window.scores), bool)
+        for side in filter(book.is_open, book.sides):
+            found |= window.on(side, book) & self._taken(side, window.scores, window.fixed)
+        return found if self.limits else np.asarray(self._taken(None, window.scores, window.fixed))
 
     def start_over(self) -> None:
         """So that the next `settle` counts every bet again."""
-        account = Account(self.target, self.confidence)
-        self._take(account.just_granted() if self.began_granted else account)
+        main, began = Account(self.target, self.confidence), self.began_granted
+        limits = tuple(limit.anew(granted=began and limit.proven) for limit in self.limits)
+        self._take(Book(main.just_granted() if began else main, limits))
         self.counted = 0
 
-    def settle(self) -> Account:
-        """Count the bets in their order, up to the first open one, and set the rule. Returns the account at its best.
+    def settle(self) -> Book:
+        """Count the bets in their order, up to the first open one, and set the rule. Returns the book at its best.
 
         Later labels can only end or narrow the rule. It ends if it would be lost even with every open check right.
         """
-        best = Account(self.target, self.confidence, self.wealth, self.bold, self.granted)
-        reached, is_lost, before = self.counted, False, self.counted
-        for place, wrong in self.outcomes():
-            best, reached = best.after_right(place - reached - 1).bet(wrong), place
-            if place == self.counted + 1:
+        best, reached, is_lost, before = self.book, self.counted, False, self.counted
+        for bet in self.outcomes():
+            best, reached = best.after_right(bet.place - reached - 1).bet(bet), bet.place
+            if bet.place == self.counted + 1 and bet.wrong is not None:
                 self._take(best)
-                self.counted = place
+                self.counted = bet.place
             else:
-                is_lost |= not best.granted
-        self.clears = self.granted and not is_lost
-        self._set_rule(best._replace(wealth=min(best.wealth, self.wealth)))
+                is_lost |= not best.main.granted
+        self.clears = self.book.clears and not is_lost
+        self._set_rule(best.at_most(self.book))
         measured = self.coverage * self.window().is_enough  # until then it is the test set's
         self.best_coverage = self.clears * max(measured, self.best_coverage * FADING ** (self.counted - before))
         return best.after_right(self.placed - reached)
@@ -133,28 +163,28 @@ class LiveRule(ABC):
 
         Any version meets them in the same order, so it needs a new label only where it alone accepts the answer. It
         yields each of those, and opens its check when it is resumed. Unless `may_open`, it ends at the first.
+        It never seeks out one option's answers, since people would then know what the model had said.
         """
         best, window = self.settle(), self.window()
         if (is_champion and self.clears) or not window.is_enough:
             return
 
         def is_eager() -> bool:
-            return best.wealth < best.cap and (is_champion or (self.placed < EAGER_BETS and best.wealth > SUNK))
+            can_gain = best.main.wealth < best.main.cap or not best.clears
+            return can_gain and (is_champion or (self.placed < EAGER_BETS and best.main.wealth > SUNK))
 
-        least = window.sample.threshold(best.allowed_error) or math.inf
         starves = self.counted == self.placed  # a long queue of others' checks must not keep it from having one
-        for candidate in self._unseen(lambda: 1.0 if is_eager() else 0.0 if is_champion else rate):
-            if candidate.score >= least and (candidate.draw < rate or is_eager()):
-                if (wrong := self.bet_on_check(candidate)) is None:
+        for found in self._unseen(lambda: 1.0 if is_eager() else 0.0 if is_champion else rate):
+            held = found.score < (window.threshold(best, best.side_of(found.answer)) or math.inf)
+            if (not held or best.checks_all) and (found.draw < rate or is_eager()):
+                if (bet := self.bet_on_check(candidate := found._replace(held=held))) is None:
                     if not may_open:
                         return
                     if not (starves or (self.clears and candidate.draw < rate)):
                         yield candidate
-                    if (wrong := self.bet_on_check(candidate)) is None:  # another may have opened it meanwhile
-                        self.bet_on_new_check(candidate)
-                    starves = False
-                best = best.bet(bool(wrong))
-                least = window.sample.threshold(best.allowed_error) or math.inf
+                    # Another may have opened it meanwhile.
+                    bet, starves = self.bet_on_check(candidate) or self.bet_on_new_check(candidate), False
+                best = best.bet(bet)
 
     def forget_pool(self, newest: int) -> None:
         """After a withdrawal. The traffic from before it must not grant a rule."""
@@ -176,17 +206,35 @@ class LiveRule(ABC):
             yield candidate
             self.passed_draw = candidate.draw
 
-    def _set_rule(self, account: Account) -> None:
-        window = self.window()
-        self.threshold = window.sample.threshold(account.allowed_error) if window.is_enough else None
-        # So that turning the checks on clears no less than before, until one finds an error.
-        holds = self.began_granted and not self.was_withdrawn
-        self.uses_fixed = holds and (account.wealth >= account.grant or not window.is_enough)
-        if window.is_enough:
-            self.coverage = int(np.count_nonzero(self.accepted(window.scores, window.fixed))) / len(window.scores)
+    @property
+    def _holds_fixed(self) -> bool:
+        return self.began_granted and not self.was_withdrawn
 
-    def _take(self, account: Account) -> None:
-        self.wealth, self.bold, self.granted = account.wealth, account.bold, account.granted
+    def _taken(self, side: Limit | None, scores: Any, fixed: Any) -> Any:
+        """For one answer, or for arrays of them."""
+        sure = scores >= ((side.threshold if side else self.threshold) or math.inf)
+        taken = sure | fixed if self.uses_fixed else sure
+        # What a fixed certificate proved of an option holds for no laxer rule.
+        if side and self._holds_fixed and any(own.proven and own.option for own in self.book.over(side)):
+            return taken & fixed
+        return taken
+
+    def _set_rule(self, book: Book) -> None:
+        window = self.window()
+        self.threshold = window.threshold(book)
+        self.limits = tuple(
+            own if own.on_misses else own._replace(threshold=window.threshold(book, side))
+            for own, side in zip(self.limits, book.limits, strict=True)
+        )
+        # So that turning the checks on clears no less than before, until one finds an error.
+        began = (book.main, *(limit.account for limit in book.limits if limit.proven))
+        is_sound = all(account.wealth >= account.grant for account in began)
+        self.uses_fixed = self._holds_fixed and (is_sound or not window.is_enough)
+        if window.is_enough:
+            self.coverage = int(np.count_nonzero(self.accepted(window))) / len(window.scores)
+
+    def _take(self, book: Book) -> None:
+        (_, _, self.wealth, self.bold, self.granted), self.limits = book
 
 
 def draw_checks(walks: Iterable[Iterator[Candidate]], waiting: Callable[[], Iterable[int]], limit: int) -> None:
@@ -199,10 +247,14 @@ def draw_checks(walks: Iterable[Iterator[Candidate]], waiting: Callable[[], Iter
         decisions.add(candidate.decision)
 
 
+def coverage_to_reach(champion: LiveRule) -> float:
+    return max(champion.coverage, SHARE_OF_BEST * champion.best_coverage) * champion.clears
+
+
 def outranks(challenger: Mapping[str, LiveRule], champion: Mapping[str, LiveRule]) -> bool:
     """By question: the challenger is granted wherever the champion is, and clears as much in all."""
     shared = {name: own for name, own in champion.items() if name in challenger}
-    held = {name: max(own.coverage, SHARE_OF_BEST * own.best_coverage) for name, own in shared.items() if own.clears}
+    held = {name: coverage_to_reach(own) for name, own in shared.items() if own.clears}
     earned = {name: own.coverage for name, own in challenger.items() if own.clears}
     if not all(_has_outlived(challenger[name], shared[name]) for name in earned.keys() & shared.keys()):
         return False

@@ -1,7 +1,7 @@
 """Where an audit's labels would prove most. These guesses affect how much is certified, and never the guarantee."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from deciderflow.models.sentences.guard import References
 from deciderflow.monitoring.certificate import (
     FALLBACK_RISK,
     SEQUENCE_RISK,
+    MissTest,
     ThresholdTest,
     clearing,
     confidences,
@@ -55,9 +56,11 @@ def discounts(rows: Sequence[AnsweredRow], name: str, question: Question, refere
     return {option: round(cost, 1) for option, cost in by_option if cost >= LEAST_DISCOUNT}
 
 
-def new_plan(question: str, side: Side, found: dict[str, float], answers: Counter[tuple[str, float]]) -> RulePlan:
+def new_plan(
+    question: str, side: Side, found: dict[str, float], answers: Counter[tuple[str, float]], apart: Sequence[str] = ()
+) -> RulePlan:
     """With the discounts `found`, and no steps yet. `answers` count all the traffic, by option and probability."""
-    confidence, counts = confidences(answers, side, found), np.array(list(answers.values()))
+    confidence, counts = confidences(answers, side, found, apart), np.array(list(answers.values()))
     cleared = [int(counts[confidence >= threshold].sum()) for threshold in CANDIDATES]
     return RulePlan(question=question, side=side, discounts=found, steps=[], cleared=cleared)
 
@@ -118,15 +121,24 @@ def labels_needed(test: ThresholdTest, steps: Sequence[Step]) -> tuple[float, in
     return min(found, key=lambda pair: pair[1], default=None)
 
 
+def true_messages_needed(test: ThresholdTest, step: Step) -> Iterator[tuple[MissTest, int | None]]:
+    """For each option whose misses keep the step from passing, how many more it takes. None: no number does."""
+    for own in test.unproven(step, SEQUENCE_RISK):
+        true, missed = int(own.is_true.sum()), int((own.confidence >= step.threshold)[own.is_true].sum())
+        needed = boundary(own.limit, SEQUENCE_RISK * test.risk, test.planned(own, step), MOST_LABELS)
+        yield own, labels_to_pass(needed, true, missed, missed / (true + 1 / own.limit))
+
+
 def _choose(
     audit: Audit, rows: Sequence[AnsweredRow], thresholds: Thresholds, count: int, also: Flags | bool
 ) -> tuple[Audit, list[int]]:
     tests = [threshold_test(audit, rows, plan, thresholds) for plan in audit.plans]
+    also = also | any(test.misses for test in tests)  # an option's true messages may be anywhere
     in_force = [clearing(rows, plan.question, rule_of(thresholds, plan)) | also for plan in audit.plans]
     steps, wanted, spare = plan_draw(tests, [plan.steps for plan in audit.plans], in_force, count)
     places: dict[int, int] = {}
     for place in (*wanted.tolist(), *spare.tolist()):
-        if len(places) < count:
+        if len(places) < count and not rows[place].erased:
             places.setdefault(rows[place].key, place)
     plans = [plan.model_copy(update={"steps": own}) for plan, own in zip(audit.plans, steps, strict=True)]
     return audit.model_copy(update={"plans": plans}), list(places.values())

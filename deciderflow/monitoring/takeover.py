@@ -6,9 +6,8 @@ from sqlalchemy import Connection, exists, select
 
 from deciderflow.core.files import write_text
 from deciderflow.core.workspace import Workspace
-from deciderflow.feedback.tables import accounts, events
-from deciderflow.feedback.traffic import Released
-from deciderflow.monitoring.accounts import Standing
+from deciderflow.feedback.tables import events
+from deciderflow.monitoring.accounts import standings_of
 from deciderflow.monitoring.live import Review, note_event
 from deciderflow.monitoring.live_rule import outranks
 from deciderflow.registry.releases import Releases
@@ -18,7 +17,7 @@ def has_earned_it(review: Review, connection: Connection) -> bool:
     roles = review.roles
     if roles.challenger is None:
         return False
-    champion, challenger = (_standings(connection, model) for model in (roles.champion, roles.challenger))
+    champion, challenger = (standings_of(connection, model.version.key) for model in (roles.champion, roles.challenger))
     if not champion and roles.champion.questions:  # its fixed certificate is yet to be counted
         return False
     return outranks(challenger, champion)
@@ -60,10 +59,6 @@ def _note_takeover(review: Review, releases: Releases) -> None:
         with review.store.writing() as connection:
             if not connection.scalar(select(exists().where(events.c.kind == "takeover", events.c.version == name))):
                 note_event(connection, "takeover", name)
-
-
-def _standings(connection: Connection, model: Released) -> dict[str, Standing]:
-    return {own.question: own for own in Standing.where(connection, accounts.c.version == model.version.key)}
 
 
 def _note(workspace: Workspace) -> Path:

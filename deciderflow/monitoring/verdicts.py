@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from deciderflow.core.formats.audit import AnsweredRow, Audit, Look, RulePlan
-from deciderflow.core.formats.thresholds import CANDIDATES, Rule, RuleKey, Thresholds, rounded_up
+from deciderflow.core.formats.thresholds import CANDIDATES, QuestionThresholds, Rule, RuleKey, Thresholds, rounded_up
 from deciderflow.core.questions import Question
-from deciderflow.core.text import counted
+from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.options import tallies_of
 from deciderflow.feedback.store import audit_rows, read_audit
 from deciderflow.feedback.traffic import Released, answered_rows
 from deciderflow.models.scorer import Scorer
-from deciderflow.monitoring.certificate import Counts, ThresholdTest, clearing, rule_of, threshold_test
-from deciderflow.monitoring.planning import labels_needed
+from deciderflow.monitoring.certificate import Counts, ThresholdTest, any_clearing, clearing, rule_of, threshold_test
+from deciderflow.monitoring.planning import labels_needed, true_messages_needed
 from deciderflow.stats.bootstrap import Flags
 
 
@@ -58,9 +60,19 @@ class Rival:
         rules = {key: rule for key, rule in rules.items() if key[0] in comparable and rule.threshold is not None}
         if not rules or champion.manifest.state != audited.manifest.state:
             return None
-        return cls(thresholds, rules, list(champion.answered(row.state for row in rows)))
+        answered = champion.answered(row.state for row in rows if not row.erased)
+        known = {rows[place].key for place in audit.all_labels}
+
+        def as_wrong(row: AnsweredRow) -> AnsweredRow:
+            """Erasing a labelled row must not hide an error of the champion's."""
+            return row.model_copy(update={"answers": dict.fromkeys(own, ("", float(row.key in known)))})
+
+        return cls(thresholds, rules, [as_wrong(row) if row.erased else next(answered) for row in rows])
 
     def clearing(self) -> Flags:
+        """The rows that it must be checked on: all, if an option's true messages must be found."""
+        if any(self.thresholds.questions[name].max_missed(rule) for (name, _), rule in self.rules.items()):
+            return np.ones(len(self.rows), bool)
         return np.asarray(np.any([clearing(self.rows, key[0], rule) for key, rule in self.rules.items()], axis=0))
 
     def judge(self, audit: Audit) -> list[Verdict]:
@@ -79,16 +91,19 @@ def audited_again(
     rules = {key: rule for key, rule in before.rules.items() if rule.threshold is None}
     for number in {rule.audit for rule in before.rules.values() if rule.audit and rule.threshold is not None}:
         audit = read_audit(workspace, number)
-        states = (row.state for row in audit_rows(workspace, audit))
-        rows = list(answered_rows(scorer, questions, before.min_familiarity, states))
+        stored = audit_rows(workspace, audit)
+        answered = answered_rows(
+            scorer, questions, before.min_familiarity, (row.state for row in stored if not row.erased)
+        )
+        rows = [row if row.erased else next(answered) for row in stored]
         for plan in audit.plans:
-            if (rule := rule_of(before, plan)).audit != number or rule.least_probability is None:
+            rule = before.rules.get((plan.question, plan.side))
+            if rule is None or rule.audit != number or rule.least_probability is None:
                 continue
             test = threshold_test(audit, rows, plan, before)
             found = test.certified(plan.steps, rule.least_probability)
-            rules[plan.question, plan.side] = _audited_rule(
-                audit, plan, test, rule, found, float((test.confidence >= (found or 2)).mean())
-            )
+            coverage = float((test.confidence >= (found or 2)).mean())
+            rules[plan.question, plan.side] = _audited_rule(audit, plan, test, before, found, coverage)
     return rules
 
 
@@ -97,7 +112,8 @@ def _judge_rule(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Threshold
     rule = thresholds.rules[key]
     plan = RulePlan(question=key[0], side=key[1], discounts=rule.discounts, steps=[], cleared=[])
     test, threshold = threshold_test(audit, rows, plan, thresholds), rule.least_probability or np.inf
-    counts, broken = test.counts(threshold), (rule.audit or 0) <= audit.number and test.is_broken(threshold)
+    counts, broken = test.counts(threshold), _refutation(test, threshold, rows, thresholds, plan)
+    broken *= (rule.audit or 0) <= audit.number
     look = Look(
         question=key[0],
         side=key[1],
@@ -105,17 +121,38 @@ def _judge_rule(audit: Audit, rows: Sequence[AnsweredRow], thresholds: Threshold
         coverage=0 if broken else float((test.confidence >= threshold).mean()),
         labels=counts.labels,
         errors=counts.errors,
+        tallies=tallies_of(rule, thresholds.questions[key[0]], test.decisions(threshold)),
     )
     if broken:
-        return Verdict(rule.switched_off(audit.number), "withdrawn", look, _withdrawn(counts))
+        return Verdict(rule.switched_off(audit.number), "withdrawn", look, broken)
     return Verdict(rule, None, look, _standing(counts, rule))
 
 
+def _refutation(
+    test: ThresholdTest, threshold: float, rows: Sequence[AnsweredRow], thresholds: Thresholds, plan: RulePlan
+) -> str:
+    """Why the rule in force must go, if it must."""
+    if test.is_broken(threshold):
+        return _withdrawn(test.counts(threshold))
+    is_in_force = test.misses and rule_of(thresholds, plan).threshold is not None
+    if not (found := is_in_force and test.overmissed(any_clearing(rows, plan.question, thresholds))):
+        return ""
+    name, missed = quoted(thresholds.questions[plan.question].worded(found[0])), found[1]
+    skipped = " Rows left empty count as such. Fill them in, and check again." * bool(test.counts(threshold).skipped)
+    return (
+        f"The rule is withdrawn. Of {len(missed):,} true {name} messages, {missed.sum():,} cleared as something "
+        f"else, which is past its max_missed.{skipped}"
+    )
+
+
 def _audited_rule(
-    audit: Audit, plan: RulePlan, test: ThresholdTest, rule: Rule, threshold: float | None, coverage: float
+    audit: Audit, plan: RulePlan, test: ThresholdTest, thresholds: Thresholds, threshold: float | None, coverage: float
 ) -> Rule:
-    labels, errors, _ = test.counts(threshold or np.inf)
+    rule, (labels, errors, _) = rule_of(thresholds, plan), test.counts(threshold or np.inf)
     figures = {"cleared": labels, "errors": errors, "missed": None, "rows_needed": None, "withheld": False}
+    rule = rule.model_copy(
+        update={"tallies": tallies_of(rule, thresholds.questions[plan.question], test.decisions(threshold or np.inf))}
+    )
     return rule.at(
         threshold, audit=audit.number, coverage=coverage, discounts=plan.discounts if threshold else {}, **figures
     )
@@ -127,17 +164,18 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, threshol
     # The rule in force may have other discounts, so the two are compared by the rows that they clear.
     was, now = clearing(rows, plan.question, before), test.confidence >= (found or np.inf)
     in_force = replace(test, confidence=was.astype(float))
-    broken = in_force.is_broken(1)
+    question, broken = thresholds.questions[plan.question], _refutation(in_force, 1, rows, thresholds, plan)
     if broken and now[was].all():
         found = None
     # An earlier audit's rule stands until it is disproved or bettered. This audit's own follows its corrected labels.
     replaces = found is not None and (old is None or before.audit is None or now.sum() > was.sum())
     if outdated := (before.audit or 0) > audit.number:
-        broken = replaces = False
+        broken, replaces = "", False
     rule = before
     if broken or replaces or (before.audit == audit.number and found != old):
-        rule = _audited_rule(audit, plan, test, before, found, _coverage(audit, plan, found))
-    counts = in_force.counts(1) if old else test.counts(found or plan.steps[1].threshold)
+        rule = _audited_rule(audit, plan, test, thresholds, found, _coverage(audit, plan, found))
+    shown, tried = (in_force, 1) if old else (test, found or plan.steps[1].threshold)
+    counts, remedy = shown.counts(tried), partial(_remedy, test, plan, question)
     # All the traffic was counted under this audit's discounts alone.
     uncounted = rule is before and before.discounts != plan.discounts
     coverage = float(was.mean()) if uncounted else _coverage(audit, plan, rule.least_probability)
@@ -148,20 +186,21 @@ def _verdict(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, threshol
         coverage=coverage,
         labels=counts.labels,
         errors=counts.errors,
+        tallies=tallies_of(before, question, shown.decisions(tried)),
     )
     if broken or (rule != before and found is None):
-        return Verdict(rule, "withdrawn", look, _withdrawn(counts))
+        return Verdict(rule, "withdrawn", look, broken or _withdrawn(counts))
     if rule != before:
         return Verdict(rule, "certified", look, "")
     if outdated:
         return Verdict(rule, None, look, f"Audit {before.audit} is newer, so this one changes nothing.")
     if old is not None:
         unproven = before.audit is None and counts.labels and not counts.skipped
-        remedy = f" It rests on the test set, and this traffic has not certified it yet. {_remedy(test, plan)}"
-        return Verdict(rule, None, look, _standing(counts, rule) + (remedy if unproven else ""))
+        more = f" It rests on the test set, and this traffic has not certified it yet. {remedy()}" if unproven else ""
+        return Verdict(rule, None, look, _standing(counts, rule) + more)
     if not test.labelled.any():
         return Verdict(rule, None, look, "Nothing is certified, and it was not checked: no row has a label for it.")
-    return Verdict(rule, None, look, f"Nothing is certified yet. {_errors(counts)} {_remedy(test, plan)}")
+    return Verdict(rule, None, look, f"Nothing is certified yet. {_errors(counts)} {remedy()}")
 
 
 def _errors(counts: Counts) -> str:
@@ -194,9 +233,18 @@ def _coverage(audit: Audit, plan: RulePlan, threshold: float | None) -> float:
     return plan.cleared[int(np.abs(CANDIDATES - threshold).argmin())] / audit.traffic.rows if threshold else 0.0
 
 
-def _remedy(test: ThresholdTest, plan: RulePlan) -> str:
+def _remedy(test: ThresholdTest, plan: RulePlan, question: QuestionThresholds) -> str:
     if skipped := test.counts(plan.steps[1].threshold).skipped:
         return f"Fill in the rows that were skipped: {skipped:,} of them count as wrong until then."
+    for own, lacking in true_messages_needed(test, plan.steps[1]):
+        name, true = quoted(question.worded(own.option)), int(own.is_true.sum())
+        if lacking is None:
+            return f"It misses too many of the {true:,} true {name} messages. Train on these with `deciderflow add`."
+        labels = rounded_up(lacking * (test.labelled.sum() + 1) / (true + 1))
+        return (
+            f"The max_missed of {name} takes {lacking:,} more of its true messages than the {true:,} here, or about "
+            f"{labels:,} more labels."
+        )
     if (needed := labels_needed(test, plan.steps)) is None:
         return "The model is too weak for more labels to certify it. Train on these with `deciderflow add`."
     start, more = needed
@@ -207,4 +255,4 @@ def _remedy(test: ThresholdTest, plan: RulePlan) -> str:
         )
     # Only some of the rows drawn reach the threshold that is tested first.
     share = (test.labelled & (test.confidence >= start)).sum() / max(1, test.labelled.sum())
-    return f"About {rounded_up(max(10, more / max(share, 0.1))):,} more labels would do."
+    return f"About {rounded_up(max(10, more / (share or 0.1))):,} more labels would do."

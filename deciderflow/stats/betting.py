@@ -57,10 +57,27 @@ class Account(NamedTuple):
             account, count = account.bet(False), count - 1
         return account
 
+    def bets_to_reach(self, wealth: float) -> int:
+        """If all are right."""
+        account, count = self, 0
+        while account.wealth < wealth:
+            account, count = account.bet(False), count + 1
+        return count
+
+    @property
+    def bets_to_grant(self) -> int:
+        return 0 if self.granted else self.bets_to_reach(self.grant)
+
     @property
     def allowed_error(self) -> float:
         """The mean error that the model may predict for the answers that it accepts."""
         return self.target * self.wealth / self.cap
+
+
+def cost_of_an_error(target: float, *, granted: bool) -> int:
+    """The right checks that make up for a wrong or a skipped one. Before a grant the stakes are higher."""
+    account = Account(target, 0.95).just_granted() if granted else Account(target, 0.95)
+    return account.bet(True).bets_to_reach(account.wealth)
 
 
 class Scores:

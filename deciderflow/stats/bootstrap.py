@@ -1,5 +1,6 @@
 """95% intervals from resampling whole groups, since the decisions of one record or customer move together."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from deciderflow.core.formats.evidence import Estimate
 
 RESAMPLES = 1000
 CELLS_AT_ONCE = 500_000
+DEVIATIONS = 1.96
 
 Name = TypeVar("Name")
 Values = NDArray[np.float64]
@@ -21,6 +23,15 @@ Weights = NDArray[np.int64]  # for each resample, how often it draws each decisi
 def share(flags: ArrayLike, groups: ArrayLike) -> Estimate:
     """The share of true flags, such as an accuracy."""
     return _mean(np.asarray(flags, dtype=float), groups, extremes=(0, 1))
+
+
+def proportion(count: int, total: int) -> Estimate | None:
+    """Of independent decisions, by Wilson's interval. scipy has it too, but `status` would wait for its import."""
+    if not total:
+        return None
+    middle, size = count + DEVIATIONS**2 / 2, total + DEVIATIONS**2
+    half = DEVIATIONS * math.sqrt(count * (total - count) / total + DEVIATIONS**2 / 4)
+    return Estimate(value=count / total, low=max(0, (middle - half) / size), high=min(1, (middle + half) / size))
 
 
 def paired_difference(first: ArrayLike, second: ArrayLike, groups: ArrayLike) -> Estimate:

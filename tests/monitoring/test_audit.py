@@ -73,7 +73,7 @@ def test_a_later_audit_of_a_grown_log_withdraws_only_with_evidence(own):
     result = own.audit_check(fill(more, lambda text: "(none)" if int(text.split()[0]) % 2 else team_of(text)))
     assert (result.version, result.withdrawn, len(read_audits(own))) == ("v4", ["team"], 2)
     assert not any(found["team"].clears for found in load(own.root).predict([row["text"] for row in sheet_rows(more)]))
-    assert result.report.read_text().count("<tr><td") == 3
+    assert result.report.read_text().count('data-label="Drawn for"') == 3
 
 
 def test_an_audits_discounts_are_applied_and_counted_wherever_its_rule_is(own, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
+from deciderflow.monitoring.live_limits import Bet
 from deciderflow.monitoring.live_rule import Candidate, LiveRule, Window, draw_checks, outranks
 
 DRAWS = np.random.default_rng(0).random(1000)
@@ -22,7 +23,7 @@ class Listed(LiveRule):
 
     def outcomes(self):
         found = enumerate(map(self.labels.get, self.bets), 1)
-        return [(place, wrong) for place, wrong in found if place > self.counted and wrong is not None]
+        return [Bet(place, wrong) for place, wrong in found if place > self.counted and wrong is not None]
 
     def arrivals(self):
         return []
@@ -35,12 +36,12 @@ class Listed(LiveRule):
             return None
         self.bets.append(candidate.decision)
         self.placed += 1
-        return bool(self.labels[candidate.decision])
+        return Bet(self.placed, self.labels[candidate.decision])
 
     def bet_on_new_check(self, candidate):
         assert candidate.decision not in self.labels
         self.labels[candidate.decision] = None
-        self.bet_on_check(candidate)
+        return self.bet_on_check(candidate)
 
 
 def rule(scores=SCORES, **fields):

@@ -6,14 +6,16 @@ from datetime import datetime
 from functools import cached_property
 from typing import Self
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
+from deciderflow.core.aliases import NO_ALIASES, Aliases
 from deciderflow.core.files import Frozen, StoredFile
-from deciderflow.core.formats.thresholds import Side, Thresholds
+from deciderflow.core.formats.thresholds import Limits, Side, Tally, Thresholds
 from deciderflow.core.formats.versions import Version
 from deciderflow.core.text import state_key
 
 AUDITS, AUDIT_FILE, ROWS_FILE = "audits", "audit.json", "rows.jsonl"
+FORGOTTEN = "(forgotten)"  # the label of a row that was drawn, and erased before it had one
 
 Labels = dict[int, dict[str, str]]  # by place in rows.jsonl, and by question
 
@@ -22,10 +24,11 @@ class AnsweredRow(Frozen):
     state: JsonValue
     answers: dict[str, tuple[str, float]]  # by question: the option, and its probability, or 0 if the guard objects
     familiarity: float
+    erased: int | None = Field(None, exclude_if=lambda key: key is None)  # its key, once `forget` has taken its state
 
     @cached_property
     def key(self) -> int:
-        return state_key(self.state)
+        return self.erased or state_key(self.state)
 
     def contradicts(self, labels: Mapping[str, str]) -> bool:
         return any(name in self.answers and self.answers[name][0] != label for name, label in labels.items())
@@ -75,6 +78,7 @@ class Look(Frozen):
     coverage: float
     labels: int  # among the answers that reach the threshold in force before it, or else the one tried
     errors: int
+    tallies: dict[str, Tally] = Field({}, exclude_if=lambda tallies: not tallies)  # of the same, by option
 
 
 class Check(Frozen):
@@ -84,11 +88,12 @@ class Check(Frozen):
 
 
 class Audit(StoredFile):
-    format: int = 2
+    format: int = 3
     number: int
     time: datetime  # when its traffic was first drawn from
     version: Version  # the challenger when it was drawn, or else the champion
     min_familiarity: float | None  # of its guard
+    limits: dict[str, dict[str, Limits]] = Field({}, exclude_if=lambda limits: not limits)  # that it was planned for
     mlflow_run: str | None = None
     traffic: Span
     learnt_rows: int  # which the model trained on, and so are never drawn
@@ -98,6 +103,7 @@ class Audit(StoredFile):
     labels: Labels = {}  # noqa: RUF012
     reused: Labels = {}  # noqa: RUF012 - the labels that an earlier audit gave
     checks: list[Check] = []  # noqa: RUF012
+    aliases: Aliases = Field(NO_ALIASES, exclude=True)  # of today, by which its labels are read
 
     @property
     def all_labels(self) -> Labels:
@@ -113,8 +119,9 @@ class Audit(StoredFile):
         return self if repeats else self.model_copy(update={"checks": [*self.checks, check]})
 
     def is_of(self, version: Version, thresholds: Thresholds) -> bool:
-        """Whether that version gives the answers that were audited."""
-        return (self.version.model_hash, self.min_familiarity) == (version.model_hash, thresholds.min_familiarity)
+        """Whether that version gives the answers that were audited, and has the same rules to test."""
+        own = self.version.model_hash, self.min_familiarity, self.limits
+        return own == (version.model_hash, thresholds.min_familiarity, thresholds.limits)
 
     def waiting(self, question: str) -> int:
         """The rows that are drawn, and have no label for the question yet."""

@@ -9,10 +9,21 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
+from deciderflow.core.aliases import NO_ALIASES, Aliases
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile, file_hash, text_hash
 from deciderflow.core.formats.evidence import Comparison
-from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, QuestionThresholds, Rule, RuleKey, Side, Thresholds
+from deciderflow.core.formats.thresholds import (
+    OWN,
+    THRESHOLDS_FILE,
+    QuestionThresholds,
+    Rule,
+    RuleKey,
+    Side,
+    Thresholds,
+)
 from deciderflow.core.workspace import Workspace
 
 RELEASES = "releases"
@@ -34,6 +45,7 @@ class Withdrawal(Frozen):
     version: int  # the first without it
     of_champion: bool  # then the traffic is unlike the test set, which cannot certify a later model either
     by_checks: bool = False  # the live checks refuted it, and `audit` is the next that was to be drawn
+    apart: tuple[str, ...] = Field((), exclude_if=lambda apart: not apart)  # the options that the rule left to others
 
     @classmethod
     def of(
@@ -49,6 +61,7 @@ class Withdrawal(Frozen):
             source=source,
             version=version.number,
             of_champion=of_champion,
+            apart=tuple(held.rules[key].apart),
         )
 
     @property
@@ -57,7 +70,10 @@ class Withdrawal(Frozen):
 
     def is_about(self, name: str, question: QuestionThresholds, rule: Rule) -> bool:
         same = name == self.question or (self.wording is not None and self.wording == _wording(question))
-        return same and rule.answer == self.side
+        # To give an option a rule of its own, or to take that away, brings no refuted answer back.
+        took_over = self.side == "any" and rule.answer.startswith(OWN) and rule.option not in self.apart
+        took_back = self.side.startswith(OWN) and rule.option is None and rule.covers(self.side.removeprefix(OWN))
+        return same and (rule.answer == self.side or took_over or took_back)
 
     def outdates(self, rule: Rule, version: float) -> bool:
         return (rule.audit or 0) < self.audit or (rule.audit == self.audit and version < self.version)
@@ -173,6 +189,8 @@ class Index(StoredFile):
     challenger: int | None = None
     versions: list[Version]
     withdrawals: list[Withdrawal] = []  # noqa: RUF012 - the oldest first
+    # At the last run. The versions answer by them.
+    aliases: Aliases = Field(NO_ALIASES, exclude_if=lambda aliases: not aliases)
 
     @classmethod
     def of(cls, workspace: Workspace) -> Self:

@@ -10,6 +10,7 @@ NUMBER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
+    op.create_table("erased", sa.Column("decision", NUMBER, primary_key=True, autoincrement=False))
     op.create_table(
         "invites",
         sa.Column("name", sa.Text(), primary_key=True),

@@ -1,0 +1,103 @@
+"""A question's betting accounts: the main one, and where options have limits, one for each rule and each limit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from deciderflow.stats.betting import Account
+
+
+class Bet(NamedTuple):
+    place: int
+    wrong: bool | None  # None while its check is open
+    answer: str = ""
+    label: str | None = None  # of a wrong answer; None where the check was skipped
+    held: bool = False  # the rule did not take the answer, which is checked only to find an option's true messages
+
+
+class Limit(NamedTuple):
+    """On the error of some answers, which are then a *side*, or on the misses of an option."""
+
+    option: str | None  # None: the answers that have no side of their own
+    on_misses: bool
+    account: Account
+    proven: bool = False  # by the fixed certificate, so it started granted
+    threshold: float | None = None  # a side's, of the moment
+
+    def anew(self, *, granted: bool = False) -> "Limit":
+        account = Account(self.account.target, self.account.confidence)
+        return self._replace(account=account.just_granted() if granted else account)
+
+    def outcome(self, bet: Bet, side: "Limit | None") -> bool | None:
+        """Whether it loses, or None where the bet is not about it. A skipped check may hide a miss, so it is one."""
+        if not self.on_misses:
+            return bool(bet.wrong) if side is self and not bet.held else None
+        label, is_other = bet.label if bet.wrong else bet.answer, not bet.held and bet.answer != self.option
+        return is_other if label == self.option or (label is None and is_other) else None
+
+
+class Book(NamedTuple):
+    main: Account
+    limits: tuple[Limit, ...] = ()
+
+    @property
+    def sides(self) -> list[Limit]:
+        return [limit for limit in self.limits if not limit.on_misses]
+
+    @property
+    def checks_all(self) -> bool:
+        """An option's true messages are also among the answers that the rule does not take."""
+        return any(limit.on_misses for limit in self.limits)
+
+    @property
+    def clears(self) -> bool:
+        return self.main.granted and (not self.limits or any(map(self.is_open, self.sides)))
+
+    def side_of(self, answer: str) -> Limit | None:
+        sides = {side.option: side for side in self.sides}
+        return sides.get(answer) or sides.get(None)
+
+    def over(self, side: Limit) -> list[Limit]:
+        """The limits that its answers can break."""
+        return [side, *(limit for limit in self.limits if limit.on_misses and limit.option != side.option)]
+
+    def is_open(self, side: Limit) -> bool:
+        return all(limit.account.granted for limit in self.over(side))
+
+    def allowed_error(self, side: Limit) -> float:
+        """An option's labels come slowly and would be late to correct a rule, so its limits widen none once granted."""
+        slow = [limit.account for limit in self.over(side) if limit.option]
+        held = (account._replace(wealth=min(account.wealth, account.grant)) for account in slow)
+        return min(account.allowed_error for account in (self.main, side.account, *held))
+
+    def bet(self, bet: Bet) -> "Book":
+        """An open check counts as right. One account that loses its grant takes all the others with it."""
+        main = self.main if bet.held else self.main.bet(bool(bet.wrong))
+        if not self.limits:
+            return Book(main)
+        side, limits, is_lost = self.side_of(bet.answer), [], self.main.granted and not main.granted
+        for limit in self.limits:
+            account = limit.account if (wrong := limit.outcome(bet, side)) is None else limit.account.bet(wrong)
+            is_lost |= limit.account.granted and not account.granted
+            limits.append(limit if wrong is None else limit._replace(account=account))
+        if is_lost:
+            return Book(Account(main.target, main.confidence), tuple(limit.anew() for limit in limits))
+        return Book(main, tuple(limits))
+
+    def after(self, bets: Iterable[Bet]) -> "Book":
+        book = self
+        for bet in bets:
+            book = book.bet(bet)
+        return book
+
+    def after_right(self, count: int) -> "Book":
+        return Book(self.main.after_right(count), self.limits) if count else self
+
+    def at_most(self, other: "Book") -> "Book":
+        """With no more wealth in any account than the `other` has."""
+
+        def poorer(own: Account, theirs: Account) -> Account:
+            return own._replace(wealth=min(own.wealth, theirs.wealth))
+
+        pairs = zip(self.limits, other.limits, strict=True)
+        limits = tuple(own._replace(account=poorer(own.account, theirs.account)) for own, theirs in pairs)
+        return Book(poorer(self.main, other.main), limits)
