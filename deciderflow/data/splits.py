@@ -18,6 +18,7 @@ from deciderflow.core.text import group_hash, number_hash, state_hash
 from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.near_duplicates import CommonClauses, Keys, Rows, Sketches, sketch
 from deciderflow.data.sources import Aside, Entry, Spool
+from deciderflow.data.tables.cells import recurs_by_chance
 
 LARGE_ROWS, LARGE_SHARE = 20, 0.05  # a large family is over both
 LEAST_AGREEMENT = 0.95
@@ -129,11 +130,14 @@ class Assignment:
 
 def assign(entries: Spool, data: DataParams) -> Assignment:
     origins, state_hashes, group_hashes, times = array("b"), array("Q"), array("Q"), array("d")
-    bound = array("b")
+    bound, repeats = array("b"), Counter[str]()
     for entry in entries:
         bound.append(entry.only_trains)
         origins.append(SPLITS.index(entry.origin))
         state_hashes.append(state_hash(entry.state))
+        if recurs_by_chance(entry.state):  # so it is no copy of an equal row
+            repeats[key := f"{entry.origin} {state_hashes[-1]}"] += 1
+            state_hashes[-1] = number_hash(f"{key} {repeats[key]}")
         group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
