@@ -10,6 +10,7 @@ import torch
 from deciderflow.core.console import duration
 from deciderflow.core.errors import UserError, first_line
 from deciderflow.core.findings import Finding, recommendation, warning
+from deciderflow.core.formats.thresholds import least_rows
 from deciderflow.core.formats.training import Plan
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
@@ -20,7 +21,6 @@ from deciderflow.models.distributed import ProcessGroup
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
 from deciderflow.models.machine import Machine
-from deciderflow.stats.risk_control import least_rows
 from deciderflow.training.learner import Learner
 
 log = logging.getLogger(__name__)
