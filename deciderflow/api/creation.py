@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,22 +15,30 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from deciderflow.api import proposal
+from deciderflow.api.column_roles import propose_roles
 from deciderflow.core.dvc import commit_first, create_workspace, track_data
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import patterns
 from deciderflow.core.questions import Question
-from deciderflow.core.text import listed
+from deciderflow.core.text import listed, quoted
 from deciderflow.core.workspace import SPLITS, Workspace, template
 from deciderflow.data.columns import OptionOrder
 from deciderflow.data.dataset import Dataset, unlabelled_records
 from deciderflow.data.labels import as_number
 from deciderflow.data.summary import aside_notes
+from deciderflow.data.tables.schema import learn_schema
 from deciderflow.data.tables.table import open_table
 from deciderflow.models.kinds import KINDS
 
 log = logging.getLogger(__name__)
+SURVEYED = 20_000
+REMARKS = {
+    "id": "  # names each record",
+    "group": "  # rows with one value stay together, in or out of the test set",
+    "time": "  # the newest rows are the test set",
+}
 
 
 def init_workspace(
@@ -59,7 +68,12 @@ def init_workspace(
         sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)
         copies = {names[split]: source for split, source in sources.items()}
-        params = _propose(folder, sources, names, _describe(data, state, labels, columns, types or {}, criteria), kind)
+        section, left_out = _describe(data, state, labels, columns, types or {}, criteria), dict[str, str]()
+        if labels and not state:
+            roles = propose_roles(open_table(data, labels, columns=columns), labels, has_test=bool(test))
+            section |= {"state": roles.state[0] if len(roles.state) == 1 else roles.state, **roles.keys}
+            left_out = roles.left_out
+        params = _propose(folder, sources, names, section, kind, left_out)
     _fill(folder, copies, params, track=data is not None)
 
 
@@ -83,8 +97,6 @@ def _describe(
     state, labels = ([" ".join(name.split()) for name in names] for names in (state, labels))
     if "" in (*state, *labels):
         raise UserError("--state and --label each take a column's name, and one is empty.")
-    if labels and not state:
-        raise UserError("--label needs --state, the column that the model reads.")
     section: dict[str, Any] = {"columns": [name.strip() for name in columns]} if columns else {}
     if state:
         section["state"] = state[0] if len(state) == 1 else state
@@ -95,7 +107,12 @@ def _describe(
 
 
 def _propose(
-    folder: Path, sources: Mapping[str, Path], names: Mapping[str, str], section: dict[str, Any], kind: str | None
+    folder: Path,
+    sources: Mapping[str, Path],
+    names: Mapping[str, str],
+    section: dict[str, Any],
+    kind: str | None,
+    left_out: Mapping[str, str],
 ) -> str:
     try:
         given = DataParams.model_validate({key: str(path) for key, path in sources.items()} | section)
@@ -106,20 +123,28 @@ def _propose(
         dataset = Dataset(Path(), files, given, OptionOrder(folder), scratch)
         deque(unlabelled_records(Path(), patterns(given.unlabelled), given, dataset, Counter()), 0)
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
-        model = list(proposal.model_lines(kind, dataset, rows))
-    for note in [*dataset.notes, *aside_notes(dataset.aside)]:
+        schema = learn_schema([record for record, _, _ in islice(dataset, SURVEYED)], notes := list[str]())
+        model = list(proposal.model_lines(kind, dataset, rows, schema))
+    for note in [*notes, *dataset.notes, *aside_notes(dataset.aside)]:
         log.warning("%s", note)
     lines = [
         "# `deciderflow params` lists every key. `deciderflow doctor` shows the values chosen for this data.",
-        *_data_lines(dict[str, Any](names.items()) | section, dataset.labels.fixed.questions),
+        *_data_lines(dict[str, Any](names.items()) | section, dataset.labels.fixed.questions, left_out),
         *model,
     ]
     return "\n".join(lines) + "\n"
 
 
-def _data_lines(section: Mapping[str, Any], questions: Mapping[str, Question]) -> Iterator[str]:
+def _data_lines(
+    section: Mapping[str, Any], questions: Mapping[str, Question], left_out: Mapping[str, str]
+) -> Iterator[str]:
     yield "data:"
-    yield from (f"  {key}: {_yaml(value)}" for key, value in section.items() if key != "questions")
+    yield from (
+        f"  {key}: {_yaml(value)}{REMARKS.get(key, '')}" for key, value in section.items() if key != "questions"
+    )
+    if left_out:
+        yield "  # The model does not read these columns. Add one to `state` if it is known before the decision."
+    yield from (f"  #   {quoted(name)} {why}." for name, why in left_out.items())
     if "questions" in section:
         yield "  questions:  # The model reads the instructions, so put them in your own words."
     for id, asked in section.get("questions", {}).items():

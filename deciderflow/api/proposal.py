@@ -10,9 +10,10 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from deciderflow.api.column_roles import spoken
 from deciderflow.core.environment import may_have_gpu
 from deciderflow.core.errors import UserError
-from deciderflow.core.params.defaults import LARGE_BASE, RAW, Situation, default_value
+from deciderflow.core.params.defaults import LARGE_BASE, RAW, SMALL_BASE, Situation, default_value
 from deciderflow.core.text import as_text, listed, normalise, quoted
 from deciderflow.core.workspace import template
 from deciderflow.data.dataset import Dataset
@@ -21,6 +22,7 @@ from deciderflow.data.language import FOREIGN_SHARE, foreign_share
 from deciderflow.data.prompts import MAX_LEVELS, MAX_OPTIONS, render_state
 from deciderflow.data.records import NONE, Record
 from deciderflow.data.tables.objects import responses
+from deciderflow.data.tables.schema import Schema
 from deciderflow.data.tables.table import Table, is_empty
 from deciderflow.models.kinds import KINDS
 
@@ -29,7 +31,16 @@ SMALL_CARD = 11 * 2**30
 TYPES = ("choice", "noul", "score", "multilabel")
 SCALES = [
     ["none", "very low", "low", "normal", "medium", "moderate", "high", "very high", "urgent", "critical"],
+    ["lowest", "low", "medium", "high", "highest"],
+    ["trivial", "minor", "normal", "moderate", "major", "severe", "critical", "blocker"],
     ["very negative", "negative", "neutral", "positive", "very positive"],
+    ["terrible", "very poor", "very bad", "poor", "bad", "fair", "average", "ok", "good", "very good", "excellent"],
+    ["strongly disagree", "disagree", "neutral", "neither agree nor disagree", "agree", "strongly agree"],
+    ["very dissatisfied", "dissatisfied", "neutral", "satisfied", "very satisfied"],
+    ["never", "rarely", "sometimes", "often", "usually", "always"],
+    ["very small", "small", "medium", "large", "very large"],
+    ["none", "mild", "moderate", "severe"],
+    *([f"{prefix}{level}" for level in range(5, -1, -1)] for prefix in ("p", "sev", "sev ", "sev-")),
 ]
 # Numbers are as often the names of classes as they are levels, so only the column's name makes them a score.
 RANKED = re.compile(r"(?<![a-z])(rating|score|star|level|grade|priority|severity|urgency|satisfaction|csat)s?(?![a-z])")
@@ -62,14 +73,19 @@ def _encoder_lines(*, asked: bool) -> Iterator[str]:
     yield "  kind: encoder"
 
 
-def model_lines(kind: str | None, dataset: Dataset, rows: int) -> Iterator[str]:
+def model_lines(kind: str | None, dataset: Dataset, rows: int, schema: Schema) -> Iterator[str]:
     """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
     fixed, memory = dataset.labels.fixed, gpu_memory()
-    if kind == "encoder" or (kind is None and fixed.complete and not memory):
+    is_table = any(column.kind != "category" for column in schema.columns) or not schema.has_text
+    if kind == "encoder" or (kind is None and fixed.complete and (is_table or not memory)):
         if not fixed.complete:
             raise UserError(f"--kind {kind}: the questions differ by record, so use --kind decoder.")
-        yield from _encoder_lines(asked=bool(kind))
-        if memory and foreign_share(record.state for record, _, _ in dataset) < FOREIGN_SHARE:
+        yield from _encoder_lines(asked=bool(kind or is_table))
+        if is_table and not kind:
+            yield "  # An encoder reads numbers and dates as what they are. A decoder would read them as text."
+        if not schema.has_text:
+            yield f"  base: {SMALL_BASE}  # the smallest, since the state has no text"
+        elif memory and foreign_share(record.state for record, _, _ in dataset) < FOREIGN_SHARE:
             yield f"  base: {LARGE_BASE}  # the larger base, which costs this GPU nothing"
     elif memory:
         base = "Mapika/decider-0.8b" if memory < SMALL_CARD else "Mapika/decider-2b"
@@ -140,10 +156,9 @@ def propose_questions(
 
 
 def _question(column: str, cells: _Cells, type: str | None) -> dict[str, Any]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", column)
-    subject, classes = normalise(spaced.removeprefix("responses.").removesuffix(".responses")), cells.classes
+    subject, classes = spoken(column.removeprefix("responses.").removesuffix(".responses")), cells.classes
     separator = next((mark for mark in ";|,#" if _joins_labels(classes, mark)), None)
-    scale = next((levels for levels in SCALES if len(classes) > 2 and classes.keys() <= set(levels)), None)
+    scale = _scale(subject, classes)
     match type or _type(column, subject, cells, separator, ordered=scale is not None):
         case "multilabel":
             question: dict[str, Any] = {"type": "multilabel", "instructions": f"Is {{label}} among the {subject}?"}
@@ -156,6 +171,15 @@ def _question(column: str, cells: _Cells, type: str | None) -> dict[str, Any]:
             levels = {"criteria": [classes[level] for level in scale if level in classes]} if scale else {}
             return {"type": "score", "instructions": f"What is the {subject}?"} | levels
     return {"type": "choice", "instructions": f"Which {subject} fits best?"}
+
+
+def _scale(subject: str, classes: Collection[str]) -> list[str] | None:
+    """Their order, if they are levels. Those such as `1 - High` go by their numbers."""
+    if not 2 < len(classes) <= MAX_LEVELS:
+        return None
+    if RANKED.search(subject) and all(re.match(r"\d\W* [^\W\d]", label) for label in classes):
+        return sorted(classes)
+    return next((levels for levels in SCALES if set(classes) <= set(levels)), None)
 
 
 def _type(column: str, subject: str, cells: _Cells, separator: str | None, *, ordered: bool) -> str:

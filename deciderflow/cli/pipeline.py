@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
     data: Annotated[Path | None, Option(metavar="FILE", help="Your labelled examples. Default: the sample.")] = None,
-    state: Annotated[list[str] | None, Option(metavar="COLUMN", help="What the model reads. Repeatable.")] = None,
+    state: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="What the model reads. Repeatable. Default: a proposal.")
+    ] = None,
     label: Annotated[list[str] | None, Option(metavar="COLUMN", help="What it decides. Repeatable.")] = None,
     test: Annotated[Path | None, Option(metavar="FILE", help="A test set. Default: split from --data.")] = None,
     columns: Annotated[str | None, Option(metavar="A,B,C", help="The columns of a file with no header.")] = None,

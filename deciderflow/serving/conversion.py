@@ -11,10 +11,9 @@ from deciderflow.core.formats.evidence import METRICS_FILE
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE, Thresholds
 from deciderflow.core.formats.versions import MANIFEST_FILE, Manifest, file_sizes
 from deciderflow.core.params.checks import check_params
-from deciderflow.core.params.sections import EvaluateParams, QuestionTarget
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import CONFIG_FILE
-from deciderflow.evaluation.assessment import take_test
+from deciderflow.evaluation.assessment import retake_test
 from deciderflow.evaluation.comparison import compare_conversion
 from deciderflow.models.card import render_card
 from deciderflow.models.folder import CARD_FILE, LINEAGE_FILE, ONNX_FILE, QUESTIONS_FILE, SEEN_FILE, ModelFolder
@@ -44,7 +43,7 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
             if (source.path / file).exists():
                 shutil.copyfile(source.path / file, target / file)
         scorer = kind.open_scorer(model, "auto")
-        tested = take_test(run, scorer, _targets(before), before.min_familiarity, unguarded_too=source.is_decoder)
+        tested = retake_test(run, scorer, before, unguarded_too=source.is_decoder)
         audited = audited_again(workspace, scorer, source.questions, before)
         thresholds = tested.thresholds.with_rules(audited)
         del scorer
@@ -71,12 +70,3 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
         write_server(target)
     write_text(target / CARD_FILE, render_card(model, ".", manifest.state, thresholds=thresholds, notes=lines))
     checked.model_copy(update={"sizes": file_sizes(target)}).write(target / MANIFEST_FILE)
-
-
-def _targets(thresholds: Thresholds) -> EvaluateParams:
-    """The version's own, whatever params.yaml says by now."""
-    targets = {
-        name: QuestionTarget(target_error=question.target_error, confidence=question.confidence)
-        for name, question in thresholds.questions.items()
-    }
-    return EvaluateParams(questions=targets)

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from ruamel.yaml import YAML
@@ -8,7 +9,7 @@ from deciderflow.api.creation import init_workspace
 from deciderflow.cli.pipeline import init
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.checks import check_params
-from deciderflow.core.params.defaults import LARGE_BASE
+from deciderflow.core.params.defaults import LARGE_BASE, SMALL_BASE
 from deciderflow.core.workspace import Workspace
 from support import CHECKOUT, SAMPLE
 from support.data import numbered, prepare, write_csv
@@ -74,6 +75,9 @@ def test_data_is_copied_and_tracked_and_files_of_one_name_stay_apart(tmp_path):
         ("spam", ["Y", "n", "1", "0"], {"type": "noul"}),
         ("Star rating", ["10", "1", "2"], {"type": "score"}),
         ("need", ["High", "Low", "Medium"], {"type": "score", "criteria": ["Low", "Medium", "High"]}),
+        ("bug", ["Blocker", "Minor", "Trivial"], {"type": "score", "criteria": ["Trivial", "Minor", "Blocker"]}),
+        ("bug", ["P0", "P2", "P1"], {"type": "score", "criteria": ["P2", "P1", "P0"]}),
+        ("level", ["2 - b", "1 - c", "3 - a"], {"type": "score", "criteria": ["1 - c", "2 - b", "3 - a"]}),
         ("tags", ["a", "a;b", "b; c", "c"], {"type": "multilabel", "separator": ";"}),
         ("tags", ["['a']", "['a', 'b']", ""], {"type": "multilabel", "empty_means_none": False}),
         ("null", ["two\nlines", "# c", "007"], {"type": "choice"}),
@@ -124,6 +128,56 @@ def test_a_file_without_a_header_and_a_state_of_two_columns(tmp_path, propose):
     assert (len(prepared.records), prepared.records[0].state) == (40, {"text": "ticket 0", "plan": "gold"})
 
 
+def export(folder, without=()):
+    pick, rows = random.Random(0), []
+    for number in range(200):
+        late = (days := pick.randrange(40)) > 14
+        row = {
+            "": number,
+            "Ticket ID": f"T-{number}",
+            "customer_id": pick.randrange(60),
+            "created": f"{pick.randint(1, 28)}/{pick.randint(1, 12)}/2024 9:30",
+            "body": f"{' '.join(pick.choices(MANY, k=6))}?",
+            "days_open": days,
+            "plan": pick.choice(["free", "pro"]),
+            "channel": "web",
+            "status": "open" if pick.random() < 0.3 else "escalated" if late else "done",
+            "credit": pick.randrange(5, 90) if late else "",
+            "log": f"Marked as {'overdue' if late else 'timely'} by {pick.choice(MANY)}",
+            "resolved_at": f"2025-01-{pick.randint(10, 28)}",
+            "late": "overdue" if late else "timely",
+        }
+        rows.append({name: cell for name, cell in row.items() if name not in without})
+    return write_csv(folder / "t.csv", [list(row.values()) for row in rows], list(rows[0]))
+
+
+def test_with_no_state_each_column_gets_a_role_or_a_reason(tmp_path, propose):
+    data = propose(export(tmp_path), [], ["late"])[0]["data"]
+    assert (data["state"], data["id"]) == (["body", "days_open", "plan"], "Ticket ID")
+    assert (data["time"], data["time_format"], data.get("group")) == ("created", "%d/%m/%Y %H:%M", None)
+    written = (tmp_path / "w" / "params.yaml").read_text()
+    reasons = {
+        "column 1": "only numbers",
+        "customer_id": "holds names",
+        "channel": "is the same",
+        "resolved_at": "seems",
+    }
+    for name, why in (reasons | dict.fromkeys(["status", "credit", "log"], "gives 'late' away")).items():
+        assert f"#   '{name}' {why}" in written
+
+
+def test_a_table_with_no_text_and_no_time_gets_a_group_and_an_encoder_on_a_gpu_too(tmp_path, propose, monkeypatch):
+    monkeypatch.setattr(proposal, "gpu_memory", lambda: 24 * 2**30)
+    params, _ = propose(export(tmp_path, ["created", "body", "log"]), [], ["late"])
+    assert (params["data"]["state"], params["data"]["group"]) == (["days_open", "plan"], "customer_id")
+    assert params["model"] == {"kind": "encoder", "base": SMALL_BASE}
+
+
+def test_a_table_with_nothing_to_read_says_why(tmp_path):
+    with pytest.raises(UserError, match=r"(?s)Name one with --state.*'status' gives 'late' away"):
+        init_workspace(tmp_path / "w", tmp_path / export(tmp_path, ["body", "days_open", "plan", "log"]), [], ["late"])
+
+
 def test_records_need_no_columns_named(tmp_path, propose):
     questions = {"late": {"type": "noul", "instructions": "Late?"}}
     records = [{"state": f"t {n}", "questions": questions, "gold": {"late": n % 2 == 0}} for n in range(30)]
@@ -146,7 +200,6 @@ def test_it_overwrites_nothing(tmp_path, name):
     [
         ((SAMPLE, ["body"], ["team"]), "no column 'body'. Its columns are 'text', 'team'"),
         ((SAMPLE, ["text", "team"], ["team"]), "the answer to .team."),
-        ((SAMPLE, [], ["team"]), "--label needs --state"),
         ((SAMPLE, [""], ["team"]), "one is empty"),
         ((SAMPLE, ["text"]), "--state and --label"),
         ((SAMPLE.with_name("absent.csv"), ["text"], ["team"]), "is no file"),

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from datetime import date, timedelta
 
 import numpy as np
@@ -100,6 +101,12 @@ def test_a_file_a_frame_and_a_request_agree_however_they_are_spelt(workspace, mo
     assert "At line 32, 'amount' is '1.000.000,00 €', far outside training" in caplog.text
     with pytest.raises(UserError, match="line 2: 'opened' is '01/02/2024', which could be"):
         predict(workspace, write_csv(tmp_path / "one.csv", [rows[0] | {"opened": "01/02/2024"}]))
+
+
+def test_the_report_names_the_column_that_decides(workspace):
+    section = (workspace.eval / "report.html").read_text(encoding="utf-8").partition("Which columns matter")[2]
+    first = re.findall(r"<h3>(\w+)</h3>.*?<th scope=.row.>(\w+)</th><td[^>]*>(\w+)<", section, re.S)
+    assert first[:2] == [("late", "days_open", "number"), ("desk", "opened", "date")]
 
 
 def test_the_forest_answers_as_its_trees_do_and_leaves_groups_out(monkeypatch):
