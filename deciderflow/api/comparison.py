@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.evidence import Comparison
+from deciderflow.core.formats.versions import Index
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows
@@ -34,7 +35,7 @@ def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Co
         check_changes_destination(workspace, out, CHANGE_COLUMNS)
     with find_model(workspace, a) as first, find_model(workspace, b) as second:
         candidates = _candidate(workspace, a, first), _candidate(workspace, b, second)
-        comparison, pairs = compare_models(workspace, *candidates, "auto")
+        comparison, pairs = compare_models(workspace, *candidates, "auto", Index.of(workspace).aliases)
     changes = list(_changes(pairs))
     if not comparison.questions:
         raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")

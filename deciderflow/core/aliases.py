@@ -9,6 +9,7 @@ from deciderflow.core.files import Frozen
 from deciderflow.core.questions import Question
 from deciderflow.core.text import listed, normalise
 
+ALIASES_FILE = "aliases.json"  # in the copy of a version that an export or MLflow has
 RETIRED = "(none)"  # as the label of a state that fits no option
 WHOLE_FLOAT = re.compile(r"^(-?\d+)\.0+$")  # as pandas writes whole numbers in a column with a gap
 
@@ -104,6 +105,15 @@ class Aliases(Frozen):
             for new, value in by_option.items()
             for old in [name for name in names if self.agree(id, name, new)] or [new]
         }
+
+    def weights(self, given: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, float]]:
+        """`train.class_weights` under today's names. Among merged options, the weight of the new name holds."""
+        weights: dict[str, dict[str, float]] = {}
+        for id, own in given.items():
+            for name in (name for name in own if not self.is_retired(id, name)):
+                today = self.option(id, name)
+                weights.setdefault(self.question(id), {}).setdefault(today, own.get(today, own[name]))
+        return weights
 
     def numbered(self, questions: Mapping[str, Question]) -> Self:
         """For `Question.names`, where a score's levels are numbers. Merged levels take the first one's."""

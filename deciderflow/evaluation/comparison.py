@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from deciderflow.core.aliases import NO_ALIASES, Aliases
 from deciderflow.core.console import with_progress
 from deciderflow.core.formats.evidence import (
     METRICS_FILE,
@@ -30,10 +31,12 @@ from deciderflow.models.kinds import kind_of
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.seen_rows import candidate_rows, seen_test_rows
 from deciderflow.stats.bootstrap import paired_difference
+from deciderflow.stats.probabilities import Probabilities
 
 MOST_QUESTIONS = 100
 MOST_CLASSES = 255
 SUSPECT_FALL = 0.2
+RETIRED_ANSWER = "(retired)"  # no label makes it right, not even (none)
 
 
 class Pair(NamedTuple):
@@ -58,30 +61,39 @@ class Candidate:
     answers: Sequence[str] | None = None  # to every test decision, where they are known already
 
 
+class _Learnt(NamedTuple):
+    """A question as one model knows it."""
+
+    question: Question
+    names: list[str]  # for each of its options, the test set's name for it
+
+
 class _Case(NamedTuple):
     place: int  # among the test set's decisions
     record: Record
     decision: Decision
-    asked: tuple[Question, Question]  # of A and of B
+    asked: tuple[list[_Learnt], list[_Learnt]]  # of A and of B; several where a multilabel's labels were merged
 
 
-def compare_models(workspace: Workspace, a: Candidate, b: Candidate, device: str) -> tuple[Comparison, list[Pair]]:
-    """Each is asked its own questions, on the test rows that neither has seen."""
-    cases, notes = _fair_cases(workspace, a, b)
+def compare_models(
+    workspace: Workspace, a: Candidate, b: Candidate, device: str, aliases: Aliases = NO_ALIASES
+) -> tuple[Comparison, list[Pair]]:
+    """Each is asked its own questions, on the test rows that neither has seen. Its answers follow the `aliases`."""
+    cases, notes = _fair_cases(workspace, a, b, aliases)
     first, second = (_answers(workspace, model, side, cases, device) for side, model in enumerate((a, b)))
     pairs = [
-        Pair(record, decision, of_a, of_b, all(decision.label in own.names for own in asked))
+        Pair(record, decision, of_a, of_b, all(decision.label in own[0].names for own in asked))
         for (_, record, decision, asked), of_a, of_b in zip(cases, first, second, strict=True)
     ]
     return compare_pairs(pairs, notes), pairs
 
 
-def compare_with_champion(workspace: Workspace, name: str, folder: Path, device: str) -> Comparison:
+def compare_with_champion(workspace: Workspace, name: str, folder: Path, device: str, aliases: Aliases) -> Comparison:
     """The champion in `folder` is A, and the workspace's evaluated model is B."""
     answers = [prediction.answer for prediction in read_predictions(workspace.eval / PREDICTIONS_FILE)]
     seen, champion = candidate_rows(workspace, workspace.root), ModelFolder(folder)
     candidate = Candidate("the candidate", ModelFolder(workspace.model), seen, answers)
-    found, _ = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device)
+    found, _ = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device, aliases)
     doubts = _doubts(found, name, Metrics.read(folder / METRICS_FILE))
     return found.model_copy(update={"notes": [*found.notes, *doubts]})
 
@@ -110,7 +122,7 @@ def _doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Itera
             )
 
 
-def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[_Case], list[str]]:
+def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate, aliases: Aliases) -> tuple[list[_Case], list[str]]:
     fixed, records = fixed_questions(workspace).questions, list(open_split(workspace, "test"))
     seen = seen_test_rows(workspace, records, np.concatenate([a.seen, b.seen]))
     notes = []
@@ -119,34 +131,44 @@ def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate) -> tuple[list[
             f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two learnt or had a copy of."
         )
     learnt = [model.folder.questions for model in (a, b)]
+    known = [{id: _as_learnt(id, asked, own, aliases) for id, asked in fixed.items()} for own in learnt]
     answers_any = [model.folder.is_decoder for model in (a, b)]
     decisions = ((index, decision) for index, record in enumerate(records) for decision in record.decisions)
     cases, unlike = [], set()
     for place, (index, decision) in enumerate(decisions):
         first, second = (
-            _as_learnt(decision, own if decision.id in fixed or not free else {})
-            for own, free in zip(learnt, answers_any, strict=True)
+            found[decision.id]
+            if decision.id in fixed
+            else _as_learnt(decision.id, decision.question, {} if free else own, NO_ALIASES)
+            for found, own, free in zip(known, learnt, answers_any, strict=True)
         )
-        if first is None or second is None:
+        if not (first and second):
             unlike.add(decision.id)
         elif not seen[index]:
             cases.append(_Case(place, records[index], decision, (first, second)))
     if unlike:
         notes.append(f"Left out {', '.join(sorted(unlike))}, which one of the two lacks, or has in another form.")
     for model, own in zip((a, b), learnt, strict=True):
-        if dropped := [name for name in own if name not in fixed]:
+        if dropped := [name for name in own if aliases.question(name) not in fixed]:
             notes.append(f"{model.name} answers {', '.join(dropped)}, which the data no longer asks.")
     return cases, notes
 
 
-def _as_learnt(decision: Decision, learnt: dict[str, Question]) -> Question | None:
-    """None where the model's answers would not mean what the labels do."""
+def _as_learnt(id: str, asked: Question, learnt: dict[str, Question], aliases: Aliases) -> list[_Learnt]:
+    """Empty where the model's answers would not mean what the labels do."""
     if not learnt:
-        return decision.question
-    own, asked = learnt.get(decision.id), decision.question
-    if own is None or own.type != asked.type or (own.type == "score" and own.names != asked.names):
-        return None
-    return own
+        return [_Learnt(asked, asked.names)]
+    found = [own for name, own in learnt.items() if aliases.question(name) == id and own.type == asked.type]
+    if not (found and asked.type == "score"):
+        return [_Learnt(own, _todays_names(id, own, aliases)) for own in found]
+    names = _todays_names(id, found[0], aliases.numbered({id: found[0]}))
+    levels = [name for name in dict.fromkeys(names) if name != RETIRED_ANSWER]
+    places = dict(zip(levels, asked.names, strict=False))
+    return [_Learnt(found[0], [places.get(name, name) for name in names])] * (len(levels) == len(asked.names))
+
+
+def _todays_names(id: str, question: Question, aliases: Aliases) -> list[str]:
+    return [RETIRED_ANSWER if aliases.is_retired(id, name) else aliases.option(id, name) for name in question.names]
 
 
 def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Sequence[_Case], device: str) -> list[str]:
@@ -155,9 +177,18 @@ def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Seque
     if not cases:
         return []
     scorer = kind_of(candidate.folder).open_scorer(candidate.folder, device, workspace)
-    scored = scorer.probabilities((case.record.state, case.asked[side]) for case in cases)
-    shown = with_progress(scored, len(cases), f"Scoring the test set with {candidate.name}")
-    return [case.asked[side].names[int(found.argmax())] for case, found in zip(cases, shown, strict=True)]
+    requests = [(case.record.state, own.question) for case in cases for own in case.asked[side]]
+    scored = with_progress(scorer.probabilities(requests), len(requests), f"Scoring the test set with {candidate.name}")
+    chosen = ([_likeliest(own.names, next(scored)) for own in case.asked[side]] for case in cases)
+    return ["true" if "true" in names else names[0] for names in chosen]
+
+
+def _likeliest(names: Sequence[str], probabilities: Probabilities) -> str:
+    """Merged options share their chances, as they do when it is served."""
+    shares = dict.fromkeys(names, 0.0)
+    for name, share in zip(names, probabilities.tolist(), strict=True):
+        shares[name] += share
+    return max(shares, key=shares.__getitem__)
 
 
 def compare_pairs(pairs: Sequence[Pair], notes: list[str]) -> Comparison:

@@ -77,14 +77,17 @@ def given_limits(
         usual = TRUTH if question.type == "noul" else {question.label_of(name): name for name in question.names}
         spellings, found[id] = usual | spelt.get(id, {}), {}
         for text, limits in options.items():
-            if (name := find_option(text, spellings)) not in question.names:
+            name = find_option(text, spellings) or ""
+            # An older model may have other names for it.
+            names = params.data.aliases.for_learnt(id, {name: limits}, question)
+            if not names.keys() <= set(question.names):
                 raise UserError(
                     f"{place} names {quoted(text)}, which is no option of {quoted(id)}, so its limits would protect "
                     f"nothing. The nearest is {quoted(nearest(text, spellings))}. Correct the name, or remove it."
                 )
-            if name in found[id]:
+            if names.keys() & found[id].keys():
                 raise UserError(f"{place} names the option {quoted(text)} twice, in two spellings. Keep one.")
-            found[id][name] = Limits(**limits.model_dump())
+            found[id] |= dict.fromkeys(names, Limits(**limits.model_dump()))
     return found
 
 

@@ -138,13 +138,13 @@ class LabelFile:
         return None if normalise(column.id) in map(normalise, used) else column.id
 
 
-def is_stored(connection: Connection, label: Label, answers: Mapping[str, str | None]) -> bool:
+def is_stored(connection: Connection, label: Label, answers: Mapping[str, str | None], options: Options) -> bool:
     """Whether sending it would change no label, and close no check. `answers` are its own, as the store spells them."""
     decision = select(decisions.c.number).where(decisions.c.id == label.id).scalar_subquery()
     kept = connection.execute(select(labels.c.question, labels.c.label).where(labels.c.decision == decision))
     waiting = select(checks.c.question).where(checks.c.decision == decision, checks.c.open.is_(True))
     closes = label.blind and not answers.keys().isdisjoint(connection.scalars(waiting).all())
-    return answers.items() <= {(question, option) for question, option in kept} and not closes
+    return answers.items() <= {(question, options.today(question, option)) for question, option in kept} and not closes
 
 
 def _stored_ids(connection: Connection) -> Iterator[str]:

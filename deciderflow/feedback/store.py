@@ -9,15 +9,18 @@ import logging
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import JsonValue
 
+from deciderflow.core.aliases import NO_ALIASES
 from deciderflow.core.dvc import track_data
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import building, sweep_drafts, text_hash, write_text
 from deciderflow.core.formats.audit import AUDIT_FILE, AUDITS, ROWS_FILE, AnsweredRow, Audit
+from deciderflow.core.params.checks import given_params
 from deciderflow.core.params.given import edit_params
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import data_files, patterns
@@ -39,7 +42,10 @@ Cells = Mapping[str, JsonValue]
 
 def read_audit(workspace: Workspace, number: int) -> Audit:
     audit = Audit.read(_folder(workspace, number) / AUDIT_FILE)
-    return audit.model_copy(update={"format": 2})  # format 1 only lacks `reused`
+    aliases = NO_ALIASES
+    with suppress(UserError):  # `status` works with a broken params.yaml, and an audit's commands have told of it
+        aliases = given_params(workspace).data.aliases
+    return audit.model_copy(update={"format": 3, "aliases": aliases})  # the earlier ones only lack fields
 
 
 def read_audits(workspace: Workspace, *, skip_absent: bool = False) -> list[Audit]:
@@ -120,11 +126,11 @@ def current_dataset(workspace: Workspace, data: DataParams, added: Sequence[str]
 
 def kept_labels(workspace: Workspace, data: DataParams) -> defaultdict[int, set[tuple[str, str]]]:
     """Every question and label that an audit or the data has, by the key of its state."""
-    kept = defaultdict[int, set[tuple[str, str]]](set)
+    kept, aliases = defaultdict[int, set[tuple[str, str]]](set), data.aliases
     for audit in (audit for audit in read_audits(workspace) if audit.labels):
         rows = audit_rows(workspace, audit)
         for place, labels in audit.labels.items():
-            kept[rows[place].key] |= labels.items()
+            kept[rows[place].key] |= {*labels.items(), *((id, aliases.option(id, old)) for id, old in labels.items())}
     with current_dataset(workspace, data) as dataset:
         for record, _, _ in dataset:
             kept[state_key(record.state)] |= {(decision.id, decision.label) for decision in record.decisions}

@@ -4,12 +4,15 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import JsonValue
 from sqlalchemy import ColumnElement, Connection, exists, func, select, update
 
+from deciderflow.core.aliases import Aliases
+from deciderflow.core.formats.versions import RELEASES
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.sections import DataParams
@@ -25,6 +28,7 @@ from deciderflow.feedback.decisions import state_of
 from deciderflow.feedback.sheets import Sheet
 from deciderflow.feedback.store import REVIEWED_FILE, Cells, added_rows, current_dataset, keep_added
 from deciderflow.feedback.tables import accounts, checks, counters, decisions, labels
+from deciderflow.models.folder import ModelFolder
 from deciderflow.stats.betting import LEAST_SHARE
 
 log = logging.getLogger(__name__)
@@ -36,6 +40,13 @@ ID_KEY = "deciderflow_id"
 class Reviewed(Protocol):
     workspace: Workspace
     store: Store
+
+
+class _Labelled(NamedTuple):
+    id: str
+    state: JsonValue
+    version: str  # that decided it
+    stored: dict[str, str]  # its labels, by question
 
 
 class Boundary(NamedTuple):
@@ -79,8 +90,9 @@ def teach(review: Reviewed) -> int:
         # A clone, or a new store, must not lose what another store has taught.
         rows = {_key(data, row): row for row in before if row.get(ID_KEY) not in known}
         left_out = Counter[str]()
-        for key, (id, state, given) in found.items():
-            cells = dict(_label_cells(sheet, data, questions, given))
+        asked = cache(lambda version: _asked_by(workspace, version, data) or set(questions))
+        for key, (id, state, version, given) in found.items():
+            cells = dict(_label_cells(sheet, data, questions, given, asked(version)))
             row = {ID_KEY: id, **sheet.cells(state), **cells}
             if key in tested:
                 left_out["which the test or validation set has"] += 1
@@ -128,34 +140,46 @@ def next_boundary(connection: Connection, rate: float) -> Boundary:
     return boundary
 
 
-def _labels_by_state(
-    connection: Connection, boundary: Boundary, data: DataParams
-) -> dict[int, tuple[str, JsonValue, dict[str, str]]]:
-    """The id, the state and the labels by question. Of two decisions with one state, the later label holds."""
-    columns = select(decisions.c.id, decisions.c.record, decisions.c.state, labels.c.question, labels.c.label)
+def _labels_by_state(connection: Connection, boundary: Boundary, data: DataParams) -> dict[int, _Labelled]:
+    """Of two decisions with one state, the later label holds."""
+    columns = select(*decisions.c["id", "record", "state", "version"], labels.c.question, labels.c.label)
     taught = columns.join(labels, labels.c.decision == decisions.c.number).where(boundary.teaches)
-    found: dict[int, tuple[str, JsonValue, dict[str, str]]] = {}
+    found, aliases = dict[int, _Labelled](), data.aliases
     for id, group in groupby(connection.execute(taught.order_by(labels.c.number)), key=lambda row: row.id):
         rows = list(group)
         if not is_empty_state(state := state_for(rows[0], data.state)):
-            earlier = found[key][2] if (key := state_key(state)) in found else {}
-            found[key] = id, state, earlier | {row.question: row.label for row in rows}
-    return found
+            earlier = found[key].stored if (key := state_key(state)) in found else {}
+            found[key] = _Labelled(id, state, rows[0].version, earlier | {row.question: row.label for row in rows})
+    return {key: own._replace(stored=_as_today(own.stored, aliases)) for key, own in found.items()}
+
+
+def _as_today(stored: Mapping[str, str], aliases: Aliases) -> dict[str, str]:
+    """Of a multilabel's merged labels, one yes is enough."""
+    ordered = sorted(stored.items(), key=lambda pair: pair[1] == "true")
+    return {aliases.question(id): aliases.option(id, label) for id, label in ordered}
+
+
+def _asked_by(workspace: Workspace, version: str, data: DataParams) -> set[str]:
+    """Today's ids of its questions. Empty where its folder is not here."""
+    return set(map(data.aliases.question, ModelFolder(workspace.root / RELEASES / version).questions))
 
 
 def _label_cells(
-    sheet: Sheet, data: DataParams, questions: Mapping[str, Question], given: Mapping[str, str]
+    sheet: Sheet, data: DataParams, questions: Mapping[str, Question], given: Mapping[str, str], asked: set[str]
 ) -> Iterator[tuple[str, Any]]:
-    """As the training files spell them. A label that the questions no longer take is left out."""
+    """As the training files spell them. A label that the questions no longer take is left out.
+
+    A multilabel needs an answer to all that were `asked` then. As in any file, a label that came later is absent.
+    """
     if not data.questions:
         names = {id: _option(questions[id], label) for id, label in given.items() if id in questions}
-        if asked := {id: questions[id].request() | {"label": name} for id, name in names.items() if name}:
-            yield "questions", asked
+        if carried := {id: questions[id].request() | {"label": name} for id, name in names.items() if name}:
+            yield "questions", carried
         return
     for column in sheet.columns:
         if column.question is None:
-            if given.keys() >= set(column.options.values()):
-                yield column.name, [label for label, id in column.options.items() if given[id] == "true"]
+            if given.keys() >= (asked.intersection(column.questions) or set(column.questions)):
+                yield column.name, [label for label, id in column.options.items() if given.get(id) == "true"]
         elif column.id in given and (cell := _spelling(column, data, questions[column.id], given[column.id])):
             yield column.name, cell
 

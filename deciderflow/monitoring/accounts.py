@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, delete, exists, insert, select, true, update
 
+from deciderflow.core.aliases import NO_ALIASES, Aliases
 from deciderflow.feedback.database import count_up
 from deciderflow.feedback.decisions import IS_RESERVED
 from deciderflow.feedback.tables import accounts, bets, checks, decisions, scores
@@ -33,12 +34,16 @@ class Standing(LiveRule):
     question: str
     id: int = 0
     refreshed: int = 0
+    aliases: Aliases = NO_ALIASES  # by which labels are read; its own answers keep the names that it learnt
     _window: Window | None = field(default=None, init=False)
 
     @classmethod
-    def where(cls, connection: Connection, condition: ColumnElement[bool]) -> list[Self]:
+    def where(cls, connection: Connection, condition: ColumnElement[bool], aliases: Aliases = NO_ALIASES) -> list[Self]:
         rows = connection.execute(select(accounts).where(condition)).mappings()
-        return [cls(connection=connection, **{**row, "limits": _read_limits(row["limits"])}) for row in rows]
+        return [
+            cls(connection=connection, aliases=aliases, **{**row, "limits": _read_limits(row["limits"])})
+            for row in rows
+        ]
 
     def save(self) -> None:
         values = {name: getattr(self, name) for name in FIELDS} | {"limits": json.dumps(self.limits)}
@@ -57,7 +62,8 @@ class Standing(LiveRule):
         columns = select(bets.c.place, bets.c.wrong, bets.c.answer, checks.c.label, bets.c.held)
         own = columns.outerjoin(checks, checks.c.number == bets.c.check).where(bets.c.account == self.id)
         own = own.where(bets.c.place > place, true() if open_too else bets.c.wrong.is_not(None))
-        return [Bet(*row) for row in self.connection.execute(own.order_by(bets.c.place))]
+        rows = self.connection.execute(own.order_by(bets.c.place))
+        return [Bet(place, wrong, answer, self._spelt(label), held) for place, wrong, answer, label, held in rows]
 
     def begin_anew(self, newest: int) -> None:
         """As withdrawn, with no bet and no decision from before."""
@@ -103,12 +109,22 @@ class Standing(LiveRule):
         same = (checks.c.decision == candidate.decision) & (checks.c.question == self.question)
         if (check := self.connection.execute(select(checks).where(same)).first()) is None:
             return None
-        wrong = None if check.open else check.label != candidate.answer
-        return self.place_bet(check.number, candidate.answer, wrong, held=candidate.held)._replace(label=check.label)
+        wrong = None if check.open else not self.aliases.agree(self.question, candidate.answer, check.label)
+        bet = self.place_bet(check.number, candidate.answer, wrong, held=candidate.held)
+        return bet._replace(label=self._spelt(check.label))
 
     def bet_on_new_check(self, candidate: Candidate) -> Bet:
         check = open_check(self.connection, candidate.decision, self.question)
         return self.place_bet(check, candidate.answer, held=candidate.held)
+
+    def hold_back(self, answers: Collection[str]) -> None:
+        """Retired ones leave the pool, or every bet on one would be lost."""
+        retired = self._own_scores(), scores.c.answer.in_(answers), scores.c.score > 0
+        self.connection.execute(update(scores).where(*retired).values(score=0, fixed=False))
+
+    def _spelt(self, label: str | None) -> str | None:
+        """As its limits name that option."""
+        return label and self.aliases.learnt(self.question, label, (own.option for own in self.limits if own.option))
 
     def _pool(self, after: int) -> Select[int, float, str, float]:
         kept_back = (scores.c.decision >= self.kept_from) & (scores.c.draw <= self.kept_draw)
@@ -124,9 +140,9 @@ class Standing(LiveRule):
         return (scores.c.model == self.model) & (scores.c.question == self.question)
 
 
-def standings_of(connection: Connection, version: str) -> dict[str, Standing]:
+def standings_of(connection: Connection, version: str, aliases: Aliases = NO_ALIASES) -> dict[str, Standing]:
     """By question, for the version with this key."""
-    return {own.question: own for own in Standing.where(connection, accounts.c.version == version)}
+    return {own.question: own for own in Standing.where(connection, accounts.c.version == version, aliases)}
 
 
 def _read_limits(stored: str) -> tuple[Limit, ...]:
@@ -141,16 +157,19 @@ def open_check(connection: Connection, decision: int, question: str, **cleared: 
     return number
 
 
-def close_check(connection: Connection, check: Row[Any], label: str | None) -> list[Row[Any]]:
+def close_check(connection: Connection, check: Row[Any], label: str | None, aliases: Aliases) -> list[Row[Any]]:
     """With a blind label, in place of any earlier one, or with None as skipped. Returns the bets that it changes."""
+    # Spelt as the answer that cleared, so that the ledger can take it back whatever the aliases are by then.
+    label = label and aliases.learnt(check.question, label, filter(None, [check.answer]))
     connection.execute(update(checks).where(checks.c.number == check.number).values(open=False, label=label))
     if check.ledger is not None:
         ledgers.count_label(connection, check, label)
-    placed = connection.execute(select(bets).where(bets.c.check == check.number))
-    changed = [bet for bet in placed if bet.wrong != (bet.answer != label) or check.label != label]
-    for bet in changed:
-        same = (bets.c.account == bet.account) & (bets.c.place == bet.place)
-        connection.execute(update(bets).where(same).values(wrong=bet.answer != label))
+    changed = []
+    for bet in connection.execute(select(bets).where(bets.c.check == check.number)).all():
+        if bet.wrong != (wrong := not aliases.agree(check.question, bet.answer, label)) or check.label != label:
+            same = (bets.c.account == bet.account) & (bets.c.place == bet.place)
+            connection.execute(update(bets).where(same).values(wrong=wrong))
+            changed.append(bet)
     return changed
 
 

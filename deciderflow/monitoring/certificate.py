@@ -13,6 +13,7 @@ import numpy as np
 
 from deciderflow.core.formats.audit import FORGOTTEN, AnsweredRow, Audit, RulePlan, Step
 from deciderflow.core.formats.thresholds import CANDIDATES, Rule, Side, Thresholds, discounted, option_of
+from deciderflow.core.questions import Question
 from deciderflow.evaluation.options import Labelled
 from deciderflow.stats.bootstrap import Flags, Values
 from deciderflow.stats.sequential import p_value_above, passes
@@ -142,11 +143,8 @@ def threshold_test(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, th
     skipped = {rows[place].key for place in audit.drawn if place < last} - given.keys()
     first = np.zeros(len(rows), bool)
     first[np.unique(np.array([row.key for row in rows], np.uint64), return_index=True)[1]] = True
-    rule, answers = rule_of(thresholds, plan), [row.answers[name] for row in rows]
-    confidence, labels = (
-        confidences(answers, plan.side, plan.discounts, rule.apart),
-        [given.get(row.key) for row in rows],
-    )
+    rule, (answers, labels) = rule_of(thresholds, plan), _as_learnt(audit, rows, name, question.asked, given)
+    confidence = confidences(answers, plan.side, plan.discounts, rule.apart)
     labelled = np.array([label is not None for label in labels])
     return ThresholdTest(
         confidence=confidence * (rule.field != "noul" or confidence >= LEAST_FOR_A_SIDE),
@@ -161,6 +159,20 @@ def threshold_test(audit: Audit, rows: Sequence[AnsweredRow], plan: RulePlan, th
         misses=[_miss_test(option, limit, answers, labels) for option, limit in question.max_missed(rule).items()],
         pairs=[(place, answers[place][0], labels[place] or "") for place in np.flatnonzero(labelled & first).tolist()],
     )
+
+
+def _as_learnt(
+    audit: Audit, rows: Sequence[AnsweredRow], id: str, asked: Question | None, given: Mapping[int, str]
+) -> tuple[list[tuple[str, float]], list[str | None]]:
+    """The rows' answers, of which the retired clear no more, and their labels under the names that the model learnt."""
+    answers, labels = [row.answers[id] for row in rows], [given.get(row.key) for row in rows]
+    if not (audit.aliases and asked):
+        return answers, labels
+    aliases = audit.aliases.numbered({id: asked})
+    retired = {name for name in asked.names if aliases.is_retired(id, name)}
+    pairs = zip(answers, labels, strict=True)
+    labels = [label and aliases.learnt(id, label, [name, *asked.names]) for (name, _), label in pairs]
+    return [(name, served * (name not in retired)) for name, served in answers], labels
 
 
 def _miss_test(

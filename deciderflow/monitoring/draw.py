@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
+from deciderflow.core.aliases import Aliases
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import AnsweredRow, Audit, Labels
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import given_params
+from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.tables.table import trained_state
@@ -123,7 +125,8 @@ def _audit_to_draw(
     again = lender.audit if lender else earlier[-1] if earlier and size == audited else None
     skipped = max(traffic.start, again.traffic.skipped if again else audited)
     last, chosen = len(audits) and audits[-1].number, _chosen_rows(workspace, audits)
-    return *_new_audit(model, last, traffic, skipped, lender, chosen), False
+    audit, rows = _new_audit(model, last, traffic, skipped, lender, chosen)
+    return audit.model_copy(update={"aliases": given_params(workspace).data.aliases}), rows, False
 
 
 def _chosen_rows(workspace: Workspace, audits: Sequence[Audit]) -> set[int]:
@@ -151,15 +154,17 @@ def _find_lender(workspace: Workspace, index: Index, model: Released, earlier: S
     refuted = {gone.audit for gone in index.withdrawn(model.version)}
     for audit in (audit for audit in reversed(earlier) if audit.number not in refuted and audit.all_labels):
         rows = audit_rows(workspace, audit)
+        audited = Released.audited(workspace, audit)
+        aliases = audit.aliases.numbered(audited.questions if audited else {})
         known = [(rows[place], labels) for place, labels in audit.all_labels.items()]
-        if any(row.erased and row.contradicts(labels) for row, labels in known):
+        if any(row.erased and row.contradicts(labels, aliases) for row, labels in known):
             continue  # without that error, the rest would flatter any model
         learnt = np.array([model.has_learnt(row.state) for row, _ in known])
-        wrong = np.array([row.contradicts(labels) for row, labels in known])
+        wrong = np.array([row.contradicts(labels, aliases) for row, labels in known])
         # With the errors picked out for training, the rest would flatter any model.
         if overlap_p_value(wrong, learnt) < PICKED:
             continue
-        asked = _unchanged_questions(Released.audited(workspace, audit), model)
+        asked = _unchanged_questions(audited, model, audit.aliases)
         lent = {
             row.key: kept
             for row, labels in compress(known, ~learnt)
@@ -170,14 +175,15 @@ def _find_lender(workspace: Workspace, index: Index, model: Released, earlier: S
     return None
 
 
-def _unchanged_questions(audited: Released | None, model: Released) -> set[str]:
+def _unchanged_questions(audited: Released | None, model: Released, aliases: Aliases) -> set[str]:
     """A label means something else once its question has other options."""
     then = audited.folder.questions if audited else {}
-    return {
-        name
-        for name, now in model.folder.questions.items()
-        if name in then and (then[name].type, set(then[name].names)) == (now.type, set(now.names))
-    }
+
+    def options(id: str, question: Question) -> tuple[str, set[str]]:
+        return question.type, aliases.meant(id, question) if question.type == "choice" else set(question.names)
+
+    now = model.folder.questions
+    return {id for id in now.keys() & then.keys() if options(id, then[id]) == options(id, now[id])}
 
 
 def _new_audit(

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from deciderflow.core.aliases import NO_ALIASES, RETIRED, Aliases
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.formats.audit import AnsweredRow
 from deciderflow.core.formats.thresholds import Thresholds
+from deciderflow.core.formats.versions import Index
 from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
@@ -90,7 +92,7 @@ def measure_drift(workspace: Workspace, files: Files, newest: int | None = None)
     (name, reference), rows = _reference(workspace, champion), list(champion.answered(sample))
     # Neither reference has rows that the model trained on, which clear more often.
     rows = [row for row in rows if not champion.has_learnt(row.state)] or rows
-    found = signals(reference, rows, champion.thresholds)
+    found = signals(reference, rows, champion.thresholds, Index.of(workspace).aliases)
     return Drift(
         drifted=any(signal.drifted for signal in found),
         version=champion.version.name,
@@ -103,8 +105,10 @@ def measure_drift(workspace: Workspace, files: Files, newest: int | None = None)
     )
 
 
-def signals(reference: Sequence[AnsweredRow], rows: Sequence[AnsweredRow], thresholds: Thresholds) -> list[Signal]:
-    found = list(_shifts((reference, rows), thresholds))
+def signals(
+    reference: Sequence[AnsweredRow], rows: Sequence[AnsweredRow], thresholds: Thresholds, aliases: Aliases = NO_ALIASES
+) -> list[Signal]:
+    found = list(_shifts((reference, rows), thresholds, aliases))
     risk = RISK / max(1, len(found))
     return [
         signal.model_copy(update={"drifted": signal.p_value <= risk and signal.size >= LEAST_SIZES[signal.kind]})
@@ -112,15 +116,18 @@ def signals(reference: Sequence[AnsweredRow], rows: Sequence[AnsweredRow], thres
     ]
 
 
-def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) -> Iterator[Signal]:
+def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds, aliases: Aliases) -> Iterator[Signal]:
     for name in (name for name in samples[0][0].answers if name in thresholds.questions):
-        question = thresholds.questions[name]
+        question, today = thresholds.questions[name], aliases.question(name)
+        if today == RETIRED:
+            continue
         if rules := [rule for rule in question.rules if rule.threshold is not None]:
             clears = (np.any([clearing(rows, name, rule) for rule in rules], axis=0) for rows in samples)
-            yield Signal(kind="clears", question=name, **share_shift(*clears)._asdict())
-        moved, shift = frequency_shift(*([row.answers[name][0] for row in rows] for rows in samples))
-        answer = question.asked.label_of(moved) if question.asked else moved
-        yield Signal(kind="answers", question=name, answer=answer, **shift._asdict())
+            yield Signal(kind="clears", question=today, **share_shift(*clears)._asdict())
+        worded = question.asked.label_of if question.asked else str
+        answers = ([aliases.option(name, worded(row.answers[name][0])) for row in rows] for rows in samples)
+        answer, shift = frequency_shift(*answers)
+        yield Signal(kind="answers", question=today, answer=answer, **shift._asdict())
     if (floor := thresholds.min_familiarity) is not None:
         before, now = (np.array([row.familiarity for row in rows]) for rows in samples)
         for kind, limit in (("unfamiliar", floor), ("less_familiar", np.quantile(before, LESS_FAMILIAR))):
@@ -130,7 +137,7 @@ def _shifts(samples: Sequence[Sequence[AnsweredRow]], thresholds: Thresholds) ->
 def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[AnsweredRow]]:
     if number := max((rule.audit or 0 for rule in champion.thresholds.rules.values()), default=0):
         audit = read_audit(workspace, number)
-        rows = audit_rows(workspace, audit)
+        rows = [row for row in audit_rows(workspace, audit) if not row.erased]
         if not audit.is_of(champion.version, champion.thresholds):  # it withdrew a rule of this one's predecessor
             rows = list(champion.answered(row.state for row in rows if not champion.has_learnt(row.state)))
         if rows:
@@ -146,10 +153,11 @@ def _groups(champion: Released, rows: Sequence[AnsweredRow]) -> list[Group]:
     from sklearn.cluster import AgglomerativeClustering
 
     guard, floor = champion.scorer.guard, champion.thresholds.min_familiarity
-    texts = [render_state(row.state) for row in rows if floor is not None and row.familiarity < floor][:MOST_GROUPED]
+    states = [row.state for row in rows if floor is not None and row.familiarity < floor][:MOST_GROUPED]
+    texts = list(map(render_state, states))
     if guard is None or floor is None or len(texts) < EXAMPLES:
         return []
-    vectors = guard.embedder.embed(texts).sentences
+    vectors = guard.vectors(states)
     # About as close to each other as an ordinary message is, at the least, to the training data.
     known = guard.references.known
     reach = 1.25 * (1 - np.quantile(np.sort(known[:200] @ known.T)[:, -2:].min(1), 0.05))

@@ -144,7 +144,7 @@ def _lacking(review: Review, labels: Sequence[tuple[str, Label]]) -> set[int]:
     with review.store.reading() as connection:
         for index, (_, label) in enumerate(labels):
             with suppress(UserError):  # it is no option
-                stored |= {index} if is_stored(connection, label, options.read(label.answers)) else set()
+                stored |= {index} if is_stored(connection, label, options.read(label.answers), options) else set()
     return set(range(len(labels))) - stored
 
 

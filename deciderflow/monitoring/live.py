@@ -88,6 +88,7 @@ class Review:
 
     def preview(self, version: Version, answers: Answers) -> dict[str, bool]:
         """Whether each would clear now. It keeps nothing."""
+        answers = _without_retired(answers, self.roles.retired(self.roles.released(version)))
         with self.store.reading() as connection:
             standings, paused = standings_of(connection, version.key), self._paused(connection, version, answers)
 
@@ -113,7 +114,8 @@ class Review:
         may_clear: bool = True,
     ) -> list[set[str]]:
         """As `decide`, in a transaction that is under way. Returns the questions that clear, for each case."""
-        model = self.roles.released(version)
+        model = (roles := self.roles).released(version)
+        answers = [_without_retired(found, roles.retired(model)) for found in answers]
         standings = self.standings(connection, model, serves=True)
         paused = self._paused(connection, version, standings)
         rules = {name: own for name, own in standings.items() if may_clear and own.clears and name not in paused}
@@ -126,6 +128,7 @@ class Review:
                 # A repeat gets no draw, so it clears only as the very decision that had one.
                 state, then = known[case.id]
                 names = {name for name in names if state == case.state and then.get(name) == found[name].answer}
+                names -= {name for name in names if found[name].answer in roles.retired(model).get(name, ())}
             else:
                 names = {name for name in names if _accepts(rules[name], found[name])}
                 known[case.id] = case.state, {name: found[name].answer for name in names}
@@ -174,7 +177,8 @@ class Review:
         connection.execute(delete(labels).where(labels.c.decision == decision, labels.c.question.in_(questions)))
         answered = select(checks).where(checks.c.decision == decision, checks.c.question.in_(questions), ~_OPEN)
         reopened = [reopen_check(connection, check) for check in connection.execute(answered).all()]
-        for standing in Standing.where(connection, accounts.c.id.in_({own for found in reopened for own in found})):
+        changed = accounts.c.id.in_({own for found in reopened for own in found})
+        for standing in Standing.where(connection, changed, self.roles.aliases):
             cleared_before = standing.clears
             standing.start_over()
             standing.settle()
@@ -185,12 +189,12 @@ class Review:
     def advance(self, connection: Connection, limit: int = 0) -> None:
         """Let each version bet on the checks that there are. With a `limit`, somebody asks for so many to label."""
         roles = self.roles
-        walking = [
-            (own, own.clears, model is roles.champion)
-            for model in roles.both
-            for own in self.standings(connection, model, serves=model is roles.champion).values()
-            if not (model is roles.champion and own.clears)
-        ]
+        walking = []
+        for model in roles.both:
+            standings = self.standings(connection, model, serves=(serves := model is roles.champion))
+            for name, answers in roles.retired(model).items():
+                standings[name].hold_back(answers)
+            walking += [(own, own.clears, serves) for own in standings.values() if not (serves and own.clears)]
         rate = roles.params.live.check_rate
         walks = (own.walk(rate, is_champion=is_champion, may_open=limit > 0) for own, _, is_champion in walking)
         draw_checks(walks, lambda: self._waiting(connection, limit), limit)
@@ -199,7 +203,7 @@ class Review:
 
     def standings(self, connection: Connection, model: Released, *, serves: bool) -> dict[str, Standing]:
         """By question. A version that `serves` with a fixed certificate starts granted. A challenger earns it."""
-        found, roles = standings_of(connection, model.version.key), self.roles
+        found = standings_of(connection, model.version.key, (roles := self.roles).aliases)
         for name in model.questions:
             own = found[name] = found.get(name) or self._new_standing(connection, model, name)
             if serves and own.may_start_granted and (coverage := roles.fixed_coverage(model, name)):
@@ -237,6 +241,7 @@ class Review:
             name=version.name,
             model=version.model_hash,
             question=question,
+            aliases=self.last_roles.aliases,
             target=target,
             confidence=confidence,
             limits=self.last_roles.limits(model, question),
@@ -281,6 +286,7 @@ class Review:
     def _take_labels(self, connection: Connection, given: Sequence[Given]) -> list[Refusal]:
         ids = select(decisions.c.id, decisions.c.number).where(decisions.c.id.in_({own.id for _, own, _ in given}))
         numbers, errors = {row.id: row.number for row in connection.execute(ids)}, []
+        aliases = self.roles.aliases
         changed: dict[int, int] = {}  # for each account, the first place whose bet has a new outcome
         for place, label, options in given:
             if (decision := numbers.get(label.id)) is None:
@@ -292,10 +298,10 @@ class Review:
                     kept.keep_label(connection, decision, question, option, label.author, blind=label.blind)
             for check in connection.execute(select(checks).where(checks.c.decision == decision)).all():
                 if label.blind and check.question in options and (check.open or options[check.question] is not None):
-                    for bet in close_check(connection, check, options[check.question]):
+                    for bet in close_check(connection, check, options[check.question], aliases):
                         changed[bet.account] = min(bet.place, changed.get(bet.account, bet.place))
         for account in sorted(changed):  # each is read in its turn, since a withdrawal changes others
-            (standing,) = Standing.where(connection, accounts.c.id == account)
+            (standing,) = Standing.where(connection, accounts.c.id == account, aliases)
             if changed[account] <= standing.counted:
                 standing.start_over()
             self._settle(standing, standing.clears)
@@ -367,6 +373,12 @@ def note_event(connection: Connection, kind: str, version: str, question: str = 
 
 def with_clears(answers: Answers, names: Collection[str]) -> dict[str, Answer]:
     return {name: answer._replace(clears=name in names) for name, answer in answers.items()}
+
+
+def _without_retired(answers: Answers, retired: Mapping[str, Collection[str]]) -> Answers:
+    """Those are held back as unfamiliar ones are."""
+    held = [name for name in retired if name in answers and answers[name].answer in retired[name]]
+    return {**answers, **{name: answers[name]._replace(clears=False, unfamiliar=True) for name in held}}
 
 
 def _accepts(rule: Standing, answer: Answer) -> bool:

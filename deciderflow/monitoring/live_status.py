@@ -47,7 +47,10 @@ def live_status(review: Review) -> LiveStatus:
     roles = review.roles
     patience, champion, challenger = roles.params.live.max_wait_days * DAY, roles.champion, roles.challenger
     with review.store.reading() as connection:
-        own, rival = (standings_of(connection, model.version.key if model else "") for model in (champion, challenger))
+        own, rival = (
+            standings_of(connection, model.version.key if model else "", roles.aliases)
+            for model in (champion, challenger)
+        )
         waiting = select(checks.c.question, func.count(), func.min(checks.c.time)).where(checks.c.open.is_(True))
         rows = connection.execute(waiting.group_by(checks.c.question)).all()
         counts, dues = {name: count for name, count, _ in rows}, {name: first + patience for name, _, first in rows}

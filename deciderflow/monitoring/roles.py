@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from deciderflow.core.aliases import Aliases
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.versions import Index, Version, without_refuted
@@ -22,6 +23,7 @@ class Roles:
     index: Index
     params: Params
     _opened: dict[Version, Released] = field(default_factory=dict)
+    _retired: dict[Version, dict[str, set[str]]] = field(default_factory=dict)
     _fixed: dict[Version, Thresholds] = field(default_factory=dict)
 
     @cached_property
@@ -42,6 +44,16 @@ class Roles:
     @cached_property
     def options(self) -> Options:
         return Options(self.workspace.root, self.params.data, [model.questions for model in self.both])
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        return self.params.data.aliases
+
+    def retired(self, model: Released) -> dict[str, set[str]]:
+        """By question, its answers that may clear no more."""
+        if model.version not in self._retired:
+            self._retired[model.version] = self.aliases.retired(model.questions)
+        return self._retired[model.version]
 
     def released(self, version: Version) -> Released:
         if version not in self._opened:

@@ -1,10 +1,12 @@
 """What holds now. A report describes one version on one day, and this is read afresh each time."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from deciderflow.core.aliases import RETIRED, Aliases
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen
 from deciderflow.core.formats.audit import Audit
@@ -90,7 +92,7 @@ def review_status(review: "Review") -> Status:
     status = Status(
         champion=champion.version.name,
         challenger=roles.challenger.version.name if roles.challenger else None,
-        questions=live.questions,
+        questions=_as_served(live.questions, roles.index.aliases),
         notes=[*live.notes, *unapplied, *_rejection(workspace)],
         next=TO_TIGHTEN if unapplied else live.advice,
         progress=live.progress,
@@ -132,11 +134,21 @@ def fixed_status(workspace: Workspace) -> Status:
     status = Status(
         champion=champion.name,
         challenger=challenger.name if challenger else None,
-        questions=questions,
+        questions=_as_served(questions, index.aliases),
         notes=[*notes, *_rejection(workspace)],
         next=TO_TIGHTEN if is_laxer else advice,
     )
     return _unless_paused(workspace, status)
+
+
+def _as_served(questions: dict[str, QuestionStatus], aliases: Aliases) -> dict[str, QuestionStatus]:
+    """A renamed option has its new name. Merged and retired ones were counted under their old names, and keep them."""
+    for id in questions.keys() & aliases.options.keys():
+        options = questions[id].options
+        counts = Counter(today := [aliases.option(id, name) for name in options])
+        names = (new if counts[new] == 1 and new != RETIRED else old for old, new in zip(options, today, strict=True))
+        questions[id] = questions[id].model_copy(update={"options": dict(zip(names, options.values(), strict=True))})
+    return questions
 
 
 def _unless_paused(workspace: Workspace, status: Status) -> Status:
@@ -210,6 +222,8 @@ def _unapplied(
 ) -> Iterator[str]:
     """What params.yaml asks of the questions that may be `clearing`, and the champion is not held to."""
     questions = {name: own for name, own in held.questions.items() if name in clearing}
+    today = params.data.aliases.question
+    questions, asked = {today(id): own for id, own in questions.items()}, {today(id): own for id, own in asked.items()}
     if laxer := [name for name, own in questions.items() if is_stricter(*params.evaluate.target(name), own)]:
         yield f"params.yaml has a stricter target for {listed(laxer)} than {champion.name} is held to."
     for name, own in questions.items():

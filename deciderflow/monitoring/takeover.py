@@ -20,7 +20,8 @@ def has_earned_it(review: Review, connection: Connection) -> bool:
     champion, challenger = (standings_of(connection, model.version.key) for model in (roles.champion, roles.challenger))
     if not champion and roles.champion.questions:  # its fixed certificate is yet to be counted
         return False
-    return outranks(challenger, champion)
+    # A multilabel's label may have a new name, and so its question a new id.
+    return outranks(*({roles.aliases.question(id): own for id, own in one.items()} for one in (challenger, champion)))
 
 
 def take_over(review: Review, releases: Releases) -> None:

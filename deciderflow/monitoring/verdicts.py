@@ -53,8 +53,11 @@ class Rival:
             name
             for name in own.keys() & asked.keys()
             if own[name].type == asked[name].type
-            and (set(own[name].names) <= set(asked[name].names))
-            and (own[name].type == "choice" or own[name].names == asked[name].names)
+            and (
+                audit.aliases.meant(name, own[name]) <= audit.aliases.meant(name, asked[name])
+                if own[name].type == "choice"
+                else own[name].names == asked[name].names
+            )
         }
         rules = thresholds.rules
         rules = {key: rule for key, rule in rules.items() if key[0] in comparable and rule.threshold is not None}

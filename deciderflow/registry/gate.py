@@ -38,7 +38,7 @@ def objections(
         if absence := _absence(workspace, index, champion):
             reasons.append(f"{absence} {WAIVER}")
         elif champion and is_new and champion.model_hash != candidate.model_hash:
-            compared = _meet_champion(workspace, champion, candidate, params.hardware.device)
+            compared = _meet_champion(workspace, champion, candidate, params)
             reasons += _losses(compared.comparison, champion.name)
     return reasons, compared
 
@@ -88,13 +88,14 @@ def _absence(workspace: Workspace, index: Index, champion: Version | None) -> st
     return None
 
 
-def _meet_champion(workspace: Workspace, champion: Version, candidate: Version, device: str) -> ChampionComparison:
+def _meet_champion(workspace: Workspace, champion: Version, candidate: Version, params: Params) -> ChampionComparison:
     key = text_hash(champion.key + candidate.model_hash + file_hash(workspace.eval / PREDICTIONS_FILE))
     if (last := last_release(workspace)) and last.trial and last.trial.key == key:
         return last.trial
     from deciderflow.evaluation.comparison import compare_with_champion  # a rerun should not wait for its imports
 
-    found = compare_with_champion(workspace, champion.name, champion.folder(workspace), device)
+    folder = champion.folder(workspace)
+    found = compare_with_champion(workspace, champion.name, folder, params.hardware.device, params.data.aliases)
     log.info("Accuracy, from the champion, %s, to this model:", champion.name)
     for line in [*(f"{name}: {difference.describe()}" for name, difference in found.differences()), *found.notes]:
         log.info("  %s", line)

@@ -80,6 +80,24 @@ def summary(
     is_reviewed: bool,
 ) -> str:
     """`set_aside` is an earlier version of the same data and parameters, if the champion was chosen over it."""
+    sentences = [_fate(workspace, accepted, version, index, set_aside, is_reviewed=is_reviewed)]
+    if index.aliases and (champion := index.get("champion")):
+        from deciderflow.models.folder import ModelFolder
+        from deciderflow.registry.renaming import about_aliases
+
+        sentences += about_aliases(champion.name, ModelFolder(workspace.root / champion.path).questions, index.aliases)
+    return " ".join(sentences)
+
+
+def _fate(
+    workspace: Workspace,
+    accepted: bool,
+    version: Version | None,
+    index: Index,
+    set_aside: Version | None,
+    *,
+    is_reviewed: bool,
+) -> str:
     stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
     if not accepted:
         return f"This model fails the gate. {stays}"
@@ -103,6 +121,8 @@ def summary(
     # Its audits may have made later versions of it, which are the ones to go back to.
     best = next((later for later in reversed(index.versions) if _is_audit_of(workspace, later, version)), version)
     why = f", with the data and parameters of {set_aside.name}, which was set aside" if set_aside else " already"
+    if not set_aside and index.aliases and version == index.versions[-1]:
+        why = ", and is not in use"
     return f"This model is {version.name}{why}. {stays} `deciderflow promote {best.name}` changes that."
 
 

@@ -52,7 +52,7 @@ class Releases:
         self.workspace, self.index = workspace, Index.of(workspace)
         self._amended: list[tuple[Version, Version, Thresholds, Sequence[str]]] = []
         if params:
-            self._change(name=params.tracking.model, log_text=params.tracking.log_text)
+            self._change(name=params.tracking.model, log_text=params.tracking.log_text, aliases=params.data.aliases)
 
     def ship(self, candidate: Version, thresholds: Thresholds, data: DataParams) -> Version:
         """The model in out/ becomes a version, with no role yet."""

@@ -1,8 +1,10 @@
 """When a version may take the champion's place. Traffic outranks a test set, which outranks nothing."""
 
 from collections.abc import Collection
+from functools import partial
 
-from deciderflow.core.formats.thresholds import QuestionThresholds, Rule, Thresholds
+from deciderflow.core.aliases import Aliases
+from deciderflow.core.formats.thresholds import OWN, QuestionThresholds, Rule, Thresholds
 from deciderflow.core.formats.versions import Index, Version, Withdrawal
 
 NOTHING, TEST_SET, TRAFFIC = range(3)
@@ -28,7 +30,16 @@ def is_set_aside(index: Index, version: Version) -> bool:
 def binding(index: Index, *versions: Version) -> list[Withdrawal]:
     """The withdrawals that hold for a model which is to become the champion, given the versions that it stands for."""
     weights = {version.model_hash for version in versions}
-    return [gone for gone in index.withdrawals if gone.of_champion or gone.model_hash in weights]
+    found = [gone for gone in index.withdrawals if gone.of_champion or gone.model_hash in weights]
+    # A new name brings no refuted rule back.
+    return list(dict.fromkeys([*found, *(_renamed(gone, index.aliases) for gone in found)]))
+
+
+def _renamed(gone: Withdrawal, aliases: Aliases) -> Withdrawal:
+    today = partial(aliases.option, gone.question)
+    side = OWN + today(gone.side.removeprefix(OWN)) if gone.side.startswith(OWN) else gone.side
+    changes = {"question": aliases.question(gone.question), "side": side, "apart": tuple(map(today, gone.apart))}
+    return gone.model_copy(update=changes)
 
 
 def oldest_usable_audit(index: Index, version: Version) -> int:
@@ -38,6 +49,21 @@ def oldest_usable_audit(index: Index, version: Version) -> int:
 
 def is_stricter(target_error: float, confidence: float, old: QuestionThresholds) -> bool:
     return target_error < old.target_error or confidence > old.confidence
+
+
+def as_known_to(champion: Thresholds, newer: Thresholds, aliases: Aliases) -> Thresholds:
+    """The newer thresholds under the champion's names, so that the two can be compared."""
+    ids = {aliases.question(id): id for id in champion.questions if id not in newer.questions}
+    questions = {ids.get(id, id): own for id, own in newer.questions.items()}
+    for id in questions.keys() & champion.questions.keys() & aliases.options.keys():
+        own, asked = questions[id], champion.questions[id].asked
+        if asked and asked.type == "choice" and asked != own.asked:
+            sides = aliases.for_learnt(id, {rule.option: rule for rule in own.rules if rule.option}, asked)
+            rules = [rule for rule in own.rules if not rule.option]
+            rules += [rule.model_copy(update={"answer": OWN + name}) for name, rule in sides.items()]
+            limits = aliases.for_learnt(id, own.limits, asked)
+            questions[id] = own.model_copy(update={"asked": asked, "limits": limits, "rules": rules})
+    return newer.model_copy(update={"questions": questions})
 
 
 def weaker(champion: Thresholds, newer: Thresholds, asked: Collection[str]) -> list[str]:
@@ -66,24 +92,17 @@ def tightened(champion: Thresholds, newer: Thresholds, *, same_weights: bool, is
         if same_weights and champion.min_familiarity == newer.min_familiarity:
             questions[name] = new
             continue
-        rules = [
-            rule.switched_off(rule.audit, by_checks=rule.by_checks).model_copy(
-                update={"max_error": min(rule.max_error, new.target_error)}
-            )
-            for rule in own.rules
-        ]
-        questions[name] = own.model_copy(
-            update={"target_error": new.target_error, "confidence": new.confidence, "rules": rules}
-        )
+        questions[name] = own.held_to(new)
     return champion.model_copy(update={"questions": questions})
 
 
 def stricter(champion: Thresholds, newer: Thresholds) -> list[str]:
-    """The questions whose target the user has tightened since."""
+    """The questions whose target or limits the user has tightened since."""
     return [
         name
         for name, own in champion.questions.items()
-        if (new := newer.questions.get(name)) and is_stricter(new.target_error, new.confidence, own)
+        if (new := newer.questions.get(name))
+        and (is_stricter(new.target_error, new.confidence, own) or own.lacks(new.limits))
     ]
 
 

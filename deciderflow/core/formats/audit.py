@@ -30,8 +30,9 @@ class AnsweredRow(Frozen):
     def key(self) -> int:
         return self.erased or state_key(self.state)
 
-    def contradicts(self, labels: Mapping[str, str]) -> bool:
-        return any(name in self.answers and self.answers[name][0] != label for name, label in labels.items())
+    def contradicts(self, labels: Mapping[str, str], aliases: Aliases = NO_ALIASES) -> bool:
+        asked = labels.keys() & self.answers.keys()
+        return not all(aliases.agree(name, self.answers[name][0], labels[name]) for name in asked)
 
 
 class Span(Frozen):

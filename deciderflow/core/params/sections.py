@@ -20,6 +20,14 @@ TO_ENCODER = "make the `model` section of params.yaml this one line: `model: {ki
 WITHOUT_GUARD = "The model's guard needs it. To train a model with no guard, set `calibrate.encoder: null`."
 
 
+def _name_keys(given: Any) -> Any:
+    """YAML makes numbers of the keys `1` and `2`, and a boolean of `true`."""
+    if not isinstance(given, dict):
+        return given
+    plain = str | float | int | None
+    return {as_text(key) if isinstance(key, plain) else str(key): value for key, value in given.items()}
+
+
 class QuestionParams(Frozen):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -35,7 +43,9 @@ class QuestionParams(Frozen):
         "Null: the labels seen, which for a score must be numbers.",
     )
     aliases: dict[str, str] = Field(
-        {}, description="Old options, each with the option that it now counts as, or with `(none)` to retire it."
+        {},
+        description="Rename, merge or retire options: each old name, with the name that it now counts as, or with "
+        "`(none)`. Keep them for good, since stored labels keep their old names.",
     )
     column: str | None = Field(None, description="The column of labels. Defaults to the question's id.")
     positive: str | None = Field(None, description="For a noul whose two labels are not yes and no: the true one.")
@@ -44,14 +54,7 @@ class QuestionParams(Frozen):
         False, description="For a multilabel: an empty cell says that no label applies, not that nobody looked."
     )
 
-    @field_validator("criteria", "aliases", mode="before")
-    @classmethod
-    def _name_keys(cls, criteria: Any) -> Any:
-        """YAML makes numbers of the keys `1` and `2`, and a boolean of `true`."""
-        if not isinstance(criteria, dict):
-            return criteria
-        plain = str | float | int | None
-        return {as_text(key) if isinstance(key, plain) else str(key): value for key, value in criteria.items()}
+    _keys_as_names = field_validator("criteria", "aliases", mode="before")(_name_keys)
 
     @field_validator("aliases")
     @classmethod
@@ -293,6 +296,14 @@ class TrainParams(Frozen):
         None, description="A checkpoint folder outside `out` to continue, whatever its data and parameters."
     )
 
+    def renamed(self, data: DataParams) -> Self:
+        """With `class_weights` under today's names. A score's go by the levels' numbers, and stay."""
+        if not isinstance(self.class_weights, dict):
+            return self
+        choices = {id: names for id, names in data.aliases.options.items() if data.questions[id].type == "choice"}
+        aliases = Aliases(options=choices, labels=data.aliases.labels)
+        return self.model_copy(update={"class_weights": aliases.weights(self.class_weights)})
+
     def moving_options(self) -> dict[str, bool | int]:
         """The keys in use that move options to other letters, each with the value that would not."""
         steady = {"shuffle_options": False, "max_options": 255, "none_prob": 0}
@@ -336,13 +347,28 @@ class CalibrateParams(Frozen):
     )
 
 
+def _least(*limits: float | None) -> float | None:
+    return min(filter(None, limits), default=None)
+
+
 class OptionLimits(Frozen):
     target_error: float | None = Field(
-        None, gt=0, lt=1, description="The error allowed among the automated answers that name this option."
+        None,
+        gt=0,
+        lt=1,
+        description="The error allowed among the automated answers that name this option. Never above the question's.",
     )
     max_missed: float | None = Field(
-        None, gt=0, lt=1, description="The share of this option's true messages that may clear as something else."
+        None,
+        gt=0,
+        lt=1,
+        description="The share of this option's true messages that may clear as something else. "
+        "Until labels prove it, no other answer clears.",
     )
+
+    def stricter(self, other: Self) -> Self:
+        limits = {key: _least(value, getattr(other, key)) for key, value in self}
+        return self.model_copy(update=limits)
 
 
 class QuestionTarget(Frozen):
@@ -351,6 +377,8 @@ class QuestionTarget(Frozen):
     target_error: float | None = Field(None, gt=0, lt=1, description="Null: `evaluate.target_error`.")
     confidence: float | None = Field(None, gt=0.5, lt=1, description="Null: `evaluate.confidence`.")
     options: dict[str, OptionLimits] = Field({}, description="Limits for single options, by their names.")
+
+    _keys_as_names = field_validator("options", mode="before")(_name_keys)
 
 
 class EvaluateParams(Frozen):
@@ -369,6 +397,22 @@ class EvaluateParams(Frozen):
     )
     fragility_tokens: int = Field(24000, ge=1, description="The most tokens that each of those two trials computes.")
     baseline_records: int = Field(50000, ge=0, description="The most training records that a baseline learns. 0: none.")
+
+    def renamed(self, data: DataParams) -> Self:
+        """With its questions and options under today's names. A merge keeps the strictest of their limits."""
+        aliases, questions = data.aliases, dict[str, QuestionTarget]()
+        for id, own in self.questions.items():
+            known = questions.get(today := aliases.question(id), QuestionTarget())
+            options = dict(known.options)
+            for old, limits in own.options.items():
+                if not aliases.is_retired(id, old):
+                    name = aliases.option(id, old)
+                    options[name] = limits.stricter(options.get(name, limits))
+            if today != RETIRED:
+                error = _least(own.target_error, known.target_error)
+                confidence = max(own.confidence or 0, known.confidence or 0) or None
+                questions[today] = QuestionTarget(target_error=error, confidence=confidence, options=options)
+        return self.model_copy(update={"questions": questions})
 
     def target(self, question: str) -> tuple[float, float]:
         """The target error and the confidence of the question with this id."""
