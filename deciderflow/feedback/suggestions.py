@@ -1,38 +1,34 @@
 """`suggest`: the rows that are most worth labelling. They are uncertain, and unlike each other."""
 
 import heapq
-import json
 import logging
 import shlex
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 import numpy as np
 from pydantic import JsonValue
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from deciderflow.core.console import counting
 from deciderflow.core.errors import UserError
 from deciderflow.core.params.checks import check_params
-from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted, state_key
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.dataset import unlabelled_records
 from deciderflow.data.prompts import render_state
-from deciderflow.data.records import Record
+from deciderflow.data.records import NONE, Record
 from deciderflow.data.splits import TEST
+from deciderflow.feedback.pool import open_pool
 from deciderflow.feedback.sheets import Sheet, check_sheet_destination, suggestion_id
 from deciderflow.feedback.sources import Files, distinct_files
 from deciderflow.feedback.store import current_dataset, keep_suggestions, read_audits
+from deciderflow.feedback.teacher_file import teacher_labels
 from deciderflow.feedback.traffic import STATES_AT_ONCE, Released, drawn_for_audits
 from deciderflow.models.scorer import Scorer
 from deciderflow.models.sentences.vectors import Matrix, similarities, unit
+from deciderflow.stats.probabilities import Probabilities
 
 log = logging.getLogger(__name__)
 
@@ -42,64 +38,102 @@ GAMMA = 2  # of the radial kernel by which rows count as near
 
 
 def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> None:
-    """With no files, from `data.unlabelled` and the review store."""
+    """With no files, from `data.unlabelled`, `data.model_labelled` and the review store."""
     if not 0 < count <= MOST_ROWS:
         raise UserError(f"--rows {count}: ask for 1 to {MOST_ROWS:,} rows.")
     champion, data, named = Released.of(workspace), check_params(workspace).data, distinct_files(given)
-    files = [str(file.absolute()) for file in named] or data_files(workspace.root, data.unlabelled)
-    if not (files or workspace.has_store):
-        raise UserError("Name a file of states, or set `data.unlabelled` in params.yaml.")
-    sheet, counts = Sheet.of(workspace, data, data.state, champion.folder.questions), Counter[str]()
-    check_sheet_destination(workspace, out, sheet, named)
-    with current_dataset(workspace, data) as dataset, ExitStack() as stack:
-        taken = drawn_for_audits(workspace, read_audits(workspace))
-        if workspace.has_store and not named:
-            attended, stored = stack.enter_context(_stored(workspace, data, sheet))
-            taken, files = taken | attended, [*files, *stored]
-        pool = unlabelled_records(workspace.root, files, data, dataset, counts)
-        chosen = most_useful(
-            champion.scorer, champion.folder.questions, counting(_fresh(pool, taken, counts), "Answered"), count
-        )
+    sheet = Sheet.of(workspace, data, data.state, champion.questions)
+    with open_pool(workspace, data, named, data_files(workspace.root, data.model_labelled)) as pool:
+        check_sheet_destination(workspace, out, sheet, named)
+        taught = teacher_labels(workspace, data, pool.questions)
+        chosen = for_people(champion.scorer, champion.questions, pool.records, taught, count)
     if not chosen:
-        source = " + ".join(map(str, named)) or ("The review store" if workspace.has_store else "data.unlabelled")
-        raise UserError(f"{source} has only rows that are labelled, or drawn for an audit or a check.")
+        raise UserError(f"{pool.name} has only rows that are labelled, or drawn for an audit or a check.")
     states = {suggestion_id(record.state): record.state for record in chosen}
     keep_suggestions(workspace, states)
     sheet.write(out, states)
+    among = f"{pool.counts['fresh']:,} with no label{' by a person' * bool(taught)}"
     log.info(
-        "Wrote %s to %s, out of %s with no label. %s Then run:\n  deciderflow add %s",
-        *(counted(len(chosen), "row"), out, f"{counts['fresh']:,}", sheet.instructions(), shlex.quote(str(out))),
+        "Wrote %s to %s, out of %s. %s Then run:\n  deciderflow add %s",
+        *(counted(len(chosen), "row"), out, among, sheet.instructions(), shlex.quote(str(out))),
     )
 
 
 def useful_indexes(workspace: Workspace, model: Released, states: Sequence[JsonValue], count: int) -> list[int]:
     """Of the `states` that are most worth a person's label, the best first. It prints nothing and takes no lease."""
-    with current_dataset(workspace, check_params(workspace).data) as dataset:
+    with current_dataset(workspace, data := check_params(workspace).data) as dataset:
         taken = {state_key(record.state) for record, _, _ in dataset}
         repeats = dataset.assignment.families.holds(states, np.flatnonzero(dataset.assignment.places == TEST))
     taken |= drawn_for_audits(workspace, read_audits(workspace, skip_absent=True))
     firsts = {state_key(states[index]): index for index in np.flatnonzero(~repeats).tolist()[::-1]}
-    pool = [Record(states[index], [], line=index) for key, index in firsts.items() if key not in taken]
-    return [record.line for record in most_useful(model.scorer, model.questions, pool[::-1], count)]
+    pool = [Record(states[index], []) for key, index in reversed(firsts.items()) if key not in taken]
+    taught = teacher_labels(workspace, data, dataset.labels.fixed.questions)
+    chosen = for_people(model.scorer, model.questions, pool, taught, count)
+    return [firsts[state_key(record.state)] for record in chosen]
 
 
-def most_useful(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], count: int) -> list[Record]:
-    """Uncertainty herding (Bae et al. 2025): each row in turn is nearest to the most doubt that no label is near."""
-    uncertain = heapq.nsmallest(SHORTLIST, _margins(scorer, questions, pool), key=lambda pair: pair[0])
-    if len(uncertain) <= count:
-        return [record for _, record in uncertain]
-    texts = [render_state(record.state) for _, record in uncertain]
-    if guard := scorer.guard:
-        vectors = guard.embedder.embed(texts).sentences
-        labelled = np.concatenate([guard.references.known, *guard.references.out_of_scope.values()])
+def for_people(
+    scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], taught: Mapping[int, Record], count: int
+) -> list[Record]:
+    """First the teacher's answers that the student disputes, then rows with no answer, and then the teacher's others.
+
+    `taught` has the teacher's answers, by the key of their state.
+    """
+    answered: list[Record] = []
+
+    def unanswered() -> Iterator[Record]:
+        for record in pool:
+            if taught and (key := state_key(record.state)) in taught:
+                answered.append(taught[key])
+            else:
+                yield record
+
+    useful = most_useful(scorer, questions, unanswered(), count)
+    judged = _least(_leads(scorer, questions, answered), count)
+    first = [record for lead, record in judged if lead < 0]
+    if len(first) > count:  # the very worst would all show one confusion
+        doubts = np.array([1 - lead for lead, _ in judged[: len(first)]], np.float32)
+        first = [first[index] for index in islice(_herd(_vectors(scorer, first)[0], doubts, 0 * doubts), count)]
+    return [*first, *useful, *(record for lead, record in judged if lead >= 0)][:count]
+
+
+def most_useful(
+    scorer: Scorer | None,
+    questions: Mapping[str, Question],
+    pool: Iterable[Record],
+    count: int,
+    unlearnt: Sequence[Record] = (),
+) -> list[Record]:
+    """Uncertainty herding (Bae et al. 2025): each row in turn is nearest to the most doubt that no label is near.
+
+    With no scorer, all rows are equally in doubt. `unlearnt` have labels that the scorer has not learnt yet.
+    """
+    uncertain = _least(_leads(scorer, questions, pool) if scorer else ((0.0, record) for record in pool), count)
+    records = [record for _, record in uncertain]
+    if len(records) <= count:
+        return records
+    vectors, labelled = _vectors(scorer, records, unlearnt[-SHORTLIST:])
+    nearest = np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, labelled)])
+    doubts = np.array([1 - lead for lead, _ in uncertain], np.float32)
+    return [records[index] for index in islice(_herd(vectors, doubts, _closeness(nearest)), count)]
+
+
+def _least(leads: Iterable[tuple[float, Record]], count: int) -> list[tuple[float, Record]]:
+    """The state's key draws at random among equals."""
+    return heapq.nsmallest(max(SHORTLIST, count), leads, key=lambda pair: (pair[0], state_key(pair[1].state)))
+
+
+def _vectors(scorer: Scorer | None, records: Sequence[Record], others: Sequence[Record] = ()) -> tuple[Matrix, Matrix]:
+    """Of the records, and of the `others` and the rows that the scorer has learnt."""
+    states = [record.state for record in (*records, *others)]
+    if guard := scorer and scorer.guard:
+        learnt = guard.references.known, *guard.references.out_of_scope.values()
+        found = np.concatenate([guard.vectors(states), *learnt])
     else:
         words = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4), max_features=2000, dtype=np.float32)
-        vectors = words.fit_transform(texts).toarray()
-        labelled = vectors[:0]
-    vectors, labelled = (unit(matrix - vectors.mean(0)) for matrix in (vectors, labelled))
-    nearest = np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, labelled)])
-    doubts = np.array([1 - margin for margin, _ in uncertain], np.float32)
-    return [uncertain[index][1] for index in islice(_herd(vectors, doubts, _closeness(nearest)), count)]
+        found = words.fit_transform(map(render_state, states)).toarray()
+    found = unit(found - found[: len(records)].mean(0))
+    return found[: len(records)], found[len(records) :]
 
 
 def _herd(vectors: Matrix, doubts: Matrix, covered: Matrix) -> Iterator[int]:
@@ -120,37 +154,18 @@ def _closeness(cosines: Matrix) -> Matrix:
     return np.exp(GAMMA * (cosines - 1))
 
 
-def _margins(
-    scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]
-) -> Iterator[tuple[float, Record]]:
-    """The lead of the answer over the runner-up, in the question where that is least."""
+def _leads(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]) -> Iterator[tuple[float, Record]]:
+    """The lead of a row's label, or else its answer, over the best other option, in the question where it is least."""
     pending = iter(pool)
     while chunk := list(islice(pending, STATES_AT_ONCE)):
         scored = scorer.probabilities((record.state, asked) for record in chunk for asked in questions.values())
-        leads = np.reshape([np.ptp(np.sort(probabilities)[-2:]) for probabilities in scored], (len(chunk), -1))
-        yield from zip(leads.min(1).tolist(), chunk, strict=True)
+        for record in chunk:
+            labels = {decision.id: decision.label for decision in record.decisions}
+            yield min(_lead(next(scored), asked, labels.get(id)) for id, asked in questions.items()), record
 
 
-def _fresh(pool: Iterable[Record], taken: set[int], counts: Counter[str]) -> Iterator[Record]:
-    for record in (record for record in pool if state_key(record.state) not in taken):
-        counts["fresh"] += 1
-        yield record
-
-
-@contextmanager
-def _stored(workspace: Workspace, data: DataParams, sheet: Sheet) -> Iterator[tuple[set[int], list[str]]]:
-    """The keys of the store's states that have a label or an open check, and a file of all, if it has any."""
-    from deciderflow.feedback.database import Store
-    from deciderflow.feedback.decisions import stream_decisions
-    from deciderflow.feedback.stored_traffic import attended_decisions
-    from deciderflow.feedback.teaching import state_for
-
-    with closing(Store(workspace)) as store, NamedTemporaryFile("w", suffix=".jsonl", dir=workspace.local) as copy:
-        for row in stream_decisions(store):
-            cells = sheet.cells(state_for(row, data.state))
-            if data.group and isinstance(record := json.loads(row.record), dict):
-                cells = {data.group: record.get(data.group), **cells}
-            print(json.dumps(cells), file=copy)
-        copy.flush()
-        attended = {state_key(state_for(row, data.state)) for row in attended_decisions(store)}
-        yield attended, [copy.name] * bool(copy.tell())
+def _lead(probabilities: Probabilities, question: Question, label: str | None) -> float:
+    if label == NONE:  # which the student cannot answer, so it disputes that only where it is fairly sure
+        return float(1 - 2 * probabilities.max())
+    place = question.names.index(label) if label in question.names else probabilities.argmax()
+    return float(probabilities[place] - np.delete(probabilities, place).max())
