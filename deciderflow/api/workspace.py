@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -68,7 +69,8 @@ class Workspace(paths.Workspace):
     ) -> Self:
         """Make a workspace for the labelled examples in the file `data`, or for the sample.
 
-        The model reads the columns in `state`, and learns to fill those in `labels`. `test` is a file to test on,
+        The model reads the columns in `state`, and learns to fill those in `labels`. With no `state` it proposes one,
+        and params.yaml says why each other column is left out. `test` is a file to test on,
         in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder` or
         `decoder`; by default the encoder, if the questions are fixed and there is no CUDA GPU.
         `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
@@ -270,6 +272,36 @@ class Workspace(paths.Workspace):
         from deciderflow.erasure.forget import forget
 
         return forget(self, where, confirm)
+
+    @disk_faults()
+    def invite(self, name: str, url: str | None = None) -> str:
+        """A personal link to the review page, which ends that person's earlier one. `url` is the server's address."""
+        from deciderflow.feedback.invites import invitation_link
+
+        return invitation_link(self, name, url)
+
+    @disk_faults()
+    def revoke(self, name: str) -> None:
+        """End that person's link at once. Their labels stay."""
+        from deciderflow.feedback.database import Store
+        from deciderflow.feedback.invites import revoke
+
+        with closing(Store(self)) as store:
+            revoke(store, name)
+
+    @disk_faults()
+    def pause(self) -> None:
+        """Let nothing that this workspace answers clear, until `resume`."""
+        from deciderflow.monitoring.pause import set_paused
+
+        set_paused(self, True)
+
+    @disk_faults()
+    def resume(self) -> None:
+        """End a pause."""
+        from deciderflow.monitoring.pause import set_paused
+
+        set_paused(self, False)
 
     def serve(
         self,

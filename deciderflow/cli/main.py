@@ -9,7 +9,7 @@ import typer
 from deciderflow.cli.erasure import forget
 from deciderflow.cli.pipeline import doctor, init, params, run, search, stage, up
 from deciderflow.cli.traffic import add, audit, checks, drift, label, suggest
-from deciderflow.cli.versions import compare, export, predict, promote, serve, status
+from deciderflow.cli.versions import compare, export, invite, pause, predict, promote, resume, serve, status
 from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import keep_heap, short_spins, switch_off_telemetry
 from deciderflow.core.errors import UserError, disk_faults
@@ -33,6 +33,9 @@ for command in (
     up,
     predict,
     serve,
+    invite,
+    pause,
+    resume,
     compare,
     export,
     promote,

@@ -1,7 +1,9 @@
-"""The commands that use a released model: `status`, `predict`, `serve`, `export`, `promote` and `compare`."""
+"""The commands that use a released model: from `status` and `serve` to `export` and `compare`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from typer import Argument, Option
 
@@ -40,7 +42,7 @@ def serve(
     no_auth: Annotated[bool, Option("--no-auth", help="Listen beyond loopback with no key.")] = False,
     review: Review = False,
 ) -> None:
-    """Answer over HTTP. With DECIDERFLOW_API_KEY set, requests need that bearer key."""
+    """Answer over HTTP, and show the pages. With DECIDERFLOW_API_KEY set, requests need that bearer key."""
     if model and Path(model).expanduser().is_dir() and not Path("params.yaml").exists():  # an export, from anywhere
         from deciderflow.core.workspace import Workspace
         from deciderflow.serving.server.launch import serve_model
@@ -48,6 +50,36 @@ def serve(
         serve_model(Workspace(Path.cwd()), model, host, port, log, no_auth=no_auth, review=review)
     else:
         current_workspace().serve(model, host, port, log, no_auth=no_auth, review=review)
+
+
+def invite(
+    name: Annotated[str, Argument(metavar="NAME")],
+    url: Annotated[
+        str | None, Option(metavar="ADDRESS", help="The server's, as they reach it. Default: where it last listened.")
+    ] = None,
+    revoke: Annotated[bool, Option("--revoke", help="End that person's link.")] = False,
+) -> None:
+    """Make a personal link to the review page."""
+    if revoke:
+        current_workspace().revoke(name)
+        print("That link no longer works. The labels that were given through it stay.")
+        return
+    link = current_workspace().invite(name, url)
+    print(link)
+    print("Whoever has this link can label under that name, and nothing more. It is shown only now.", file=sys.stderr)
+    if urlsplit(link).hostname in ("127.0.0.1", "::1", "localhost"):
+        remedy = "set DECIDERFLOW_API_KEY, run `deciderflow serve --review --host 0.0.0.0`, and invite them again"
+        print(f"It works only on this machine. For others, {remedy}.", file=sys.stderr)
+
+
+def pause() -> None:
+    """Let no answer clear, until you resume."""
+    current_workspace().pause()
+
+
+def resume() -> None:
+    """End a pause."""
+    current_workspace().resume()
 
 
 def export(

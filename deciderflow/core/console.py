@@ -57,3 +57,20 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{math.ceil(seconds)} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:,.1f} h"
+
+
+class Complaint:
+    """A fault that lasts is told once, however often it is met."""
+
+    def __init__(self, log: logging.Logger, recovery: str = "") -> None:
+        self.message, self._log, self._recovery = "", log, recovery
+
+    def tell(self, message: str, *, is_bug: bool = False) -> None:
+        if message != self.message:
+            self._log.warning("%s", message, exc_info=is_bug)
+        self.message = message
+
+    def end(self) -> None:
+        if self.message and self._recovery:
+            self._log.warning("%s", self._recovery)
+        self.message = ""

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -91,3 +91,11 @@ def stage_lease(workspace: Workspace) -> Iterator[None]:
             yield
     finally:
         ended.set()
+
+
+def is_busy(workspace: Workspace) -> bool:
+    """Whether the lease is held by a run that this process is no part of."""
+    with suppress(FileNotFoundError):
+        this = psutil.Process()
+        return living(lease_file(workspace).read_text()) not in (None, this, *this.parents())
+    return False

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection, Row, delete, exists, select, update
 
@@ -15,8 +14,8 @@ from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError, first_line
 from deciderflow.core.formats.versions import INDEX_FILE, Index
-from deciderflow.core.lease import holding_lease, lease_file
-from deciderflow.core.processes import living
+from deciderflow.core.lease import holding_lease
+from deciderflow.core.lease import is_busy as is_busy
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback import decisions as kept
@@ -26,8 +25,10 @@ from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import answer_all
 from deciderflow.monitoring import takeover
+from deciderflow.monitoring.history import record_history
 from deciderflow.monitoring.live import Review, keep_scores
 from deciderflow.monitoring.live_rule import POOL
+from deciderflow.monitoring.status import review_status
 from deciderflow.registry.releases import Releases
 
 log = logging.getLogger("deciderflow.monitoring.upkeep")  # also as __main__
@@ -63,14 +64,6 @@ def forget(review: Review) -> None:
         connection.execute(delete(scores).where(scores.c.decision <= read_counters(connection).decisions - POOL))
 
 
-def is_busy(workspace: Workspace) -> bool:
-    """Whether the lease is held by a run that this process is no part of."""
-    with suppress(FileNotFoundError):
-        this = psutil.Process()
-        return living(lease_file(workspace).read_text()) not in (None, this, *this.parents())
-    return False
-
-
 def has_news(review: Review) -> bool:
     """Whether `announce` has anything to do."""
     with review.store.reading() as connection:
@@ -104,6 +97,7 @@ def announce(review: Review) -> None:
 def catch_up(review: Review) -> None:
     """All the upkeep at once, for a command that has no server to do it."""
     tend(review)
+    record_history(review, review_status(review).questions)
     forget(review)
     if has_news(review):
         try:

@@ -32,7 +32,7 @@ FORMATS = ("folder", "onnx", "gguf")
 CARRIED = (*(f"deciderflow/{name}" for name in ("core", "stats", "data", "models", "serving")), "decider")
 LIBRARIES = [
     *("numpy", "onnxruntime", "safetensors", "tokenizers", "threadpoolctl", "pydantic", "ruamel.yaml"),
-    *("fastapi", "uvicorn", "uvloop", "httptools", "prometheus-client"),
+    *("fastapi", "uvicorn", "uvloop", "httptools", "prometheus-client", "jinja2"),
     *(["backports.zstd"] if sys.version_info < (3, 14) else []),
 ]
 SCRIPT = """\
@@ -141,7 +141,7 @@ def write_server(folder: Path) -> None:
     for carried in CARRIED:
         package, _, inner = carried.partition("/")
         source = Path(str(resources.files(package)), inner)
-        for module in source.rglob("*.py"):
+        for module in (path for path in source.rglob("*") if path.suffix in (".py", ".jinja", ".css", ".js")):
             write_text(folder / carried / module.relative_to(source), module.read_text(encoding="utf-8"))
     # Without it, an installed deciderflow of another release could take the place of this one.
     (folder / "deciderflow" / "__init__.py").touch()

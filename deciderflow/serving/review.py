@@ -12,15 +12,22 @@ from contextlib import contextmanager
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from pydantic import JsonValue
 from sqlalchemy import Connection
 
+from deciderflow.core.console import Complaint
 from deciderflow.core.errors import UserError
+from deciderflow.core.files import write_text
 from deciderflow.core.processes import Child
+from deciderflow.core.text import state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.database import WAIT_SECONDS, count_up
+from deciderflow.feedback.decision_search import waiting_states
 from deciderflow.feedback.decisions import DAY, Case
+from deciderflow.feedback.invites import ADDRESS_FILE, holder_of
 from deciderflow.models.answers import Answer, Asked
 from deciderflow.monitoring import upkeep
+from deciderflow.monitoring.history import record_history
 from deciderflow.monitoring.live import Review, with_clears
 from deciderflow.monitoring.status import Status, review_status
 from deciderflow.serving.model import Model
@@ -33,6 +40,7 @@ Cleared = Sequence[Collection[str]]  # the questions that clear, for each record
 TEND_SECONDS, FORGET_SECONDS, RETRY_SECONDS = 1, 60, 15
 PATIENCE_SECONDS, STALLED_SECONDS = 2.0, 0.25  # that a request waits for the store, and once that has stalled
 RECORDS_AT_ONCE = 4096
+HISTORY_SHARE = 0.005  # of the time, at most, that keeping the history takes
 
 
 class _Request(NamedTuple):
@@ -61,7 +69,7 @@ class Reviewer:
                 f"--review needs fixed questions for people to answer, and {champion.version.name} has none."
             )
         self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
-        self._complaint = ""
+        self._complaint = Complaint(log, "The review store works again.")
         self._waits_since: float | None = None  # the first attempt at the store that has not succeeded
 
     @property
@@ -71,12 +79,23 @@ class Reviewer:
     @property
     def is_keeping(self) -> bool:
         """Whether the store takes decisions."""
-        return not self._complaint and self._waited < PATIENCE_SECONDS
+        return not self._complaint.message and self._waited < PATIENCE_SECONDS
 
     def status(self) -> Status:
         status = review_status(self.review)
         note = "Warning: this server cannot write to the review store, so nothing that it answers clears."
         return status if self.is_keeping else status.model_copy(update={"notes": [note, *status.notes]})
+
+    def holder_of(self, secret: str) -> str | None:
+        return holder_of(self.review.store, secret)
+
+    def note_address(self, url: str) -> None:
+        write_text(self.review.workspace.local / ADDRESS_FILE, url)
+
+    def withholds(self, state: JsonValue) -> bool:
+        """Whether it waits as a check."""
+        with self.review.store.reading() as connection:
+            return state_key(state) in waiting_states(connection)
 
     def decide(self, model: Model, records: Sequence[Decided]) -> Answers:
         """Where the store cannot keep them, nothing clears."""
@@ -120,7 +139,7 @@ class Reviewer:
     def _write(self) -> None:
         while True:
             try:
-                request = self._requests.get(timeout=TEND_SECONDS if self._complaint else None)
+                request = self._requests.get(timeout=TEND_SECONDS if self._complaint.message else None)
             except queue.Empty:  # so that it is known to work again before the next request
                 self._commit([])
                 continue
@@ -141,9 +160,11 @@ class Reviewer:
                     records = [record for request in group for record in request.records]
                     cleared += self._keep(connection, model, records, may_clear=awaited)
             self._waits_since = None
-            self._complain("")
+            self._complaint.end()
         except Exception as error:  # not even a bug may stop the answers
-            self._complain(f"{error} The answers go on, and nothing clears.", is_bug=not isinstance(error, UserError))
+            self._complaint.tell(
+                f"{error} The answers go on, and nothing clears.", is_bug=not isinstance(error, UserError)
+            )
             requests += self._queued()
             cleared = []
         found = iter(cleared)
@@ -171,11 +192,14 @@ class Reviewer:
         return [{name for name in ids if ids[name] in found} for ids, found in zip(names, cleared, strict=True)]
 
     def _keep_up(self, ended: threading.Event) -> None:
-        forget_at = announce_at = 0.0
-        complaint = ""
+        forget_at = announce_at = record_at = 0.0
+        complaint = Complaint(log)
         while not ended.wait(TEND_SECONDS):
             try:
                 upkeep.tend(self.review, wait=False)
+                if (started := time.monotonic()) >= record_at:
+                    record_history(self.review, review_status(self.review).questions)
+                    record_at = started + (time.monotonic() - started) / HISTORY_SHARE
                 if time.monotonic() >= forget_at:
                     upkeep.forget(self.review)
                     forget_at = time.monotonic() + min(
@@ -186,12 +210,7 @@ class Reviewer:
                         while child.process.poll() is None and not ended.wait(0.1):
                             pass
                     announce_at = time.monotonic() + RETRY_SECONDS * upkeep.has_news(self.review)
-                complaint = ""
+                complaint.end()
             except Exception as error:  # such as a damaged challenger: the champion goes on
-                if complaint != (complaint := f"The upkeep of the checks failed, and is tried again. {error}"):
-                    log.warning("%s", complaint, exc_info=not isinstance(error, UserError))
-
-    def _complain(self, complaint: str, *, is_bug: bool = False) -> None:
-        if complaint != self._complaint:
-            log.warning("%s", complaint or "The review store works again.", exc_info=is_bug)
-        self._complaint = complaint
+                message = f"The upkeep of the checks failed, and is tried again. {error}"
+                complaint.tell(message, is_bug=not isinstance(error, UserError))

@@ -1,13 +1,14 @@
-"""The routes, and what every request passes on its way to them: the key, and the clock that /metrics shows."""
+"""The API's routes, and the clock that /metrics shows."""
 
-import hmac
-import os
 import time
 from collections import Counter as Counts
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exception_handlers import request_validation_exception_handler
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -21,18 +22,20 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from deciderflow.core.errors import UserError
+from deciderflow.core.errors import TransientError, UserError
 from deciderflow.serving.model import Model
+from deciderflow.serving.pages.routes import page_routes
+from deciderflow.serving.pages.site import Site
 from deciderflow.serving.server import protocol
+from deciderflow.serving.server.access import API, Access, Gate
 from deciderflow.serving.server.batching import Answers, Batcher
 from deciderflow.serving.server.champion import Served
-from deciderflow.serving.server.protocol import BodyReader, InvalidRequest, Read, error_response, json_response
+from deciderflow.serving.server.protocol import BodyReader, InvalidRequest, Read, json_response
 from deciderflow.serving.server.traffic_log import TrafficLog
 
 if TYPE_CHECKING:
     from deciderflow.serving.review import Reviewer
 
-OPEN_ROUTE = "/health"
 LATENCIES = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 BYTES_PER_RECORD = 16_384  # a larger body takes as much more of the queue, which bounds its memory
 REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -45,26 +48,44 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(
-    served: Served, key: str = "", traffic: TrafficLog | None = None, reviewer: "Reviewer | None" = None
+    served: Served,
+    key: str = "",
+    traffic: TrafficLog | None = None,
+    reviewer: "Reviewer | None" = None,
+    *,
+    no_auth: bool = False,
+    log_file: Path | None = None,
 ) -> FastAPI:
-    # The documentation pages would load scripts from another host.
+    # FastAPI's own documentation pages would load scripts from another host.
     app = FastAPI(title="deciderflow", version="1", docs_url=None, redoc_url=None)
     bodies, batcher = BodyReader(), Batcher()
     metrics = _ServerMetrics(lambda: batcher.queued)
-    if key:
-        app.add_middleware(_RequireKey, key=key)
+    access = Access(key, holder_of=reviewer.holder_of) if reviewer else Access(key, any_host=no_auth)
+    site = Site(served, access, bodies, reviewer)
     if reviewer:
         from deciderflow.serving.server import review_routes  # an export does not carry what it imports
 
         review_routes.add_review_routes(app, reviewer.review, bodies)
         metrics.registry.register(review_routes.CertificateMetrics(reviewer))
-        if not key:
-            app.add_middleware(review_routes.RefuseOtherSites)
+    app.add_middleware(Gate, access=access, refuse=site.refuse)
     app.add_middleware(_CountRequests, metrics=metrics)
 
     @app.exception_handler(HTTPException)
-    async def refuse(_: Request, error: HTTPException) -> Response:
-        return error_response(error)
+    async def refuse(request: Request, error: HTTPException) -> Response:
+        return site.refuse(request, error)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_query(request: Request, error: RequestValidationError) -> Response:
+        if API.fullmatch(request.scope["path"]):
+            return await request_validation_exception_handler(request, error)
+        return site.refuse(request, HTTPException(422, f"The address is not valid. {error.errors()[0]['msg']}."))
+
+    @app.exception_handler(UserError)
+    async def explain_fault(request: Request, error: UserError) -> Response:
+        is_ours = (
+            isinstance(error, TransientError) or request.method == "GET" or request.scope["path"] == "/review/next"
+        )
+        return site.refuse(request, HTTPException(503 if is_ours else 422, str(error)))
 
     async def respond(
         request: Request, model: Model, read: Read, weight: int, render: Callable[[Answers, list[str] | None], Any]
@@ -72,6 +93,7 @@ def create_app(
         ids = read.decision_ids(reviewer.id_column) if reviewer else read.ids
 
         def rendered(answers: Answers) -> tuple[Answers, Any]:
+            answers = answers if reviewer else list(map(model.unless_paused, answers))  # review has its own look
             return answers, render(answers, ids)
 
         def finish(answers: Answers, body: Any) -> Response:
@@ -137,7 +159,7 @@ def create_app(
         except UserError as error:
             raise HTTPException(503, str(error)) from None
 
-    @app.get(OPEN_ROUTE)
+    @app.get("/health")
     async def health() -> Response:
         """Answers once the model is ready. It needs no key."""
         return json_response({"ok": True, "status": "ok", "version": served.model.version})
@@ -147,6 +169,8 @@ def create_app(
         """Requests, latency and the share of answers that clear, for Prometheus."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    # Last, so that a request to the API is not compared with each of them.
+    app.include_router(page_routes(site, metrics.answered, log_file))
     return app
 
 
@@ -174,6 +198,9 @@ class _ServerMetrics:
         self._requests.labels(route, status).inc()
         self._latency.labels(route).observe(seconds)
 
+    def answered(self, clears: bool) -> int:
+        return sum(count for (_, cleared), count in list(self._counts.items()) if cleared == clears)
+
     def count_answers(self, version: str, answers: Answers) -> None:
         counts = self._counts
         for clears, count in Counts(answer.clears for found in answers for answer in found.values()).items():
@@ -182,23 +209,9 @@ class _ServerMetrics:
             self._share.labels(version).set(counts[version, True] / (counts[version, True] + counts[version, False]))
 
 
-class _RequireKey:
-    """Plain ASGI, like _CountRequests, which costs a request microseconds."""
-
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app, self._key = app, os.fsencode(key)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and scope["path"] != OPEN_ROUTE:
-            scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(key.strip(), self._key):
-                message = "Send the server's key, as `Authorization: Bearer KEY`."
-                app = error_response(HTTPException(401, message, {"WWW-Authenticate": "Bearer"}))
-        await app(scope, receive, send)
-
-
 class _CountRequests:
+    """Plain ASGI, which costs a request microseconds."""
+
     def __init__(self, app: ASGIApp, metrics: _ServerMetrics) -> None:
         self._app, self._metrics = app, metrics
 

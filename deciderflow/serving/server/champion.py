@@ -7,15 +7,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from pydantic import BaseModel
-
+from deciderflow.core.console import Complaint
 from deciderflow.core.environment import release_free_pages
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.versions import Index, index_stamp
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
 from deciderflow.serving.model import Model
+
+if TYPE_CHECKING:
+    from deciderflow.monitoring.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,7 @@ class Served:
         self,
         model: Model,
         workspace: Workspace | None = None,
-        status: Callable[[], BaseModel] | None = None,
+        status: "Callable[[], Status] | None" = None,
         *,
         pinned: bool = False,
     ) -> None:
@@ -37,8 +40,8 @@ class Served:
         self.status = status
         self.model = _tried(model)
         self._version = model.released
-        self._workspace = workspace
-        self._complaint = ""
+        self.workspace = workspace
+        self._complaint = Complaint(log)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -50,8 +53,8 @@ class Served:
                 if (stamp := index_stamp(workspace)) != seen or time.monotonic() > retry_at:
                     seen, retry_at = stamp, math.inf if self._swap(workspace) else time.monotonic() + RETRY_SECONDS
 
-        if self._workspace:
-            threading.Thread(target=follow, args=[self._workspace], daemon=True).start()
+        if self.workspace:
+            threading.Thread(target=follow, args=[self.workspace], daemon=True).start()
         try:
             yield
         finally:
@@ -71,12 +74,9 @@ class Served:
                 gc.collect()
                 release_free_pages()
         except Exception as error:  # however it is damaged, the old one goes on
-            complaint = f"The new champion cannot be served, so {self.model.version} stays. {error}"
-            if complaint != self._complaint:
-                log.warning("%s", complaint)
-            self._complaint = complaint
+            self._complaint.tell(f"The new champion cannot be served, so {self.model.version} stays. {error}")
             return False
-        self._complaint = ""
+        self._complaint.end()
         return True
 
 

@@ -22,6 +22,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.calls import example_call
 from deciderflow.serving.model import Model, load
+from deciderflow.serving.server.access import KEY_VARIABLE
 from deciderflow.serving.server.app import create_app
 from deciderflow.serving.server.champion import Served
 from deciderflow.serving.server.connections import drop_connections, http_server
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-KEY_VARIABLE = "DECIDERFLOW_API_KEY"
+LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # by which a server on every address is reached from here
 
 
 def serve_model(
@@ -86,7 +87,9 @@ def _serve(
     with _bind(host, port, anywhere=bool(key) or no_auth) as listener:
         traffic = TrafficLog(log_file) if log_file else None
         served = open_model()
-        server = http_server(create_app(served, key, traffic, reviewer))
+        server = http_server(
+            create_app(served, key, traffic, reviewer, no_auth=no_auth, log_file=log_file and log_file.absolute())
+        )
         listener.listen(server.config.backlog)
         # The heads' products are small, and BLAS's spinning threads would take the cores from the network.
         with (
@@ -95,7 +98,10 @@ def _serve(
             threadpool_limits(1, "blas"),
             _stopping(server),
         ):
-            _announce(served, host, listener.getsockname()[1], keyed=bool(key))
+            port = listener.getsockname()[1]
+            _announce(served, _url(LOOPBACK.get(host, host), port), keyed=bool(key))
+            if reviewer:
+                reviewer.note_address(_url(socket.gethostname() if host in LOOPBACK else host, port))
             # In a thread of its own, since a notebook's has an event loop already.
             with ThreadPoolExecutor(1, "http") as thread:
                 thread.submit(server.run, [listener]).result()
@@ -137,10 +143,14 @@ def _stopping(server: uvicorn.Server) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _announce(served: Served, host: str, port: int, *, keyed: bool) -> None:
-    model, shown = served.model, {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _announce(served: Served, url: str, *, keyed: bool) -> None:
+    model = served.model
     call = example_call(model.folder, model.state_columns, url) + f' -H "Authorization: Bearer ${KEY_VARIABLE}"' * keyed
     log.info(
-        "Serving %s (%s) at %s. Ctrl-C stops it. Try:\n  %s", model.version or "the model", model.runtime, url, call
+        "Serving %s (%s) at %s. Ctrl-C stops it. Open that in a browser, or try:\n  %s",
+        *(model.version or "the model", model.runtime, url, call),
     )

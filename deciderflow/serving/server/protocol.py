@@ -196,13 +196,13 @@ def read_predict(model: Model, body: bytes) -> Read:
     if len(request.records) > MAX_RECORDS:
         raise HTTPException(413, f"records: a request may have {MAX_RECORDS:,}. Send fewer at once.")
     _check_questions([record.get("questions") for record in request.records if isinstance(record, dict)])
-    asked = []
+    asked, read = [], model.reader(request.records)
     for place, record in enumerate(request.records):
         if not isinstance(record, str | dict | list):
             raise InvalidRequest((("records", place), "Give a text or an object."))
         _check_state(record, ("records", place))
         with _naming(("records", place)):
-            asked.append(model.read_record(record))
+            asked.append(read(record))
     return Read(request.records, asked, None if request.ids is None else _read_ids(request.ids, len(asked)))
 
 

@@ -1,19 +1,15 @@
 """What `--review` adds to the server: the routes for checks and labels, and the certificate's metrics."""
 
-import ipaddress
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, get_args
-from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Query, Request, Response
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from deciderflow.core.errors import UserError
 from deciderflow.feedback.reviews import Label, Receipt
@@ -21,7 +17,7 @@ from deciderflow.monitoring.live import MOST_CHECKS, Check, Review
 from deciderflow.monitoring.question_status import State
 from deciderflow.serving.review import Reviewer
 from deciderflow.serving.server import protocol
-from deciderflow.serving.server.protocol import BodyReader, error_response, json_response
+from deciderflow.serving.server.protocol import BodyReader, json_response
 
 FIGURES = {
     "coverage": "The share of decisions that clear now.",
@@ -98,34 +94,3 @@ class CertificateMetrics(Collector):
                 if (value := getattr(found, name)) is not None:
                     gauge.add_metric([question], value)
         yield from (states, *gauges.values())
-
-
-class RefuseOtherSites:
-    """With no key, a page in the user's browser could otherwise send labels, or read the records by DNS rebinding."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        app = self._app
-        if scope["type"] == "http" and _is_foreign(Headers(scope=scope), scope["server"][0]):
-            message = "With no key, this server takes no request from another site. Set DECIDERFLOW_API_KEY."
-            app = error_response(HTTPException(403, message))
-        await app(scope, receive, send)
-
-
-def _is_foreign(headers: Headers, own_address: str) -> bool:
-    host = headers.get("host", "localhost")
-    if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
-        return True
-    if headers.get("origin", f"//{host}").partition("//")[2] != host:
-        return True
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return _is_loopback(own_address) and name != "localhost" and not _is_loopback(name)
-    except ValueError:
-        return True
-
-
-def _is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback

@@ -1,0 +1,1 @@
+"""The server's pages. An export has those of `site` and `trial`, which import nothing that it lacks."""
