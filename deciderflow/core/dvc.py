@@ -1,10 +1,13 @@
 """A workspace as a repository of DVC's and git's: its start, and the files that they track."""
 
+import json
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from ruamel.yaml import YAML
 
 from deciderflow.core.dvc_internals import add_files, start_repo
 from deciderflow.core.errors import UserError
@@ -63,6 +66,36 @@ def track_data(folder: Path, files: Iterable[Path]) -> None:
         add_files(folder, [str(path.relative_to(folder)) for path in paths])
     for path in paths:
         ignore_in_git(path.parent, ["/" + re.sub(r"[][!*#?\\]", r"\\\g<0>", path.name)])
+
+
+def tracked_files(folder: Path, pointers: Iterable[Path]) -> dict[Path, dict[Path, str]]:
+    """What these .dvc files track: for each file or folder, the hashes of its files, as far as the cache lists them."""
+    found = {}
+    for pointer in pointers:
+        for output in (YAML(typ="safe").load(pointer) or {}).get("outs", []):
+            path, md5 = pointer.parent / output["path"], output.get("md5", "")
+            cached = folder / ".dvc/cache/files/md5" / md5[:2] / md5[2:]
+            files = json.loads(cached.read_bytes()) if md5.endswith(".dir") and cached.exists() else []
+            found[path] = {path: md5} | {path / file["relpath"]: file["md5"] for file in files}
+    return found
+
+
+def git_history(folder: Path) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file that git has kept or staged under `folder`."""
+    if git(folder, "rev-parse"):
+        everything = ["--all", "--reflog", "--indexed-objects", "--full-history", "--objects", "--missing=allow-any"]
+        with (
+            subprocess.Popen(["git", "rev-list", *everything, "--", "."], cwd=folder, stdout=subprocess.PIPE) as names,
+            subprocess.Popen(
+                ["git", "cat-file", "--batch=%(objectsize) %(rest)"],
+                cwd=folder,
+                stdin=names.stdout,
+                stdout=subprocess.PIPE,
+            ) as contents,
+        ):
+            while contents.stdout and (header := contents.stdout.readline()):
+                size, _, name = header.decode(errors="replace").strip().partition(" ")
+                yield name or "a commit's message", contents.stdout.read(int(size) + 1)[:-1]
 
 
 def git(folder: Path, *arguments: str) -> bool:

@@ -61,6 +61,14 @@ def cached_runs(workspace: Workspace) -> Iterator[dict[str, Path]]:
             }
 
 
+def other_stores(folder: Path) -> list[str]:
+    """The remotes, and a cache that is not the workspace's own."""
+    with _repo_class("DVC cannot read its settings") as repo_class, repo_class(str(folder)) as repo:
+        cache = Path(repo.cache.local_cache_dir).resolve()
+        remotes = [f"remote {name!r}" for name in repo.config["remote"]]
+    return remotes + [f"cache in {cache}"] * (cache != folder.resolve() / ".dvc" / "cache")
+
+
 def run_command(arguments: list[str]) -> int:
     """What the `dvc` script calls. Its Python API prints nothing of a stage's progress."""
     from dvc.cli import main

@@ -1,5 +1,6 @@
 """Which files `--out` may replace: only an earlier output of the same kind, to which nobody has added anything."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ def check_destination(
     """`objection` says why a table that stands there must stay. `wanted` tells a workbook's sheets apart."""
     check_file_name(path)
     restrict_git(workspace.root)
+    _note_outside(workspace, [path, *inputs])
     if not path.exists() or not path.stat().st_size:
         return
     if _is_input(workspace, path, inputs):
@@ -64,6 +66,7 @@ def check_changes_destination(workspace: Workspace, path: Path, columns: Sequenc
 def check_log_destination(workspace: Workspace, path: Path) -> None:
     """A log is appended to, which would spoil any other file."""
     restrict_git(workspace.root)
+    _note_outside(workspace, [path])
     labelled = [key for key in FILE_KEYS if key != "unlabelled"]  # a log may well be the pool to suggest from
     if (
         path.is_file()
@@ -76,6 +79,22 @@ def check_log_destination(workspace: Workspace, path: Path) -> None:
 def remember_written(workspace: Workspace, path: Path) -> None:
     with suppress(OSError):  # the workspace may be read-only
         write_text(_marker(workspace, path), file_hash(path))
+
+
+def is_as_written(workspace: Workspace, path: Path) -> bool:
+    return (known := _written_hash(workspace, path)) is not None and known == file_hash(path)
+
+
+def outside_files(workspace: Workspace) -> list[Path]:
+    """Those with records that commands have read or written outside the workspace, for `forget` to name."""
+    noted = (Path(json.loads(note.read_text())) for note in workspace.local.glob("outside/[!.]*"))
+    return list(filter(Path.is_file, noted))
+
+
+def _note_outside(workspace: Workspace, paths: Sequence[Path]) -> None:
+    for path in (path.resolve() for path in paths if not path.resolve().is_relative_to(workspace.root.resolve())):
+        with suppress(OSError):  # the workspace may be read-only
+            write_text(workspace.local / "outside" / text_hash(repr(path)), json.dumps(str(path)))
 
 
 def _marker(workspace: Workspace, path: Path) -> Path:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import takewhile
 from typing import Any
 
 from pydantic import JsonValue
-from sqlalchemy import Connection, Row, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Row, exists, func, select
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import text_hash
@@ -15,7 +15,7 @@ from deciderflow.core.params.checks import given_params
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.database import Store, read_counters
 from deciderflow.feedback.decisions import ROWS_AT_ONCE, last_expired, stream_decisions
-from deciderflow.feedback.tables import accounts, checks, decisions, labels
+from deciderflow.feedback.tables import accounts, checks, decisions, erased, labels
 from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 
@@ -70,11 +70,14 @@ class StoredTraffic:
 
     def states(self, skipped: int, end: int | None) -> Iterator[JsonValue]:
         self._read_to, reached = end or self._size, skipped
-        for row in islice(stream_decisions(self._store, skipped), self._read_to - skipped):
-            if row.number != reached + 1:
-                break
-            reached = row.number
+        for row in takewhile(lambda row: row.number <= self._read_to, stream_decisions(self._store, skipped)):
+            reached += 1
             yield self._state(row)
+        with self._store.reading() as connection:
+            reached += (
+                connection.scalar(select(func.count()).where(erased.c.decision.between(skipped + 1, self._read_to)))
+                or 0
+            )
         if reached < self._read_to:
             raise UserError("Old decisions were deleted while they were being read. Run the command again.")
 
@@ -95,9 +98,16 @@ class StoredTraffic:
 
 
 def _last_deleted(connection: Connection, size: int) -> int:
-    """`live.keep_days` may have been shorter once."""
-    if not connection.scalar(select(exists().where(decisions.c.number == size))):
+    """`live.keep_days` may have been shorter once. What `forget` has removed says nothing of that."""
+
+    def is_there(number: Any) -> ColumnElement[bool]:
+        return exists().where(decisions.alias().c.number == number) | exists().where(
+            erased.alias().c.decision == number
+        )
+
+    if not connection.scalar(select(is_there(size))):
         return size
-    before = decisions.alias()
-    after_gap = select(decisions.c.number).where(~exists().where(before.c.number == decisions.c.number - 1))
-    return int(connection.execute(after_gap.order_by(decisions.c.number.desc()).limit(1)).scalar_one()) - 1
+    after_gaps = (
+        select(own).where(~is_there(own - 1)).order_by(own.desc()) for own in (decisions.c.number, erased.c.decision)
+    )
+    return max(connection.scalar(after_gap.limit(1)) or 1 for after_gap in after_gaps) - 1

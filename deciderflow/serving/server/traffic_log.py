@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -50,6 +51,12 @@ class TrafficLog:
         """Opened each time, so that the file may be rotated by moving it."""
         file = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
         try:
+            if sys.platform != "win32":
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX)  # `forget` holds it while it replaces the file
+                if not os.fstat(file).st_nlink:
+                    return self._append(lines)
             # A server that was killed as it wrote has left half a line.
             if lines and (size := os.fstat(file).st_size):
                 os.lseek(file, size - 1, os.SEEK_SET)
