@@ -8,11 +8,10 @@ from typing import Any
 from prefect import State, flow
 from prefect.states import Completed, Failed
 
-from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import AUDITS
 from deciderflow.core.workspace import Workspace, user_path
-from deciderflow.flows.prefect_internals import logging_to_prefect
+from deciderflow.flows.prefect_internals import begin_flow, logging_to_prefect
 
 log = logging.getLogger("deciderflow.flows.monitor")
 
@@ -41,7 +40,7 @@ def monitor(
     from deciderflow.monitoring.drift import measure_drift
     from deciderflow.monitoring.status import is_reviewed
 
-    switch_off_telemetry()
+    begin_flow()
     place = Workspace(Path(workspace))
     try:
         if is_reviewed(place):
@@ -78,7 +77,7 @@ def audit(workspace: str, traffic: str = "traffic.jsonl", rows: int = 200, sheet
     from deciderflow.monitoring.check import check_audit
     from deciderflow.monitoring.draw import draw_audit
 
-    switch_off_telemetry()
+    begin_flow()
     place = Workspace(Path(workspace))
     with logging_to_prefect():
         try:

@@ -15,7 +15,6 @@ from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Completed, Crashed, Failed
 
-from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import TransientError, UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.formats.versions import last_release
@@ -24,6 +23,7 @@ from deciderflow.core.params.given import COMMAND_LINE
 from deciderflow.core.tracking.runs import public_text, settle_runs
 from deciderflow.core.workspace import Workspace
 from deciderflow.evaluation.tracking import report_artifact
+from deciderflow.flows.prefect_internals import begin_flow
 from deciderflow.flows.repro import DvcOutput, read_stages, reproduce, stage_environment
 from deciderflow.flows.services import Addresses
 from deciderflow.flows.worker import stop_workers
@@ -70,7 +70,7 @@ def pipeline(workspace: str, overrides: dict[str, Any] | None = None, until: str
         overrides: Parameters by dotted key, as in {"train.lr": 3e-4}.
         until: The last stage to run.
     """
-    switch_off_telemetry()  # a worker does not come through the command line
+    begin_flow()
     try:
         _run_stages(Workspace(Path(workspace)), overrides or {}, until)
     except RejectionError as error:

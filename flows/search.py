@@ -17,14 +17,14 @@ from prefect.futures import PrefectFuture, as_completed
 from prefect.states import Completed, Failed
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
-from deciderflow.core.environment import may_have_gpu, short_spins, switch_off_telemetry
+from deciderflow.core.environment import may_have_gpu, short_spins
 from deciderflow.core.errors import UserError, disk_faults
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params.checks import check_params
 from deciderflow.core.params.search import check_budget
 from deciderflow.core.processes import OutputForwarder, PipedChild
 from deciderflow.core.workspace import Workspace
-from deciderflow.flows.prefect_internals import logging_to_prefect
+from deciderflow.flows.prefect_internals import begin_flow, logging_to_prefect
 from deciderflow.flows.stage import call_stage, dry_run
 from deciderflow.flows.worker import stop_workers, worker_in
 from deciderflow.tuning.results import conclude
@@ -56,7 +56,7 @@ def search(
         overrides: Parameters by dotted key, for every trial.
         started: When the budget began, in seconds since 1970. By default, now.
     """
-    switch_off_telemetry()
+    begin_flow()
     os.environ.update(IN_TORCH)
     place, started, overrides = Workspace(Path(workspace)), started or time.time(), overrides or {}
     try:

@@ -124,4 +124,5 @@ def prefect_server(workspace: Workspace, host: str, port: int, *, ui: bool) -> A
         settings["PREFECT_SERVER_REGISTER_BLOCKS_ON_START"] = "false"
         settings["PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION"] = "false"  # or `up` would take them as registered
     options = ["--host", host, "--port", str(port), *([] if ui else ["--no-ui", "--no-scheduler"])]
-    return serving("Prefect", ["prefect", "server", "start", *options], settings, workspace.local / "prefect.log")
+    module = ["deciderflow.flows.prefect_internals", "server", "start", *options]
+    return serving("Prefect", module, settings, workspace.local / "prefect.log")
