@@ -49,7 +49,7 @@ class Watch:
     def _next_work(self) -> tuple[str, int] | None:
         """Events go first and by themselves, so that the report of a withdrawal does not wait for a training."""
         review = self.review
-        if not is_in_use(review):
+        if not review.was_used_lately():
             return None
         if events := agenda.unreported_events(review):
             return "report", events[0].number

@@ -1,5 +1,6 @@
 """report.html, which is one file with no script and nothing to fetch."""
 
+from deciderflow.evaluation.options import option_results
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,6 +89,7 @@ class Report:
             facts=KINDS[self.training.model.kind].describe_training(self.training.lineage()),
             metric_titles=METRIC_TITLES,
             in_turns=in_turns,
+            option_results=option_results,
         )
 
     @property

@@ -41,7 +41,8 @@ def log_evaluation(tracker: Tracker, workspace: Workspace, page: str, release: R
 
 def _metrics(folder: Path) -> Iterator[tuple[str, float | None]]:
     evidence, questions = Evidence.read(folder / EVIDENCE_FILE), Thresholds.read(folder / THRESHOLDS_FILE).questions
-    yield from _result_metrics("test", evidence.pooled or next(iter(evidence.questions.values())))
+    if overall := evidence.pooled or next(iter(evidence.questions.values()), None):
+        yield from _result_metrics("test", overall)
     if evidence.retention:
         yield "retention/accuracy", evidence.retention.tuned
         yield "retention/untuned_accuracy", evidence.retention.base

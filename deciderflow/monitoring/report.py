@@ -1,5 +1,6 @@
 """An audit's record: audits/report.html, with the audits over time, and an MLflow run. Neither holds a state."""
 
+from deciderflow.evaluation.options import audited_options
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -53,7 +54,7 @@ def audit_report(
         thresholds=thresholds,
         sentences=[*lines, *rests_on(workspace, current, thresholds)],
         history=shown,
-        sides=SIDE_NAMES,
+        options=audited_options(current, thresholds),
         charted={key: _charts(shown[key], rules[key].max_error) for key in list(shown)[:MOST_CHARTED]},
     )
 

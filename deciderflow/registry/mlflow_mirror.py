@@ -58,14 +58,14 @@ def mirror_versions(workspace: Workspace, index: Index) -> None:
 
 def mirror_verdict(workspace: Workspace, index: Index, run: str, release: Release) -> None:
     """On the `run` that trained the candidate, whose own results stay those of its first release."""
-    marker, state = workspace.local / "verdict", f"{run} {report_artifact(workspace, release)}"
+    report = workspace.eval / (REPORT_FILE if takes_text(workspace, index.log_text) else TEXTLESS_REPORT_FILE)
+    marker, state = workspace.local / "verdict", f"{run} {report.name} {report_artifact(workspace, release)}"
     if marker.exists() and marker.read_text() == state:
         return
     first = next((version.number for version in index.versions if version.mlflow_run == run), None)
     gate, name = "passed" if release.accepted else "failed", f"v{release.version}" if release.version else "none"
     place = name if release.accepted and release.version else LATEST
     place = "" if first is None or place == f"v{first}" else place
-    report = workspace.eval / (REPORT_FILE if takes_text(workspace, index.log_text) else TEXTLESS_REPORT_FILE)
     with tracked_run(workspace, run) as tracker:
         verdict = {"gate": gate, "version": name}
         tracker.set_tags({LATEST: verdict} | ({} if place else verdict))

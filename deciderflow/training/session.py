@@ -74,6 +74,7 @@ def _finish(job: Job, plan: Plan, progress: Progress, tracker: Tracker) -> Progr
     started, best = time.monotonic(), job.checkpoints.path(progress.standing.best_step) / WEIGHTS_FILE
     with building(job.folder / FITTED) as folder:
         logits = job.kind.finish_training(job.setup, plan, best if job.setup.model.descends else None, folder)
+        tracker.log_params({"fit": job.kind.fitted_choices(folder)})
     if logits:
         decisions = (decision for record in learnt_records(job.workspace) for decision in record.decisions)
         found = Likelihood(zip(logits, map(decision_target, decisions), strict=False))
@@ -148,8 +149,9 @@ def _tag(job: Job, plan: Plan, tracker: Tracker) -> None:
     idle = {advice.key for advice in job.kind.advise(job.params, Situation(RAW, model.method)) if advice.if_chosen}
     keyed = {f"{section}.{name}": value for section in values for name, value in values[section].items()}
     tracker.log_params({key: value for key, value in keyed.items() if key not in idle})
-    tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"}))
-    tracker.set_tags({"plan": plan.model_dump(), "sha256": job.hashes, "base_revision": job.inputs.base.revision})
+    used = plan.model_dump(include=None if model.descends else {"device", "device_name", "precision"})
+    tracker.set_tags(job.params.model_dump(include={"recipe", "hardware"} if model.descends else set()))
+    tracker.set_tags({"plan": used, "sha256": job.hashes, "base_revision": job.inputs.base.revision})
 
 
 def _record(job: Job, training: Training, plan: Plan, tracker: Tracker, events: Events) -> Progress:

@@ -1,5 +1,6 @@
 """One MLflow run, and several evaluations of its weights."""
 
+from deciderflow.models.encoder.heads import MIXTURES_FILE, Mixtures
 from pathlib import Path
 
 from deciderflow.core.formats.thresholds import Thresholds
@@ -18,6 +19,8 @@ def test_a_frozen_encoder_lists_what_applied_and_says_how_to_get_curves(encoded)
     run = logged(encoded).data
     assert not {"train.lr", "train.epochs", "train.optimizer", "model.lora_rank"} & set(run.params)
     assert run.params.items() >= {"model.method": "frozen", "train.seed": "0", "evaluate.target_error": "0.1"}.items()
+    mixture = Mixtures.read(encoded.model / MIXTURES_FILE).heads["team"].mixture
+    assert {source: float(run.params[f"fit.team.{source}"]) for source in mixture} == mixture != {}
     assert "model.method=full" in run.tags["mlflow.note.content"]
 
 
