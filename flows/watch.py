@@ -10,7 +10,6 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
 from deciderflow.monitoring import agenda, upkeep
 from deciderflow.monitoring.live import Review
-from deciderflow.monitoring.live_status import is_in_use
 
 log = logging.getLogger("deciderflow.flows.watch")
 

@@ -1,6 +1,5 @@
 """report.html, which is one file with no script and nothing to fetch."""
 
-from deciderflow.evaluation.options import option_results
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,7 @@ from deciderflow.core.html import Chart, templates
 from deciderflow.core.questions import Question
 from deciderflow.evaluation.charts import confidence_charts, learning_charts
 from deciderflow.evaluation.listings import Disagreement, in_turns
+from deciderflow.evaluation.options import option_results
 from deciderflow.evaluation.outcomes import Scored, worded
 from deciderflow.models.interface import Serving
 from deciderflow.models.kinds import KINDS

@@ -1,6 +1,5 @@
 """An audit's record: audits/report.html, with the audits over time, and an MLflow run. Neither holds a state."""
 
-from deciderflow.evaluation.options import audited_options
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,11 +9,12 @@ from scipy.stats import binomtest
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import Audit, Check, Look
-from deciderflow.core.formats.thresholds import SIDE_NAMES, Thresholds
+from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.html import Axis, Chart, Line, percent, templates
 from deciderflow.core.text import counted
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
+from deciderflow.evaluation.options import audited_options
 from deciderflow.feedback.store import read_audits
 
 log = logging.getLogger(__name__)

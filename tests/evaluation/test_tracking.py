@@ -1,6 +1,5 @@
 """One MLflow run, and several evaluations of its weights."""
 
-from deciderflow.models.encoder.heads import MIXTURES_FILE, Mixtures
 from pathlib import Path
 
 from deciderflow.core.formats.thresholds import Thresholds
@@ -8,6 +7,7 @@ from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.formats.versions import last_release
 from deciderflow.core.tracking.store import connect
 from deciderflow.evaluation.tracking import report_artifact
+from deciderflow.models.encoder.heads import MIXTURES_FILE, Mixtures
 from support.workspaces import change_params, reevaluate, run_stages
 
 
