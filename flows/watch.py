@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 import httpx
 
+from deciderflow.core.console import Complaint
 from deciderflow.core.errors import UserError
+from deciderflow.core.lease import is_busy
 from deciderflow.core.workspace import Workspace
-from deciderflow.monitoring import agenda, upkeep
+from deciderflow.monitoring import agenda
 from deciderflow.monitoring.live import Review
 
 log = logging.getLogger("deciderflow.flows.watch")
@@ -26,17 +28,15 @@ class Watch:
         self._run: str | None = None
         self._work: tuple[str, int] | None = None
         self._retry_at = self._pause = 0.0
-        self._complaint = ""
+        self._complaint = Complaint(log)
 
     def look(self) -> None:
         try:
             if not self._is_under_way() and (work := self._next_work()):
                 self._start(work)
-            self._complaint = ""
+            self._complaint.end()
         except (UserError, OSError, httpx.HTTPError) as error:
-            if self._complaint != (complaint := f"The monitor cannot be started just now. {error}"):
-                log.warning("%s", complaint)
-            self._complaint = complaint
+            self._complaint.tell(f"The monitor cannot be started just now. {error}")
 
     def _is_under_way(self) -> bool:
         if self._run:
@@ -53,7 +53,7 @@ class Watch:
         if events := agenda.unreported_events(review):
             return "report", events[0].number
         due = agenda.due_retraining(review)
-        return None if due is None or upkeep.is_busy(review.workspace) else ("retrain", due)
+        return None if due is None or is_busy(review.workspace) else ("retrain", due)
 
     def _start(self, work: tuple[str, int]) -> None:
         if work == self._work and self._clock() < self._retry_at:

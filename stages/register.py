@@ -9,6 +9,7 @@ from deciderflow.core.formats.evidence import REPORT_FILE
 from deciderflow.core.formats.versions import Release, last_release, release_file
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
+from deciderflow.feedback.teacher_report import with_teacher
 from deciderflow.monitoring.status import is_reviewed
 from deciderflow.registry import gate
 from deciderflow.registry.candidate import Candidate, admit, tighten_champion
@@ -48,7 +49,8 @@ def run(workspace: Workspace) -> None:
         summary=summary(workspace, not reasons, version, releases.index, candidate.set_aside, is_reviewed=reviewed),
         trial=comparison,
     )
-    write_text(workspace.out / REPORT_FILE, release_report(workspace.eval / REPORT_FILE, release))
+    page = release_report(workspace.eval / REPORT_FILE, release)
+    write_text(workspace.out / REPORT_FILE, with_teacher(workspace, params.data, page))
     mirror_verdict(workspace, releases.index, weights.mlflow_run, release)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))

@@ -29,6 +29,7 @@ from deciderflow.data.record_files import open_other_questions, open_split, open
 from deciderflow.data.records import fixed_questions
 from deciderflow.evaluation import listings, summary
 from deciderflow.evaluation.assessment import Assessment, take_test
+from deciderflow.evaluation.importance import column_importance
 from deciderflow.evaluation.outcomes import Case, Names, Outcomes, Scored, cases_of
 from deciderflow.evaluation.report import Report
 from deciderflow.models.baseline import fit_baseline
@@ -52,6 +53,7 @@ def gather_evidence(workspace: Workspace, params: EvaluateParams, encoder: Base 
     floor = scorer.guard.floor(params.guard_share) if scorer.guard else None
     test, held_out, assessment, thresholds = take_test(workspace, scorer, params, floor, unguarded_too=model.is_decoder)
     fragility = measure_fragility(scorer, cases, test.outcomes, assessment.cleared(thresholds), params)
+    columns = column_importance(scorer, test.cases, test.outcomes, params)
     retained = _right_answers(scorer, others, "the model")
 
     del scorer
@@ -86,6 +88,7 @@ def gather_evidence(workspace: Workspace, params: EvaluateParams, encoder: Base 
         thresholds=thresholds,
         worst=listings.disagreements(test),
         suspects=listings.suspect_labels(out_of_fold),
+        columns=columns,
         calibration=calibration,
         copies=list(summary.copies(DataSummary.read(workspace.data / "summary.json"), cases)),
         serving=kind.serving_calls(model, "out/model"),

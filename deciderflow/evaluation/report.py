@@ -15,6 +15,7 @@ from deciderflow.core.formats.training import StepRecord, TrainingRun, Validatio
 from deciderflow.core.html import Chart, templates
 from deciderflow.core.questions import Question
 from deciderflow.evaluation.charts import confidence_charts, learning_charts
+from deciderflow.evaluation.importance import Importances
 from deciderflow.evaluation.listings import Disagreement, in_turns
 from deciderflow.evaluation.options import option_results
 from deciderflow.evaluation.outcomes import Scored, worded
@@ -69,6 +70,7 @@ class Report:
     thresholds: Thresholds
     worst: list[Disagreement]
     suspects: list[Disagreement]
+    columns: Importances
     calibration: Calibration
     copies: list[str]  # sentences on the rows that are not independent
     serving: Serving

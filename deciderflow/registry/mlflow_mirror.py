@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from deciderflow.core.aliases import ALIASES_FILE
 from deciderflow.core.files import link_or_copy, text_hash, write_text
 from deciderflow.core.formats.evidence import METRICS_FILE, REPORT_FILE, TEXTLESS_REPORT_FILE
 from deciderflow.core.formats.thresholds import THRESHOLDS_FILE
@@ -115,6 +116,9 @@ def _mirror(client: "MlflowClient", workspace: Workspace, name: str, index: Inde
             registered[version.key] = client.create_model_version(name, address, run.run_id, tags, description=rules)
         if version in present:
             _store(client, workspace, version, registered[version.key], with_vectors=with_vectors)
+            if index.aliases:  # so that its pyfunc answers under today's names
+                file = f"{version.name}-{version.key}/{ALIASES_FILE}"
+                client.log_dict(str(registered[version.key].run_id), index.aliases.model_dump(), file)
     for alias in ALIASES:
         if holder := index.get(alias):
             client.set_registered_model_alias(name, alias, registered[holder.key].version)
