@@ -3,9 +3,11 @@
 import logging
 import shutil
 
+from deciderflow.core.errors import UserError
 from deciderflow.core.files import write_text
 from deciderflow.core.findings import announce, verdict
 from deciderflow.core.formats.inputs import CheckGpuInput
+from deciderflow.core.params.sections import TO_ENCODER
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.interface import TrainingSetup
 from deciderflow.models.kinds import KINDS
@@ -21,6 +23,8 @@ def run(workspace: Workspace, machine: Machine | None = None, free_disk: int | N
     machine = machine or detect_machine(inputs.hardware.device)
     disk = shutil.disk_usage(workspace.root).free if free_disk is None else free_disk
     setup = TrainingSetup.of(workspace, inputs, inputs.hardware)
+    if setup.model.descends and not setup.records:
+        raise UserError(f"No training row has a label, and only a frozen encoder needs none. To use one, {TO_ENCODER}.")
     forecast, findings = KINDS[inputs.model.kind].forecast_run(setup, machine, disk)
     if machine.kind != "cpu" and not machine.rented and verdict(findings) != "cannot run":
         try_a_step(setup, forecast.plan)

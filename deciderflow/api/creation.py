@@ -5,8 +5,8 @@ import io
 import logging
 import shutil
 import tempfile
-from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,14 +22,15 @@ from deciderflow.core.files import write_text
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import patterns
 from deciderflow.core.questions import Question
-from deciderflow.core.text import listed, quoted
+from deciderflow.core.text import counted, listed, normalise, quoted
 from deciderflow.core.workspace import SPLITS, Workspace, template
 from deciderflow.data.columns import OptionOrder
 from deciderflow.data.dataset import Dataset, unlabelled_records
 from deciderflow.data.labels import as_number
+from deciderflow.data.records import FEW_LABELS
 from deciderflow.data.summary import aside_notes
 from deciderflow.data.tables.schema import learn_schema
-from deciderflow.data.tables.table import open_table
+from deciderflow.data.tables.table import Table, is_empty, open_table
 from deciderflow.models.kinds import KINDS
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ def init_workspace(
     kind: str | None = None,
     unlabelled: Path | None = None,
     types: Mapping[str, str] | None = None,
-    criteria: Sequence[str] | None = None,
+    criteria: Collection[str] | None = None,
 ) -> None:
     """Nothing is written until the data has passed its checks."""
     params_file = Workspace(folder).params_file
@@ -59,22 +60,40 @@ def init_workspace(
         raise UserError(f"{params_file} exists, and init overwrites nothing. Edit it, or choose another folder.")
     if kind not in (None, *KINDS):
         raise UserError(f"--kind {kind}: the kinds are {' and '.join(KINDS)}.")
-    if data is None:
-        if state or labels or test or columns or unlabelled or types or criteria:
-            raise UserError("All the options but --kind describe your file. Name it with --data.")
+    if (file := data or unlabelled) is None:
+        if state or labels or test or columns or types or criteria:
+            raise UserError("All the options but --kind describe your file. Name it with --data, or --unlabelled.")
         copies = {name: template(name) for name in ("data/tickets.csv", "data/test_tickets.csv", "data/README.md")}
         params = proposal.sample_params(kind)
     else:
+        if not (data or labels):
+            raise UserError("With no --data, say what to decide and its options, as in --label team --criteria A,B,C.")
         sources = {key: path for key, path in (("train", data), ("test", test), ("unlabelled", unlabelled)) if path}
         names = _data_names(sources)
         copies = {names[split]: source for split, source in sources.items()}
         section, left_out = _describe(data, state, labels, columns, types or {}, criteria), dict[str, str]()
         if labels and not state:
-            roles = propose_roles(open_table(data, labels, columns=columns), labels, has_test=bool(test))
+            known = labels if data else []
+            roles = propose_roles(open_table(file, known, columns=columns), known, has_test=bool(test))
             section |= {"state": roles.state[0] if len(roles.state) == 1 else roles.state, **roles.keys}
             left_out = roles.left_out
-        params = _propose(folder, sources, names, section, kind, left_out)
-    _fill(folder, copies, params, track=data is not None)
+        is_first = bool(labels) and _has_few_labels(file, state, labels, columns, is_pool=not data)
+        if is_first and not unlabelled:
+            sources["unlabelled"], names["unlabelled"] = file, names["train"]
+        params = _propose(folder, sources, names, section, kind, left_out, is_first=is_first)
+    _fill(folder, copies, params, track=file is not None)
+
+
+def _has_few_labels(
+    file: Path, state: Sequence[str], labels: Sequence[str], columns: Sequence[str] | None, *, is_pool: bool
+) -> bool:
+    """Whether it is mostly a pool to start from. One that `is_pool` counts as having none."""
+    table, names = open_table(file, [*state, *labels], columns=columns), set(map(normalise, labels))
+    present = [name for name in table.columns if normalise(name) in names]
+    rows = Counter(not all(is_empty(row.cells.get(name)) for name in present) for row in table.rows)
+    if is_pool and rows[True]:
+        log.warning("%s has labels in %s. To learn from them, name it with --data.", file, counted(rows[True], "row"))
+    return is_pool or rows[True] < min(FEW_LABELS, rows[False])
 
 
 def _data_names(sources: Mapping[str, Path]) -> dict[str, str]:
@@ -86,12 +105,12 @@ def _data_names(sources: Mapping[str, Path]) -> dict[str, str]:
 
 
 def _describe(
-    data: Path,
+    data: Path | None,
     state: Sequence[str],
     labels: Sequence[str],
     columns: Sequence[str] | None,
     types: Mapping[str, str],
-    criteria: Sequence[str] | None,
+    criteria: Collection[str] | None,
 ) -> dict[str, Any]:
     """The keys of `data` besides the files."""
     state, labels = ([" ".join(name.split()) for name in names] for names in (state, labels))
@@ -101,7 +120,7 @@ def _describe(
     if state:
         section["state"] = state[0] if len(state) == 1 else state
     if labels:
-        table = open_table(data, [*state, *labels], columns=columns)
+        table = open_table(data, [*state, *labels], columns=columns) if data else Table("", list(labels))
         section["questions"] = proposal.propose_questions(table, labels, types, criteria)
     return section
 
@@ -113,7 +132,10 @@ def _propose(
     section: dict[str, Any],
     kind: str | None,
     left_out: Mapping[str, str],
+    *,
+    is_first: bool,
 ) -> str:
+    """`is_first`: the first model will have few labels to learn, or none."""
     try:
         given = DataParams.model_validate({key: str(path) for key, path in sources.items()} | section)
     except ValidationError as refusal:
@@ -121,10 +143,14 @@ def _propose(
     with tempfile.TemporaryFile() as scratch:
         files = {split: [str(sources[split])] for split in SPLITS if split in sources}
         dataset = Dataset(Path(), files, given, OptionOrder(folder), scratch)
-        deque(unlabelled_records(Path(), patterns(given.unlabelled), given, dataset, Counter()), 0)
+        pool = sum(1 for _ in unlabelled_records(Path(), patterns(given.unlabelled), given, dataset, Counter()))
+        if not (pool or dataset.assignment.count("train")):
+            raise UserError(f"{given.unlabelled} has no message to start from. Check the file, and --state.")
         rows = len(dataset.assignment.places) - (dataset.assignment.count("test") if given.test else 0)
         schema = learn_schema([record for record, _, _ in islice(dataset, SURVEYED)], notes := list[str]())
-        model = list(proposal.model_lines(kind, dataset, rows, schema))
+        model = list(
+            proposal.first_model_lines(kind, dataset) if is_first else proposal.model_lines(kind, dataset, rows, schema)
+        )
     for note in [*notes, *dataset.notes, *aside_notes(dataset.aside)]:
         log.warning("%s", note)
     lines = [
@@ -151,6 +177,8 @@ def _data_lines(
         yield f"    {_yaml(id)}:"
         remarks = {"empty_means_none": "  # true if an empty cell says that no label applies"}
         yield from (f"      {key}: {_yaml(value)}{remarks.get(key, '')}" for key, value in asked.items())
+        if asked["type"] == "choice" and isinstance(asked.get("criteria"), list) and "unlabelled" in section:
+            yield "      # The model reads these names. To say more: `criteria: {NAME: what it covers, ...}`."
         if asked["type"] == "choice" and "criteria" not in asked:
             options = questions[id].names
             yield f"      # The {len(options)} options are the labels seen: {listed(options, 5)}."

@@ -73,6 +73,14 @@ def _encoder_lines(*, asked: bool) -> Iterator[str]:
     yield "  kind: encoder"
 
 
+def first_model_lines(kind: str | None, dataset: Dataset) -> Iterator[str]:
+    """For a start with few labels, or none."""
+    if kind == "decoder" and not dataset.assignment.count("train"):
+        raise UserError("--kind decoder needs labelled rows. Leave it out, since an encoder can start with none.")
+    yield from ["model:", f"  kind: {kind or 'encoder'}"]
+    yield from ["live:", "  retrain_after: 50  # new labels. The first ones teach most, so raise it later"]
+
+
 def model_lines(kind: str | None, dataset: Dataset, rows: int, schema: Schema) -> Iterator[str]:
     """No default makes these choices: hardware must not change a result, nor data the calls that serve it."""
     fixed, memory = dataset.labels.fixed, gpu_memory()
@@ -132,7 +140,7 @@ class _Cells:
 
 
 def propose_questions(
-    table: Table, labels: Sequence[str], types: Mapping[str, str], criteria: Sequence[str] | None
+    table: Table, labels: Sequence[str], types: Mapping[str, str], criteria: Collection[str] | None
 ) -> dict[str, dict[str, Any]]:
     """`data.questions`. A choice needs no criteria, and then takes next week's new label by itself."""
     for column, type in types.items():
@@ -149,9 +157,18 @@ def propose_questions(
                 cells.add(cell)
     questions = {}
     for label, (column, cells) in columns.items():
-        repeated = table.columns.count(column) > 1
+        repeated, named = table.columns.count(column) > 1, {normalise(option): option for option in criteria or ()}
+        if not (cells.classes or cells.lists or named or types.get(label) == "noul"):
+            raise UserError(
+                f"No row has a label in {quoted(label)}, so its options are unknown. Name them: --criteria A,B,C. "
+                f"For yes or no, give --type {shlex.quote(label)}=noul."
+            )
+        if cells.classes.keys() < named.keys():  # the labels so far are too few to tell its type
+            cells.classes = named
         asked = _question(label, _Cells(), "multilabel") if repeated else _question(label, cells, types.get(label))
-        questions[label] = asked | ({"criteria": list(criteria)} if criteria else {})
+        if criteria and not (asked["type"] == "noul" and named.keys() <= TRUTH.keys()):
+            asked["criteria"] = dict(criteria) if isinstance(criteria, Mapping) else list(criteria)
+        questions[label] = asked
     return questions
 
 

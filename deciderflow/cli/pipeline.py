@@ -28,7 +28,7 @@ def init(
     kind: Annotated[
         str | None, Option(metavar="decoder|encoder", help="Default: encoder, for fixed questions and no CUDA GPU.")
     ] = None,
-    unlabelled: Annotated[Path | None, Option(metavar="FILE", help="States with no labels, for an encoder.")] = None,
+    unlabelled: Annotated[Path | None, Option(metavar="FILE", help="Unlabelled messages. Enough to start.")] = None,
     types: Annotated[
         list[str] | None,
         Option("--type", metavar="COLUMN=TYPE", help="choice, noul, score or multilabel. Default: a guess."),

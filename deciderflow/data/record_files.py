@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, overload
 
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from deciderflow.core.questions import Question
 from deciderflow.core.workspace import OtherQuestions, Split, Workspace
-from deciderflow.data.records import Decision, Record, fixed_questions
+from deciderflow.data.records import Decision, Record, fixed_questions, model_labelled
 
 BATCH_BYTES = 4_000_000
 DECISION = pa.struct(
@@ -115,7 +114,7 @@ def open_unlabelled(workspace: Workspace) -> RecordFile:
 
 
 def open_model_labelled(workspace: Workspace) -> list[Record]:
-    return list(takewhile(lambda record: record.decisions, open_unlabelled(workspace)))
+    return model_labelled(open_unlabelled(workspace))
 
 
 def open_other_questions(workspace: Workspace, name: OtherQuestions) -> Sequence[Record]:

@@ -1,7 +1,8 @@
 """Prepared records."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from deciderflow.core.workspace import Workspace
 
 UNKNOWN = -1
 NONE = "(none)"  # the label of a state that fits no option
+FEW_LABELS = 100  # with fewer, a model leans on the options' names and the pool
+MODEL_WEIGHT = 0.1  # of a language model's label, beside a person's
 
 
 class FixedQuestions(StoredFile):
@@ -46,10 +49,16 @@ class Record:
     group: str = ""  # equal for records that are not independent, and so share a split
     source: str = ""
     line: int = 0
+    weight: float = 1
 
 
 def fixed_questions(workspace: Workspace) -> FixedQuestions:
     return FixedQuestions.read(workspace.data / "questions.json")
+
+
+def model_labelled(pool: Iterable[Record]) -> list[Record]:
+    """Those of a prepared pool that a language model has labelled. They come first in it."""
+    return [replace(record, weight=MODEL_WEIGHT) for record in takewhile(lambda record: record.decisions, pool)]
 
 
 def group_numbers(records: Iterable[Record]) -> NDArray[np.intp]:

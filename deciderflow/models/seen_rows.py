@@ -12,7 +12,7 @@ from deciderflow.core.formats.data import RowKeys
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.text import group_hash, number_hash, state_hash
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.record_files import open_split
+from deciderflow.data.record_files import open_model_labelled, open_split
 from deciderflow.data.records import Record
 from deciderflow.data.tables.cells import recurs_by_chance
 from deciderflow.models.folder import Hashes, ModelFolder
@@ -37,7 +37,7 @@ def lookup_hashes(record: Record) -> tuple[int, int, int]:
 
 def candidate_rows(run: Workspace, root: Path) -> Hashes:
     """Of the model in the outputs of `run`, and of its base. Validation rows count: they chose its checkpoint."""
-    records = chain(open_split(run, "train"), open_split(run, "validation"))
+    records = chain(open_split(run, "train"), open_split(run, "validation"), open_model_labelled(run))
     own = np.fromiter(chain.from_iterable(map(learnt_hashes, records)), np.uint64)
     own = np.union1d(own, RowKeys.read(run.data).learnt)
     base = TrainingRun.of(run.train).base

@@ -14,8 +14,9 @@ from scipy.special import log_softmax
 from sklearn.utils.extmath import randomized_svd
 
 from deciderflow.core.questions import Question
-from deciderflow.data.records import Decision, Record, group_numbers, random_subset
+from deciderflow.data.records import FEW_LABELS, Decision, Record, group_numbers, random_subset
 from deciderflow.data.tables.schema import Schema, learn_schema
+from deciderflow.models.encoder import few_labels
 from deciderflow.models.encoder.features import (
     MOST_POOL_STATES,
     NEIGHBOURS,
@@ -49,6 +50,7 @@ class _Labels:
 
     targets: Matrix  # zero where the label is (none)
     labelled: NDArray[np.bool_]  # (rows, questions)
+    trust: Matrix  # each row's weight
 
     @classmethod
     def of(cls, records: Sequence[Record], heads: Mapping[str, Head]) -> "_Labels":
@@ -59,7 +61,7 @@ class _Labels:
             for decision in record.decisions:
                 targets[row, heads[decision.id].columns] = decision_target(decision)
                 labelled[row, places[decision.id]] = True
-        return cls(targets, labelled)
+        return cls(targets, labelled, np.array([record.weight for record in records], np.float32))
 
 
 class Fitted(NamedTuple):
@@ -80,17 +82,18 @@ def fit_heads(
 ) -> Fitted:
     """The encoder has not learnt from the first `held_out` records, so they alone choose the mixtures."""
     heads = _blank_heads(questions, class_weights or {})
+    people, records = len(records), few_labels.with_pool(records, unlabelled)
     schema = schema or learn_schema(records)
     records = schema.settled(records)
     examples = [*records, *(_names_as_records(questions) if len(records) < MANY_RECORDS and schema.has_text else ())]
     groups, labels = group_numbers(examples), _Labels.of(examples, heads)
     inputs = Inputs.of(embedder, schema, [record.state for record in examples])
     vectors, terms = inputs.vectors, list(map(Terms.of, inputs.texts))
-    tensors = _features(embedder, questions, schema, inputs.take(slice(len(records))), terms, unlabelled)
+    tensors = _features(embedder, heads, schema, inputs.take(slice(len(records))), terms, unlabelled)
     views = views_of(tensors, schema, inputs, terms)
     if schema.has_text:
         views["words"] = _stacked(views["words"], len(tensors["words/idf"]))
-    scores = _regress(tensors, views, labels, heads, groups)
+    scores = _regress(tensors, views, labels, heads, groups, few_labels.PENALTY if people < FEW_LABELS else None)
     if schema.columns:
         scores["trees"] = _grow(tensors, inputs.take(slice(len(records))), labels, heads, groups)
     members = [np.flatnonzero(column > 0.5) for column in labels.targets.T]
@@ -98,17 +101,20 @@ def fit_heads(
     scores["nearest"] = _nearest_outside_group(Heads(heads, tensors, schema), groups)
     if schema.has_text:
         scores["names"] = name_scores(tensors, vectors)
+    # The guard needs no label to be right, so a language model's rows count for it too.
+    unseen, meanings = held_out if held_out < people else len(records), scores["meaning"]
     scores = {name: rows[:held_out] for name, rows in scores.items()}
-    for name, head in heads.items():
-        mixture = _mixture(head.evidence(scores), labels.targets[:held_out, head.columns])
+    for (name, head), labelled in zip(heads.items(), labels.labelled[: len(records)].T, strict=True):
+        counts = int(labelled[:people].sum()) if held_out else 0, int(labelled.sum())
+        mixture = _mixture(head.evidence(scores), labels.targets[:held_out, head.columns], *counts)
         heads[name] = head.model_copy(update={"mixture": mixture})
     if not any(head.mixture.get("pool") for head in heads.values()):
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("pool/")}
     logits = {name: head.logits(scores) for name, head in heads.items()}
     answers = [logits[decision.id][[row]] for row in range(held_out) for decision in records[row].decisions]
     fitted = Heads(heads, tensors, schema)
-    doubts = fitted.shortfall(scores["meaning"])
-    return Fitted(fitted, answers, References.of(records, questions, vectors.sentences, held_out, doubts))
+    doubts = fitted.shortfall(meanings)
+    return Fitted(fitted, answers, References.of(records, questions, vectors.sentences, unseen, doubts))
 
 
 def _blank_heads(questions: Mapping[str, Question], weights: Mapping[tuple[str, str], float]) -> dict[str, Head]:
@@ -129,7 +135,7 @@ def _names_as_records(questions: Mapping[str, Question]) -> Iterator[Record]:
 
 def _features(
     embedder: Embedder,
-    questions: Mapping[str, Question],
+    heads: Mapping[str, Head],
     schema: Schema,
     inputs: Inputs,
     terms: Sequence[Terms],
@@ -144,7 +150,7 @@ def _features(
     }
     if not schema.has_text:
         return tensors
-    tensors["names"] = name_vectors(embedder, questions.values())
+    tensors["names"] = name_vectors(embedder, (head.question for head in heads.values()))
     tensors |= {f"words/{name}": tensor for name, tensor in Vocabulary.of(terms)._asdict().items()}
     if schema.columns:
         centred = vectors.sentences - centre
@@ -159,11 +165,18 @@ def _features(
         states = [unlabelled[index].state for index in random_subset(len(unlabelled), MOST_POOL_STATES, 0)]
         found = Pool.of(unit(state_vectors(embedder, schema, states) - centre))
         tensors |= {"pool/vectors": found.vectors, "pool/diffused": found.diffused}
+        for head in heads.values():
+            tensors["names"][head.columns] = few_labels.moved_names(tensors["names"][head.columns], found.vectors)
     return tensors
 
 
 def _regress(
-    tensors: Tensors, views: Mapping[str, Any], labels: _Labels, heads: Mapping[str, Head], groups: Rows
+    tensors: Tensors,
+    views: Mapping[str, Any],
+    labels: _Labels,
+    heads: Mapping[str, Head],
+    groups: Rows,
+    penalty: float | None,
 ) -> dict[str, Matrix]:
     """Adds the weights to `tensors`, and returns the left-out scores. Questions with the same rows share a system."""
     shared: dict[bytes, list[int]] = defaultdict(list)
@@ -171,13 +184,13 @@ def _regress(
         shared[labelled.tobytes()] += range(head.columns.start, head.columns.stop)
     scores = {}
     for name, features in views.items():
-        ridge = Ridge(GAMMAS[name])
+        ridge = Ridge(GAMMAS[name], penalty)
         weights = np.zeros((features.shape[0 if ridge.gamma else 1] + 1, labels.targets.shape[1]), np.float32)
         scores[name] = np.zeros_like(labels.targets)
         for labelled, columns in shared.items():
             if len(rows := np.flatnonzero(np.frombuffer(labelled, bool))):
                 targets = labels.targets[:, columns]
-                weights[:, columns], scores[name][:, columns] = ridge.fit(features, targets, rows, groups)
+                weights[:, columns], scores[name][:, columns] = ridge.fit(features, targets, rows, groups, labels.trust)
         tensors |= {f"{name}/weights": weights} | ({f"{name}/rows": features} if ridge.gamma else {})
     return scores
 
@@ -186,7 +199,7 @@ def _grow(tensors: Tensors, inputs: Inputs, labels: _Labels, heads: Mapping[str,
     """Adds a forest for each question to `tensors`, and returns the left-out scores. An option's name has no cells."""
     features, rows = tree_features(tensors, inputs), slice(len(inputs.texts))
     scores = np.zeros_like(labels.targets[rows])
-    for head, weights in zip(heads.values(), labels.labelled[rows].T.astype(np.float32), strict=True):
+    for head, weights in zip(heads.values(), labels.labelled[rows].T * labels.trust[rows], strict=True):
         if weights.any():
             targets = labels.targets[rows, head.columns]
             forest, scores[:, head.columns] = fit_forest(features, targets, weights, groups[rows])
@@ -204,15 +217,20 @@ def _nearest_outside_group(heads: Heads, groups: Rows) -> Matrix:
     return np.concatenate([heads.nearest(found * (groups[block, None] != groups)) for block, found in blocks])
 
 
-def _mixture(evidence: Mapping[str, Matrix], targets: Matrix) -> dict[str, float]:
-    """The weights, none below zero, under which the labels are likeliest."""
+def _mixture(evidence: Mapping[str, Matrix], targets: Matrix, labels: int, examples: int) -> dict[str, float]:
+    """The weights, none below zero, under which the `labels` are likeliest. `examples` counts a teacher's too."""
+    lack = few_labels.scarcity(labels)
+    usual = (
+        np.array(few_labels.usual_mixture(evidence, examples / targets.shape[1])) if lack else np.ones(len(evidence))
+    )
+    pull = MIXTURE_PENALTY + few_labels.PULL * lack
     known = targets.any(1)
     stacked, targets = np.stack([source[known] for source in evidence.values()]).astype(float), targets[known]
 
     def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         found = log_softmax(np.tensordot(weights, stacked, 1), axis=1)
-        slope = np.tensordot(stacked, np.exp(found) - targets, 2) + 2 * MIXTURE_PENALTY * (weights - 1)
-        return MIXTURE_PENALTY * np.square(weights - 1).sum() - (found * targets).sum(), slope
+        slope = np.tensordot(stacked, np.exp(found) - targets, 2) + 2 * pull * (weights - usual)
+        return pull * np.square(weights - usual).sum() - (found * targets).sum(), slope
 
-    best = minimize(loss, np.ones(len(stacked)), jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(stacked))
+    best = minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(stacked))
     return dict(zip(evidence, best.x.round(4).tolist(), strict=True))

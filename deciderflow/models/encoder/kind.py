@@ -9,7 +9,7 @@ from deciderflow.core.formats.calibration import read_logits
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import FITTED, Lineage, Plan, TrainingRun
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.record_files import learnt_records
+from deciderflow.data.record_files import learnt_records, open_unlabelled
 from deciderflow.data.records import fixed_questions
 from deciderflow.data.tables.schema import learn_schema
 from deciderflow.models.encoder import settings
@@ -39,12 +39,13 @@ def forecast_run(setup: TrainingSetup, machine: "Machine", disk: int) -> tuple[F
 def make_trainee(setup: TrainingSetup, plan: Plan) -> "Trainee":
     import torch
 
+    from deciderflow.models.encoder.few_labels import with_pool
     from deciderflow.models.encoder.tuning import encoder_trainee, load_network
 
     torch.manual_seed(setup.train.seed)  # for any weight that the base lacks
     questions = fixed_questions(setup.workspace).questions
     network = load_network(setup.base, setup.base_folder(), setup.model.max_state_tokens, questions)
-    schema = learn_schema(learnt_records(setup.workspace))
+    schema = learn_schema(with_pool(learnt_records(setup.workspace), open_unlabelled(setup.workspace)))
     return encoder_trainee(network, questions, setup.records, setup.train, schema)
 
 

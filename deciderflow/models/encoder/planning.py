@@ -22,7 +22,7 @@ from deciderflow.core.text import quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.record_files import open_split, open_unlabelled
-from deciderflow.data.records import fixed_questions, random_subset
+from deciderflow.data.records import fixed_questions, model_labelled, random_subset
 from deciderflow.models.encoder.features import MOST_POOL_STATES
 from deciderflow.models.encoder.ridge import MOST_ROWS
 from deciderflow.models.encoder.settings import training_seconds
@@ -72,16 +72,20 @@ def forecast_training(setup: TrainingSetup, machine: Machine, free_disk: int) ->
     weights = sum(parameter.numel() for parameter in model.parameters())
     active = sum(module.weight.numel() for module in model.modules() if isinstance(module, nn.Linear))
     hidden, layers = model.config.hidden_size, model.config.num_hidden_layers
+    pool = open_unlabelled(setup.workspace)
+    known, taught = setup.records or pool or open_split(setup.workspace, "validation"), len(model_labelled(pool))
+    if not known:
+        raise UserError("data.unlabelled has no message, and no row has a label. Name a file of messages there.")
     sample = [
-        render_state(setup.records[int(index)].state)[: 100 * setup.model.max_state_tokens]
-        for index in random_subset(len(setup.records), SAMPLED, 0)
+        render_state(known[int(index)].state)[: 100 * setup.model.max_state_tokens]
+        for index in random_subset(len(known), SAMPLED, 0)
     ]
     length = 2 + fmean(
         min(len(ids), setup.model.max_state_tokens) for ids in tokenizer(sample, verbose=False)["input_ids"]
     )
     trained = min(len(setup.records), train.max_records or len(setup.records))
-    labelled = trained + len(open_split(setup.workspace, "validation"))
-    states = labelled + min(len(open_unlabelled(setup.workspace)), MOST_POOL_STATES)
+    labelled = trained + len(open_split(setup.workspace, "validation")) + taught
+    states = labelled + min(len(pool) - taught, MOST_POOL_STATES)
 
     def peak(tokens: int) -> int:
         tuning = 12 * weights + tokens * layers * hidden * ACTIVATION_BYTES

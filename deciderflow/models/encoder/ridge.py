@@ -22,6 +22,7 @@ Rows = NDArray[np.intp]
 @dataclass(frozen=True)
 class Ridge:
     gamma: float  # 0: linear
+    penalty: float | None = None  # None: the best by the left-out scores
 
     def scores(self, features: Any, references: Matrix, weights: Matrix) -> Matrix:
         if not self.gamma:
@@ -29,9 +30,10 @@ class Ridge:
         blocks = similarities(features, references)
         return np.concatenate([regression(cosines, weights, self.gamma) for _, cosines in blocks])
 
-    def fit(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> tuple[Matrix, Matrix]:
-        """Weights that learn from `rows`, and each row's scores as they would be without its group."""
-        penalty = self._best_penalty(features, targets, rows[random_subset(len(rows), PENALTY_ROWS, 0)], groups)
+    def fit(self, features: Any, targets: Matrix, rows: Rows, groups: Rows, trust: Matrix) -> tuple[Matrix, Matrix]:
+        """Weights that learn from `rows`, each as far as its `trust`, and each row's scores without its group."""
+        tried = rows[random_subset(len(rows), PENALTY_ROWS, 0)]
+        penalties = (self.penalty or self._best_penalty(features, targets, tried, groups, trust)) / trust
         systems = math.ceil(len(rows) / MOST_ROWS)
         parts = [
             part for index in range(systems) if len(part := rows[groups[rows] % systems == index][: 2 * MOST_ROWS])
@@ -39,7 +41,7 @@ class Ridge:
         weights = np.zeros((features.shape[0 if self.gamma else 1] + 1, targets.shape[1]), np.float32)
         unseen = np.zeros_like(targets)
         for part in parts:
-            dual, left_out = _solve(self._kernel(features[part]), targets[part], penalty, groups[part])
+            dual, left_out = _solve(self._kernel(features[part]), targets[part], penalties[part], groups[part])
             own = np.zeros_like(weights)
             own[part if self.gamma else slice(-1)] = dual if self.gamma else features[part].T @ dual
             own[-1] = dual.sum(0)
@@ -49,10 +51,10 @@ class Ridge:
             weights += own / len(parts)
         return weights, unseen
 
-    def _best_penalty(self, features: Any, targets: Matrix, rows: Rows, groups: Rows) -> float:
-        kernel, wanted = self._kernel(features[rows]), targets[rows]
-        left_out = {penalty: _solve(kernel.copy(), wanted, penalty, groups[rows])[1] for penalty in PENALTIES}
-        return min(PENALTIES, key=lambda penalty: np.square(left_out[penalty] - wanted).sum())
+    def _best_penalty(self, features: Any, targets: Matrix, rows: Rows, groups: Rows, trust: Matrix) -> float:
+        kernel, wanted, trust = self._kernel(features[rows]), targets[rows], trust[rows]
+        left_out = {penalty: _solve(kernel.copy(), wanted, penalty / trust, groups[rows])[1] for penalty in PENALTIES}
+        return min(PENALTIES, key=lambda penalty: trust @ np.square(left_out[penalty] - wanted).sum(1))
 
     def _kernel(self, features: Any) -> NDArray[np.float64]:
         """With a constant added, which stands for the intercept."""
@@ -64,9 +66,9 @@ class Ridge:
         return kernel
 
 
-def _solve(kernel: NDArray[np.float64], targets: Matrix, penalty: float, groups: Rows) -> tuple[Matrix, Matrix]:
+def _solve(kernel: NDArray[np.float64], targets: Matrix, penalties: Matrix, groups: Rows) -> tuple[Matrix, Matrix]:
     """Reads the kernel's lower triangle, and overwrites it."""
-    kernel[np.diag_indices_from(kernel)] += penalty
+    kernel[np.diag_indices_from(kernel)] += penalties
     factor, _ = lapack.dpotrf(kernel.T, overwrite_a=True)
     dual, _ = lapack.dpotrs(factor, targets)
     # The rows of this times its transpose are the inverse, of which only each group's own block is needed.

@@ -13,9 +13,10 @@ from deciderflow.core.formats.training import FITTED, WEIGHTS_FILE, Plan, Traini
 from deciderflow.core.text import counted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split, open_unlabelled
-from deciderflow.data.records import fixed_questions, random_subset
+from deciderflow.data.records import fixed_questions, model_labelled, random_subset
 from deciderflow.data.tables.schema import learn_schema
 from deciderflow.models.devices import best_device
+from deciderflow.models.encoder.few_labels import with_pool
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.heads import copy_heads
 from deciderflow.models.encoder.tuning import load_network
@@ -40,9 +41,11 @@ def fit_model(setup: TrainingSetup, plan: Plan, weights: Path | None, folder: Pa
     validation = list(open_split(workspace, "validation"))
     chosen = random_subset(len(setup.records), setup.train.max_records, setup.train.seed)
     records, unlabelled = [*validation, *(setup.records[int(index)] for index in chosen)], open_unlabelled(workspace)
-    pool = f", with {len(unlabelled):,} unlabelled states" if unlabelled else ""
-    log.info("Fitting the heads to %s%s.", counted(len(records), "record"), pool)
-    schema = learn_schema(records, notes := list[str]())
+    taught = len(model_labelled(unlabelled))
+    pool = f", with {len(unlabelled):,} unlabelled states" * bool(unlabelled)
+    pool += f", of which a language model has labelled {taught:,}" * bool(taught)
+    log.info("Fitting the heads to %s%s.", counted(len(records), "record") if records else "the options' names", pool)
+    schema = learn_schema(with_pool(records, unlabelled), notes := list[str]())
     for column in schema.columns[:MOST_SHOWN]:
         log.info("  It reads %s as %s.", column.title, column.describe())
     for note in notes:

@@ -159,4 +159,4 @@ def write_guard(workspace: Workspace, encoder: Base, device: str, folder: Path) 
 
 
 def _nearest(vectors: Matrix, rows: Matrix) -> Matrix:
-    return np.concatenate([found.max(1) for _, found in similarities(vectors, rows)])
+    return np.concatenate([found.max(1, initial=-1) for _, found in similarities(vectors, rows)])

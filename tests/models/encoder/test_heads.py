@@ -22,11 +22,14 @@ def test_left_out_scores_are_those_of_a_fit_without_the_group(monkeypatch, gamma
     generator = np.random.default_rng(0)
     features, targets = unit(generator.normal(size=(30, 8))).astype("f"), generator.random((30, 3), "f")
     groups, rows = np.minimum(np.arange(30), generator.integers(8, 30, 30)), np.arange(26)
-    weights, unseen = Ridge(gamma).fit(form(features), targets, rows, groups)
+    trust = generator.choice([0.1, 1], 30)
+    weights, unseen = Ridge(gamma).fit(form(features), targets, rows, groups, trust)
     kernel = 1 + (np.exp(gamma * (features @ features.T - 1)) if gamma else features @ features.T)
     for row in range(30):
         others = rows[groups[rows] != groups[row]] if row in rows else rows
-        fit = KernelRidge(alpha=0.3, kernel="precomputed").fit(kernel[np.ix_(others, others)], targets[others])
+        fit = KernelRidge(alpha=0.3, kernel="precomputed").fit(
+            kernel[np.ix_(others, others)], targets[others], trust[others]
+        )
         assert unseen[row] == pytest.approx(fit.predict(kernel[[row]][:, others])[0], abs=1e-4)
     assert Ridge(gamma).scores(form(features), features, weights)[26:] == pytest.approx(unseen[26:], abs=1e-5)
 
@@ -35,7 +38,7 @@ def test_rows_past_one_system_all_count_and_none_sees_its_own_label(monkeypatch)
     monkeypatch.setattr(ridge, "MOST_ROWS", 10)
     monkeypatch.setattr(ridge, "PENALTIES", (0.3,))
     features, rows = unit(np.random.default_rng(0).normal(size=(25, 8))).astype("f"), np.arange(25)
-    weights, unseen = Ridge(1).fit(features, np.eye(25, dtype="f"), rows, rows)
+    weights, unseen = Ridge(1).fit(features, np.eye(25, dtype="f"), rows, rows, np.ones(25))
     assert (np.diag(weights[:-1]) > 0).all()
     assert np.abs(np.diag(unseen)).max() < 1e-5 < np.abs(unseen).mean()
 

@@ -95,7 +95,7 @@ class PromptExamples:
             state, layout = render_state(record.state), self._layout(chance)
             for decision in record.decisions:
                 prompts = self.builder.prompts(decision.question)
-                weight = self._weights.get((decision.id, decision.label), 1.0) / len(prompts)
+                weight = record.weight * self._weights.get((decision.id, decision.label), 1.0) / len(prompts)
                 for asked, target in zip(prompts, _row_targets(decision, len(prompts)), strict=True):
                     if decision.question.type == "choice":
                         asked, target = draw.vary(asked, target)

@@ -9,7 +9,7 @@ import numpy as np
 from deciderflow.core.errors import UserError
 from deciderflow.core.questions import Question
 from deciderflow.core.text import counted
-from deciderflow.data.record_files import open_other_questions, open_unlabelled
+from deciderflow.data.record_files import open_model_labelled, open_other_questions, open_unlabelled
 from deciderflow.data.records import Decision, Record, fixed_questions, random_subset
 from deciderflow.models.baseline import fit_baseline
 from deciderflow.models.examples import decision_target
@@ -23,7 +23,9 @@ TEACHER_SHARE = 0.5  # of a labelled row's target
 
 def planned_records(setup: TrainingSetup) -> Sequence[Record]:
     """With any label where the teacher's will stand."""
-    others = [*_pool(setup), *open_other_questions(setup.workspace, "replay")]
+    # An encoder that teaches passes on what it has learnt from a language model's labels.
+    pool = _pool(setup) if setup.train.teacher else open_model_labelled(setup.workspace)
+    others = [*pool, *open_other_questions(setup.workspace, "replay")]
     return [*setup.records, *others] if others else setup.records
 
 
@@ -45,8 +47,6 @@ def training_records(setup: TrainingSetup, device: str) -> Sequence[Record]:
 
 
 def _pool(setup: TrainingSetup) -> list[Record]:
-    if not setup.train.teacher:
-        return []
     states, fixed = open_unlabelled(setup.workspace), fixed_questions(setup.workspace).questions
     if not fixed:
         raise UserError("train.teacher: an encoder learns only fixed questions, and the data has none. Remove the key.")
