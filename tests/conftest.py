@@ -1,6 +1,7 @@
 import atexit
 import gc
 import os
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,8 +11,10 @@ from hypothesis import settings
 
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.workspace import Workspace
-from support import CHECKOUT
+from support import CHECKOUT, STARTUP
 
+runpy.run_path(STARTUP / "sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
 switch_off_telemetry()
 os.environ["DECIDERFLOW_NO_FETCH"] = "1"
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp()
@@ -24,6 +27,23 @@ for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "DECIDERFLOW_OVERRIDES", 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+FORKING = ["training/test_launch", "stages/test_train", "models/encoder/test_pipeline"]  # with support/forks.py
+# These go first, so that no worker is left with one at the end.
+LONGEST = [
+    "flows/test_ways_in",
+    *FORKING,
+    "flows/test_search",
+    "flows/test_story",
+    "test_released",
+    "test_readme",
+    "test_released_encoder",
+    "test_tutorial",
+    "training/test_fake_cuda",
+    "training/test_loop",
+    "stages/test_register",
+    "stages/test_evaluate",
+]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
@@ -33,17 +53,23 @@ def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def frozen_heap():
     """The libraries hold millions of objects, and each evaluation's collection would take a second to walk them."""
     gc.collect()
     gc.freeze()
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
-    """The longest modules go first, so that no worker is left with one at the end."""
-    longest = ("test_ways_in", "test_story", "test_launch", "test_released", "test_readme", "test_search")
-    items.sort(key=lambda item: item.path.stem not in longest)
+    """A worker takes a module at a time, or all the modules that share a process which is slow to start."""
+    modules = {item: item.nodeid.partition(".py")[0].removeprefix("tests/") for item in items}
+    groups = {module: "prefect" for item, module in modules.items() if "prefect_server" in item.fixturenames}
+    groups |= dict.fromkeys(FORKING, "forks")
+    for item, module in modules.items():
+        item.add_marker(pytest.mark.xdist_group(groups.get(module, module)))
+    ranks = {module: rank for rank, module in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(modules[item], len(ranks)))
 
 
 def pytest_runtest_setup(item):

@@ -10,7 +10,7 @@ from deciderflow.core.formats import inputs
 from deciderflow.core.formats.inputs import Sources
 from deciderflow.core.params import Params
 from deciderflow.flows.services import Addresses
-from support import CHECKOUT
+from support import CHECKOUT, STARTUP
 from support.commands import command
 
 TEXTS = ["invoice parcel", "error, password?", "where is it", "7 invoice invoice invoice", "8 parcel parcel parcel"]
@@ -31,7 +31,7 @@ def store_with(commit, script, folder, base):
     shutil.copy(CHECKOUT / "tests/support" / script, folder)
     (folder / "texts.json").write_text(json.dumps(TEXTS))
     # With that commit's own helpers, which know its layout.
-    path = f"{folder}/code:{folder}/code/deciderflow/tests"
+    path = f"{STARTUP}:{folder}/code:{folder}/code/deciderflow/tests"
     command(folder, f"{sys.executable} {script} {folder}/workspace {base} {folder}/code", PYTHONPATH=path)
     return folder
 

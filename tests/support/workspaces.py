@@ -9,8 +9,10 @@ from tempfile import TemporaryDirectory
 from mlflow import MlflowClient
 from ruamel.yaml import YAML
 
+from deciderflow.core.files import write_text
 from deciderflow.core.tracking.store import database, is_own, own_uri
 from deciderflow.core.workspace import Workspace
+from deciderflow.stages import inspect_library
 from support import CHECKOUT, SAMPLE
 
 STAGES = list(YAML().load(CHECKOUT / "dvc.yaml")["stages"])
@@ -46,8 +48,19 @@ def _empty_store():
     return workspace, folder
 
 
+@cache
+def _library_facts():
+    """They are the same for every workspace."""
+    with TemporaryDirectory() as folder:
+        inspect_library.run(workspace := Workspace(Path(folder)))
+        return (workspace.out / "library.json").read_text(encoding="utf-8")
+
+
 def run_stages(workspace, first="inspect_library", last="register"):
     for stage in STAGES[STAGES.index(first) : STAGES.index(last) + 1]:
+        if stage == "inspect_library":
+            write_text(workspace.out / "library.json", _library_facts())
+            continue
         if stage == "train" and is_own(workspace) and not database(workspace).exists():
             shutil.copy(database(_empty_store()[0]), database(workspace))
         importlib.import_module(f"deciderflow.stages.{stage}").run(workspace)
