@@ -27,8 +27,9 @@ $(TOOLS): $(READY)
 run: $(READY)
 	$(BIN)/deciderflow run
 
+# Three workers keep two cores busy, since tests often wait for a server. tests/conftest.py makes the groups.
 test: $(TOOLS)
-	$(BIN)/pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .
