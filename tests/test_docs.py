@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.main import get_command
@@ -72,8 +73,9 @@ def test_the_manuals_command_lines_use_real_commands_and_options():
 
 
 def test_the_reference_has_the_servers_routes():
-    add_review_routes(app := create_app(None), None, None)
-    routes = {f"{method} {route.path}" for route in app.routes for method in route.methods - {"HEAD"}}
+    add_review_routes(app := create_app(SimpleNamespace(workspace=None)), None, None)
+    routes = {f"{method.upper()} {path}" for path, methods in app.openapi()["paths"].items() for method in methods}
+    routes.add("GET /openapi.json")
     assert set(re.findall(r"^\| `([A-Z]+ /\S*)`", prose(REFERENCE / "http.md"), re.MULTILINE)) == routes
 
 

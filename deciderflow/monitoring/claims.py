@@ -10,7 +10,7 @@ from pydantic import JsonValue
 from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, insert, select, update
 
 from deciderflow.core.errors import UserError
-from deciderflow.feedback.decisions import DAY, IS_RESERVED
+from deciderflow.feedback.decisions import DAY
 from deciderflow.feedback.tables import accounts, checks, claims, decisions, labels, proposals, scores
 from deciderflow.monitoring.accounts import Standing
 from deciderflow.monitoring.live import Review
@@ -27,7 +27,7 @@ IS_UNATTENDED = ~exists().where(labels.c.decision == decisions.c.number) & ~exis
     checks.c.decision == decisions.c.number, checks.c.open.is_(True)
 )
 CAN_TEACH = (
-    IS_UNATTENDED & ~IS_RESERVED & ~exists().where(claims.c.decision == decisions.c.number, claims.c.seat == SKIPPED)
+    IS_UNATTENDED & (decisions.c.draw >= 0.5) & ~exists().where(claims.c.decision == decisions.c.number, claims.c.seat == SKIPPED)
 )
 
 

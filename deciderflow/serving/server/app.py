@@ -87,6 +87,10 @@ def create_app(
         )
         return site.refuse(request, HTTPException(503 if is_ours else 422, str(error)))
 
+    @app.exception_handler(Exception)
+    async def admit_bug(request: Request, _: Exception) -> Response:
+        return site.refuse(request, HTTPException(500, "The server met a fault of its own. Its console has the details."))
+
     async def respond(
         request: Request, model: Model, read: Read, weight: int, render: Callable[[Answers, list[str] | None], Any]
     ) -> Response:

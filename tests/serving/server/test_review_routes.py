@@ -1,3 +1,4 @@
+from support.servers import reviewing, stored
 import itertools
 import math
 import random
@@ -38,16 +39,8 @@ def workspace(encoded, monkeypatch):
     return encoded
 
 
-@contextmanager
-def reviewing(workspace, key=""):
-    reviewer = Reviewer(workspace, "champion")
-    with running(Served(load(workspace.root), workspace, reviewer.status), key, reviewer=reviewer) as client:
-        yield client
 
 
-def stored(workspace, query):
-    with closing(Store(workspace)) as store, store.reading() as connection:
-        return connection.execute(query).all()
 
 
 def clears(client, id=None):
