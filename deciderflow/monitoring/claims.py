@@ -27,7 +27,9 @@ IS_UNATTENDED = ~exists().where(labels.c.decision == decisions.c.number) & ~exis
     checks.c.decision == decisions.c.number, checks.c.open.is_(True)
 )
 CAN_TEACH = (
-    IS_UNATTENDED & (decisions.c.draw >= 0.5) & ~exists().where(claims.c.decision == decisions.c.number, claims.c.seat == SKIPPED)
+    IS_UNATTENDED
+    & (decisions.c.draw >= 0.5)
+    & ~exists().where(claims.c.decision == decisions.c.number, claims.c.seat == SKIPPED)
 )
 
 

@@ -25,6 +25,7 @@ from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.answers import answer_all
 from deciderflow.monitoring import takeover
+from deciderflow.monitoring.erased import inherit_errors
 from deciderflow.monitoring.history import record_history
 from deciderflow.monitoring.live import Review, keep_scores
 from deciderflow.monitoring.live_rule import POOL
@@ -134,6 +135,7 @@ def _shadow(review: Review, model: Released, *, serves: bool) -> None:
             with review.store.writing() as connection:
                 keep_scores(connection, model, [kept.Kept(row.number, row.draw) for row in rows], states, answers)
     with review.store.writing() as connection:
+        inherit_errors(connection, model.version.model_hash, start)
         behind = (accounts.c.version == model.version.key) & (accounts.c.scored < newest)
         connection.execute(update(accounts).where(behind).values(scored=newest))
 

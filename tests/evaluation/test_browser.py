@@ -9,13 +9,13 @@ ON_FIRST_SCREEN = """[...document.querySelectorAll("h1, p, dl")]
   .filter((node) => node.getBoundingClientRect().bottom <= innerHeight).map((node) => node.innerText).join(" ")"""
 
 
-def opened(browser, path):  # noqa: F811
+def opened(browser, path):
     page = browser.new_page(viewport=PHONE)
     page.goto(path.as_uri())
     return page
 
 
-def test_a_phone_shows_the_verdict_first_and_cuts_off_no_long_name(browser, encoded):  # noqa: F811
+def test_a_phone_shows_the_verdict_first_and_cuts_off_no_long_name(browser, encoded):
     long = [f"{letter * 70} שלום" for letter in "abcd"]
     rows = [row | {"team": long[n % 4]} for n, row in enumerate(messages(24, start=7000))]
     write_csv(encoded.root / "data/week3.csv", rows)
@@ -33,7 +33,7 @@ def test_a_phone_shows_the_verdict_first_and_cuts_off_no_long_name(browser, enco
     assert_usable(page)
 
 
-def test_the_audits_page_charts_each_check(browser, encoded):  # noqa: F811
+def test_the_audits_page_charts_each_check(browser, encoded):
     encoded.audit_draw(traffic(encoded.root / "traffic.csv"), 60, encoded.root / "audit.xlsx")
     page = opened(browser, encoded.audit_check(fill(encoded.root / "audit.xlsx")).report)
     assert [chart.locator("circle").count() for chart in page.locator("figure").all()] == [1, 1]

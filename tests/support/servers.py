@@ -1,17 +1,16 @@
 """The real app under uvicorn, in a thread of the test's process."""
 
-from contextlib import closing
-from deciderflow.api import load
-from deciderflow.feedback.database import Store
-from deciderflow.serving.review import Reviewer
-from deciderflow.serving.server.champion import Served
 import socket
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 
 import httpx
 
+from deciderflow.api import load
+from deciderflow.feedback.database import Store
+from deciderflow.serving.review import Reviewer
 from deciderflow.serving.server.app import create_app
+from deciderflow.serving.server.champion import Served
 from deciderflow.serving.server.connections import http_server
 
 

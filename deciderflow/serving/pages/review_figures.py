@@ -9,7 +9,7 @@ from deciderflow.core.html import Axis, Chart, Line, Mark, percent
 from deciderflow.feedback.database import read_counters
 from deciderflow.feedback.decisions import DAY
 from deciderflow.feedback.invites import invited
-from deciderflow.monitoring.history import record_history, NEWEST_CHECKS, Past, read_history, spent_and_saved
+from deciderflow.monitoring.history import NEWEST_CHECKS, Past, read_history, record_history, spent_and_saved
 from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.live_status import new_labels
 from deciderflow.monitoring.proposals import Proposal, open_proposals

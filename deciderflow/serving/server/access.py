@@ -45,7 +45,7 @@ class Visitor(NamedTuple):
 @dataclass(frozen=True)
 class Access:
     key: str = ""
-    any_host: bool = False  # with no key, it answers under any name, as a proxy may need
+    keeps_records: bool = False
     holder_of: Callable[[str], str | None] = lambda secret: None  # the name on an invitation
 
     def is_key(self, given: bytes) -> bool:
@@ -79,9 +79,12 @@ class Access:
             is_foreign = headers["origin"].partition("//")[2] != headers.get("host")
         if is_foreign and not (follows_link and not API.fullmatch(path)):
             raise HTTPException(403, "This server takes no request from another site's page.")
-        # Or a site could point its own name at this machine, and then read what it likes.
-        is_local = _is_loopback(request.scope["server"][0]) and not (self.key or self.any_host)
-        if is_local and not _names_this_machine(request) and path != "/health":
+        # A site can also point its own name at this machine, and then read what it likes.
+        if self.key or _names_this_machine(request) or not _is_loopback(request.scope["server"][0]):
+            return
+        # A program behind a proxy may still use the model. No script can take these headers off a browser's request.
+        is_browser = ("origin" if request.scope["method"] == "POST" else "accept-language") in headers
+        if path != "/health" and (is_browser or self.keeps_records or not API.fullmatch(path)):
             raise HTTPException(403, f"With no key, this server answers only as localhost. Set {KEY_VARIABLE}.")
 
 

@@ -53,14 +53,13 @@ def create_app(
     traffic: TrafficLog | None = None,
     reviewer: "Reviewer | None" = None,
     *,
-    no_auth: bool = False,
     log_file: Path | None = None,
 ) -> FastAPI:
     # FastAPI's own documentation pages would load scripts from another host.
     app = FastAPI(title="deciderflow", version="1", docs_url=None, redoc_url=None)
     bodies, batcher = BodyReader(), Batcher()
     metrics = _ServerMetrics(lambda: batcher.queued)
-    access = Access(key, holder_of=reviewer.holder_of) if reviewer else Access(key, any_host=no_auth)
+    access = Access(key, True, reviewer.holder_of) if reviewer else Access(key)
     site = Site(served, access, bodies, reviewer)
     if reviewer:
         from deciderflow.serving.server import review_routes  # an export does not carry what it imports
@@ -89,7 +88,9 @@ def create_app(
 
     @app.exception_handler(Exception)
     async def admit_bug(request: Request, _: Exception) -> Response:
-        return site.refuse(request, HTTPException(500, "The server met a fault of its own. Its console has the details."))
+        return site.refuse(
+            request, HTTPException(500, "The server met a fault of its own. Its console has the details.")
+        )
 
     async def respond(
         request: Request, model: Model, read: Read, weight: int, render: Callable[[Answers, list[str] | None], Any]

@@ -87,9 +87,7 @@ def _serve(
     with _bind(host, port, anywhere=bool(key) or no_auth) as listener:
         traffic = TrafficLog(log_file) if log_file else None
         served = open_model()
-        server = http_server(
-            create_app(served, key, traffic, reviewer, no_auth=no_auth, log_file=log_file and log_file.absolute())
-        )
+        server = http_server(create_app(served, key, traffic, reviewer, log_file=log_file and log_file.absolute()))
         listener.listen(server.config.backlog)
         # The heads' products are small, and BLAS's spinning threads would take the cores from the network.
         with (

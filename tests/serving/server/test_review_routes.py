@@ -1,4 +1,3 @@
-from support.servers import reviewing, stored
 import itertools
 import math
 import random
@@ -6,7 +5,7 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import httpx
 import pytest
@@ -18,11 +17,10 @@ from deciderflow.feedback import decisions as kept
 from deciderflow.feedback.database import Store, read_counters
 from deciderflow.feedback.tables import accounts, bets, checks, decisions, labels, ledgers
 from deciderflow.serving import review
-from deciderflow.serving.review import Reviewer
 from deciderflow.serving.server.champion import Served
 from support.commands import eventually, started
 from support.review import RIGHT, WRONG, Desk
-from support.servers import predicted, running
+from support.servers import predicted, reviewing, running, stored
 from support.workspaces import change_params
 
 TEXT = "7 invoice invoice invoice"
@@ -37,10 +35,6 @@ def workspace(encoded, monkeypatch):
     monkeypatch.setattr(review, "PATIENCE_SECONDS", 60)  # however busy the machine is
     change_params(encoded, live={"check_rate": 0.5}, data={"id": "ticket"})
     return encoded
-
-
-
-
 
 
 def clears(client, id=None):
