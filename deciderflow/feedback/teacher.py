@@ -1,10 +1,11 @@
 """`label`: a language model answers the most useful unlabelled messages. Its answers only ever teach."""
 
+import json
 import logging
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,11 +18,14 @@ from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
 from deciderflow.core.params import Params
 from deciderflow.core.params.checks import check_params
+from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import data_files
-from deciderflow.core.text import counted, state_key
+from deciderflow.core.text import MAX_CHARACTERS, counted, state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.labels import LabelColumn, label_columns
 from deciderflow.data.prompts import render_state
+from deciderflow.data.records import Record
+from deciderflow.data.tables.table import trained_state
 from deciderflow.feedback.llm import CallError, LanguageModel
 from deciderflow.feedback.pool import open_pool
 from deciderflow.feedback.sheets import Sheet
@@ -89,7 +93,8 @@ def _choose(workspace: Workspace, params: Params, named: Sequence[Path], count: 
         def due(key: int) -> list[LabelColumn]:
             return [column for column in columns if not settled.get(key, set()).issuperset(column.questions)]
 
-        fresh = (record for record in pool.records if (key := state_key(record.state)) not in spared and due(key))
+        records = (record for record in _as_kept(pool.records, data) if state_key(record.state) not in spared)
+        fresh = (record for record in records if due(state_key(record.state)))
         unlearnt = [record for record in taught.values() if not (champion and champion.has_learnt(record.state))]
         scorer, questions = (champion.scorer, champion.questions) if champion else (None, {})
         chosen = most_useful(scorer, questions, fresh, count, unlearnt)
@@ -97,6 +102,14 @@ def _choose(workspace: Workspace, params: Params, named: Sequence[Path], count: 
     if not chosen:
         log.info("Nothing was sent. %s has only rows that are answered, labelled, or kept for people.", pool.name)
     return [Call(record.state, TeacherPrompt(due(state_key(record.state)), pool.questions)) for record in chosen]
+
+
+def _as_kept(records: Iterable[Record], data: DataParams) -> Iterator[Record]:
+    """As the file of answers will give them back, since a log may hold states with other columns."""
+    for record in records:
+        cells = Sheet(data.state, []).cells(record.state)
+        if len(json.dumps(cells, ensure_ascii=False)) < MAX_CHARACTERS // 2:  # or its line could not be read again
+            yield Record(trained_state(cells, data.state) or record.state, [])
 
 
 @contextmanager
@@ -150,6 +163,9 @@ class _Labelling:
                     if time.monotonic() - told >= SECONDS_BETWEEN_LINES:
                         figures, told = (self.counts["answered"], len(calls), self.counts["tokens"]), time.monotonic()
                         log.info("Answered %s of %s, with %s tokens.", *(f"{figure:,}" for figure in figures))
+            except KeyboardInterrupt:
+                log.info("Stopping, once the calls under way have ended.")
+                raise
             finally:
                 self._teacher.stopped.set()
                 threads.shutdown(cancel_futures=True)  # the calls under way are paid for, so their answers are kept

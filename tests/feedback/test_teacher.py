@@ -201,6 +201,14 @@ def test_records_with_questions_of_their_own(fresh, server):
     assert taught(fresh) == {POOL[0]: {"q": "1"}} and len(server.requests) == 2
 
 
+def test_a_long_message_is_cut_and_a_log_with_other_columns_is_paid_for_once(fresh, server):
+    write_csv(fresh.root / "data" / "week1.csv", [row | {"channel": "mail"} for row in messages(40)])
+    change_params(fresh, data={"state": ["text", "channel"]}, model={"max_state_tokens": 10})
+    (log := fresh.root / "log.jsonl").write_text(json.dumps({"state": "my invoice " * 100}))
+    assert [fresh.label(log), fresh.label(log)] == [1, 0]
+    assert [len(message) for message in server.messages] == [60]
+
+
 def test_a_kill_pays_for_nothing_twice(fresh, server, tmp_path_factory):
     create_workspace(fresh.root)
     (fresh.root / ".dvc" / "config.local").write_text("[cache]\ntype = hardlink\n")
