@@ -12,16 +12,22 @@ from collections.abc import Callable
 from pathlib import Path
 
 from accuracy import Rows, write_rows
+from huggingface_hub import HfApi
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import StratifiedKFold
 from works import shuffled_rows
 
 from deciderflow.api import Workspace, load
+from deciderflow.api.column_roles import propose_roles
+from deciderflow.core.formats.base_model import Base
+from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.questions import Question
 from deciderflow.data.records import Decision, Record
+from deciderflow.data.tables.table import open_table
 from deciderflow.models.encoder.fitting import fit_heads
 from deciderflow.models.encoder.scoring import EncoderScorer
+from deciderflow.models.sentences.embedder import base_embedder
 
 
 def through_the_pipeline(folder: Path, train: Rows, test: Rows, label: str) -> Workspace:
@@ -33,14 +39,24 @@ def through_the_pipeline(folder: Path, train: Rows, test: Rows, label: str) -> W
     return workspace
 
 
-def clothing(data: Path, folder: Path) -> None:
-    train, test = (shuffled_rows(data / "clothing_reviews" / f"{name}.csv") for name in ("val", "test"))
-    through_the_pipeline(folder, train[:500], test, "Recommended IND")
-    rule = statistics.fmean((int(row["Rating"]) >= 4) == (row["Recommended IND"] == "1") for row in test)
-    print(f"The rule `Rating >= 4`: {rule:.1%}")
+def clothing(data: Path, folder: Path, base: str) -> None:
+    """500 reviews, in the columns that `init` proposes. The heads are fitted directly, to read each text only once."""
+    files, label = [data / "clothing_reviews" / f"{name}.csv" for name in ("val", "test")], "Recommended IND"
+    folder.mkdir(parents=True, exist_ok=True)
+    train = shuffled_rows(files[0])[:500]
+    state = propose_roles(open_table(write_rows(folder / "train.csv", train)), [label], has_test=True).state
+    test, question = shuffled_rows(files[1]), Question(type="choice", instructions="Recommended?", criteria=["0", "1"])
+    pinned = Base(name=base, is_folder=False, revision=HfApi().model_info(base).sha, decider_config=None)
+    embedder = base_embedder(Workspace(folder), pinned, 1536, "cpu")
+    records = [Record({name: row[name] for name in state}, [Decision("q", question, row[label])]) for row in train]
+    scorer = EncoderScorer(embedder, fit_heads(embedder, {"q": question}, records, held_out=500).heads, {})
+    found = scorer.logits(({name: row[name] for name in state}, question) for row in test)
+    ours = statistics.fmean(str(logits.argmax()) == row[label] for logits, row in zip(found, test, strict=True))
+    rule = statistics.fmean((int(row["Rating"]) >= 4) == (row[label] == "1") for row in test)
+    print(f"clothing, from {state}: {ours:.1%} of {len(test):,} rows right, and {rule:.1%} by `Rating >= 4`")
 
 
-def threshold(data: Path, folder: Path) -> None:
+def threshold(data: Path, folder: Path, _: str) -> None:
     """Ten columns, of which one decides. Then times a request beside a model of the text alone."""
     pick = random.Random(0)
     rows = [
@@ -103,6 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--set", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--base", default=LARGE_BASE, help="for clothing; this is the default for 500 rows")
     arguments = parser.parse_args()
     for name in arguments.set:
-        SETS[name](arguments.data, arguments.folder / name)
+        SETS[name](arguments.data, arguments.folder / name, arguments.base)

@@ -23,9 +23,10 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import format_answer, question_of
 from deciderflow.data.tables.schema import Settler
 from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
-from deciderflow.models.answers import Answer, Asked, answer_all, in_learnt_order
+from deciderflow.models.answers import Answer, Asked, in_learnt_order
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.opening import open_scorer
+from deciderflow.models.renamed import Renamed, aliases_of
 
 Questions = Mapping[str, Mapping[str, Any]]
 
@@ -71,6 +72,7 @@ class Model:
         self.max_state_tokens = conventions.max_state_tokens
         self.layout: Layout | None = conventions.layout if folder.kind == "decoder" else None
         self._questions = folder.questions
+        self.renamed = Renamed(self._questions, aliases_of(folder))
         self._meanings = {question.meaning for question in self._questions.values()}
         self._thresholds = thresholds_of(workspace, folder)
         self._scorer = open_scorer(folder, device, self._thresholds)
@@ -82,7 +84,7 @@ class Model:
     @property
     def questions(self) -> dict[str, dict[str, Any]]:
         """The questions that it was trained on, by id, as `system_one` takes them."""
-        return {name: question.request() for name, question in self._questions.items()}
+        return {name: question.request() for name, question in self.renamed.questions.items()}
 
     def predict(self, records: Any) -> list[dict[str, Answer]]:
         """For each record, the answer to each question, by its id.
@@ -90,6 +92,7 @@ class Model:
         `records` is a list of texts, a list of dictionaries, or a data frame. A dictionary or a row has the columns
         that the model was trained on, or `state`. It may bring `questions` of its own.
         """
+        self.follow_withdrawals()
         content = plain(list(records) if isinstance(records, Iterator) else records)
         listing = content if isinstance(content, list) else [content]
         asked, read = [], self.reader(listing)
@@ -98,16 +101,15 @@ class Model:
                 asked.append(read(record))
             except ValueError as error:
                 raise UserError(f"Record {place}: {error}") from None
-        self.follow_withdrawals()
         return list(map(self.unless_paused, self.answer_batch(asked)))
 
     def system_one(self, state: Any, questions: Questions) -> dict[str, Any]:
         """As decider-ai's call of this name, with `clears` in each answer. The state is read as `predict` reads it."""
+        self.follow_withdrawals()
         try:
             asked = self.read_record(plain({"state": state, "questions": questions}))
         except ValueError as error:
             raise UserError(str(error)) from None
-        self.follow_withdrawals()
         return self.render(asked, self.unless_paused(self.answer_batch([asked])[0]), "clears")
 
     @property
@@ -141,7 +143,7 @@ class Model:
 
     def answer_all(self, records: Iterable[Asked]) -> Iterator[dict[str, Answer]]:
         """Streams the answers to records that are checked already."""
-        return answer_all(self._scorer, self._thresholds, records)
+        return self.renamed.answer_all(self._scorer, self._thresholds, records)
 
     def similarities(self, state: JsonValue, others: Sequence[JsonValue]) -> list[float] | None:
         """The cosine of a state to each of the others. None for a model with no guard."""
@@ -179,6 +181,8 @@ class Model:
         questions = self.read_questions(cells.get("questions") or {})
         # A data frame gives every row the columns of all, with None where it had none.
         if is_empty_state(state := trained_state(cells, columns)):
+            if state is None and columns and "state" not in cells:
+                self._read_state(cells, self._questions)  # names the columns that it lacks
             state = self._read_state(cells.get("state"), questions)
         if is_empty_state(state):
             other = f", or the columns {columns}" if columns else ""
@@ -187,16 +191,18 @@ class Model:
 
     def trained_ids(self, asked: Mapping[str, Question]) -> dict[str, str]:
         """The id that each was trained under, for those that were."""
+        asked = {name: self.renamed.learnt(question) for name, question in asked.items()}
         ids = {question.key: name for name, question in self._questions.items()}
         own = {name: name for name, question in asked.items() if self._questions.get(name) is question}
         return {name: ids[question.key] for name, question in asked.items() if question.key in ids} | own
 
     def follow_withdrawals(self) -> None:
-        """Those in its workspace since it was opened."""
+        """Those in its workspace since it was opened, and the aliases there."""
         if not (self._home and self.released and self._thresholds):
             return
         if (stamp := index_stamp(self._home)) != self._stamp and stamp[0]:
-            self._thresholds, self._stamp = Index.of(self._home).in_force(self.released, self._thresholds), stamp
+            self.renamed.follow((index := Index.of(self._home)).aliases)
+            self._thresholds, self._stamp = index.in_force(self.released, self._thresholds), stamp
 
     def unless_paused(self, answers: dict[str, Answer]) -> dict[str, Answer]:
         """Nothing clears while its workspace is paused."""
@@ -205,7 +211,7 @@ class Model:
         return answers
 
     def has_learnt(self, question: Question) -> bool:
-        return question.meaning in self._meanings
+        return self.renamed.learnt(question).meaning in self._meanings
 
     def _read_state(self, state: Any, questions: Mapping[str, Question]) -> JsonValue:
         """An object with the trained columns is read as training read them, since the certificate is for that."""
@@ -231,10 +237,10 @@ class Model:
         for name, asked in given.items():
             try:
                 questions[name] = question_of(asked)
-                self._scorer.check(questions[name])
+                self._scorer.check(self.renamed.learnt(questions[name]))
             except (ValueError, UserError) as error:
                 raise FieldError(("questions", name), str(error)) from None
-        return in_learnt_order(questions, self._questions)
+        return in_learnt_order(questions and in_learnt_order(questions, self._questions), self.renamed.questions)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -25,6 +25,7 @@ from deciderflow.data.tables.schema import Schema, settled_reader
 from deciderflow.data.tables.table import SPREADSHEETS, Row, State, Table, open_states
 from deciderflow.feedback.destinations import DECISION_ID, check_answers_destination, remember_written
 from deciderflow.models.answers import BRIEF_FIELDS, Answer, Asked, in_learnt_order
+from deciderflow.models.renamed import Renamed, aliases_of
 from deciderflow.registry.lookup import find_model
 from deciderflow.serving.model import Model, thresholds_of, trained_columns
 
@@ -55,7 +56,7 @@ def _predict(workspace: Workspace, file: Path, model: str, out: Path | None, rev
         check_answers_destination(workspace, out, file)
     console = sys.stdout  # it takes the rows and nothing else
     with redirect_stdout(sys.stderr), find_model(workspace, model) as folder:
-        questions, columns = folder.questions, trained_columns(workspace, folder)
+        questions, columns = Renamed(folder.questions, aliases_of(folder)).questions, trained_columns(workspace, folder)
         table, state = open_states(file, *columns)
         carried = _carries_questions(table) or not questions
         schema = Schema.of(folder.path)
