@@ -85,6 +85,14 @@ class Column(Frozen):
         ends = self.quantiles[0][0], self.quantiles[0][-1]
         return " to ".join(f"{moment_of(end):%Y-%m-%d}" if self.kind == "date" else f"{end:,.7g}" for end in ends)
 
+    @property
+    def example(self) -> JsonValue:
+        """The median. No category is known by name."""
+        if self.kind == "category":
+            return "Your category"
+        middle = self.quantiles[0][len(QUANTILES) // 2]
+        return f"{moment_of(middle):%Y-%m-%d}" if self.kind == "date" else f"{middle:.6g}"
+
     def describe(self) -> str:
         return f"a category of {len(self.words)}" if self.kind == "category" else f"a {self.kind}, {self.span}"
 
