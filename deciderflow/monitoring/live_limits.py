@@ -1,5 +1,6 @@
 """A question's betting accounts: the main one, and where options have limits, one for each rule and each limit."""
 
+from deciderflow.core.formats.thresholds import QuestionThresholds
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -33,6 +34,19 @@ class Limit(NamedTuple):
             return bool(bet.wrong) if side is self and not bet.held else None
         label, is_other = bet.label if bet.wrong else bet.answer, not bet.held and bet.answer != self.option
         return is_other if label == self.option or (label is None and is_other) else None
+
+
+def limits_of(question: QuestionThresholds | None) -> tuple[Limit, ...]:
+    """Where options have limits: an account for each of the fixed rules, and for each limit on what is missed."""
+    if not (question and question.limits and question.asked):
+        return ()
+    errors = [(rule.option, False, rule.max_error, rule.threshold is not None) for rule in question.rules]
+    missed = {name: own.max_missed for name, own in question.limits.items() if own.max_missed}
+    misses = [(name, True, limit, question.misses_are_proven(name)) for name, limit in missed.items()]
+    return tuple(
+        Limit(name and question.asked.label_of(name), on_misses, Account(target, question.confidence), proven)
+        for name, on_misses, target, proven in (*errors, *misses)
+    )
 
 
 class Book(NamedTuple):
