@@ -145,7 +145,7 @@ def _take_test(
     floor: float | None,
     unguarded_too: bool,
 ) -> Tested:
-    cases = cases_of(open_split(workspace, "test"))
+    cases = cases_of(scorer.schema.settled(open_split(workspace, "test")))
     logits = list(with_progress(scorer.logits(case.request for case in cases), len(cases), "Scoring the test set"))
     familiar = scorer.familiar([(case.record.state, case.decision.id) for case in cases], floor)
     test = _scored(scorer, cases, logits, familiar)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtr
 
-from deciderflow.core.formats.thresholds import least_rows as least_rows
+from deciderflow.core.formats.thresholds import least_rows
 from deciderflow.stats.bootstrap import Flags, Indices, Values
 
 MOST_ROWS_ADVISED = 10**6

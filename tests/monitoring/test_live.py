@@ -15,7 +15,9 @@ from deciderflow.feedback import decisions
 from deciderflow.feedback.database import Store
 from deciderflow.feedback.tables import accounts, labels, schema
 from deciderflow.monitoring import upkeep
-from deciderflow.monitoring.status import review_status
+from deciderflow.monitoring.status import fixed_status, review_status
+from deciderflow.models.answers import Answer
+from deciderflow.stats.betting import cost_of_an_error
 from deciderflow.registry.releases import Releases, withdraw_by_checks
 from support.review import RIGHT, WRONG, Desk
 from support.workspaces import change_params
@@ -272,3 +274,45 @@ def test_no_part_of_a_password_is_shown(certified, monkeypatch):
     with pytest.raises(UserError, match="%40") as refusal:
         Store(certified.workspace)
     assert "ssw0rd" not in str(refusal.value)
+
+
+def test_status_counts_down_to_a_grant_and_says_what_an_error_costs(desk):
+    desk.send(400)
+    assert (desk.team.labels_to_grant, desk.team.target) == (FLAWLESS, 0.1)
+    first, *others = desk.checks(6)
+    desk.label(others)
+    assert desk.team.labels_to_grant == FLAWLESS - 5
+    desk.label([first], WRONG)
+    cost = cost_of_an_error(0.1, granted=False)
+    assert desk.team.labels_to_grant == pytest.approx(FLAWLESS - 5 + cost, abs=4)
+    assert (desk.team.options[RIGHT].wrong, desk.team.options[RIGHT].cleared) == (1, 6)
+    assert desk.team.labels_to_grant == desk.grant() and desk.team.since.timestamp() == pytest.approx(time.time(), abs=60)
+
+
+def test_a_label_is_taken_back_unless_a_grant_rests_on_it(desk):
+    def retract(id):
+        with desk.review.store.writing() as connection:
+            desk.review.retract(connection, decisions.find_decisions(connection, [id])[id].number, ["team"])
+
+    desk.send(400)
+    desk.label(slip := desk.checks(1), WRONG)
+    retract(*slip)
+    assert (desk.checks(1), desk.team.labels_to_grant, desk.team.options) == (slip, FLAWLESS, {})
+    desk.grant()
+    with pytest.raises(UserError, match="rests on that answer"):
+        retract(*slip)
+    assert desk.team.state == "certified"
+
+
+def test_the_owners_pause_stops_everything_and_status_says_so(certified):
+    def would_clear():
+        return certified.review.preview(certified.review.roles.champion.version, {"team": Answer(RIGHT, 1, True, {})})
+
+    assert all(certified.send(30).values()) and would_clear() == {"team": True}
+    certified.workspace.pause_file.touch()
+    assert not any(certified.send(30).values()) and would_clear() == {"team": False}
+    for status in (review_status(certified.review), fixed_status(certified.workspace)):
+        assert (status.paused, status.questions["team"].state, status.questions["team"].coverage) == (True, "paused", 0)
+        assert status.next.endswith("\ndeciderflow resume")
+    certified.workspace.pause_file.unlink()
+    assert all(certified.send(30).values()) and certified.team.state == "certified"
