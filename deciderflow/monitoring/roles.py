@@ -12,7 +12,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.feedback.reviews import Options
 from deciderflow.feedback.traffic import Released
 from deciderflow.models.folder import ModelFolder
-from deciderflow.monitoring.live_limits import Limit
+from deciderflow.monitoring.live_limits import Limit, limits_of
 from deciderflow.registry.succession import binding
 from deciderflow.stats.betting import Account
 
@@ -86,13 +86,4 @@ class Roles:
         return self.params.evaluate.target(question)
 
     def limits(self, model: Released, question: str) -> tuple[Limit, ...]:
-        """Where options have limits: an account for each of the fixed rules, and for each limit on what is missed."""
-        if not ((own := self.fixed(model).questions.get(question)) and own.limits and own.asked):
-            return ()
-        errors = [(rule.option, False, rule.max_error, rule.threshold is not None) for rule in own.rules]
-        missed = {name: limits.max_missed for name, limits in own.limits.items() if limits.max_missed}
-        misses = [(name, True, limit, own.misses_are_proven(name)) for name, limit in missed.items()]
-        return tuple(
-            Limit(name and own.asked.label_of(name), on_misses, Account(target, own.confidence), proven)
-            for name, on_misses, target, proven in (*errors, *misses)
-        )
+        return limits_of(self.fixed(model).questions.get(question))
