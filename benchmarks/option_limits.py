@@ -85,7 +85,10 @@ class Flags(NamedTuple):
         def passes(among: np.ndarray, limit: float) -> bool:
             return np.count_nonzero(among & clears & self.wrong) > limit * np.count_nonzero(among)
 
-        errs, misses = passes(clears & self.says_fraud, LIMITS.target_error), passes(self.is_fraud & counted, LIMITS.max_missed)
+        errs, misses = (
+            passes(clears & self.says_fraud, LIMITS.target_error),
+            passes(self.is_fraud & counted, LIMITS.max_missed),
+        )
         return [clears.mean(), errs, misses, errs or misses, passes(clears, TARGET)]
 
 

@@ -24,6 +24,7 @@ from deciderflow.data.tables.table import trained_state
 from deciderflow.feedback.sheets import Sheet, audit_id, check_sheet_destination
 from deciderflow.feedback.sources import Files, Traffic, distinct_files, open_traffic
 from deciderflow.feedback.store import ADDED_FILE, REVIEWED_FILE, added_rows, audit_rows, keep_audit, read_audits
+from deciderflow.feedback.teacher_file import asked_rows
 from deciderflow.feedback.traffic import Released, drawn_for_audits, random_sample
 from deciderflow.monitoring.planning import choose_rows, discounts, new_plan
 from deciderflow.monitoring.verdicts import Rival
@@ -130,10 +131,11 @@ def _audit_to_draw(
 
 
 def _chosen_rows(workspace: Workspace, audits: Sequence[Audit]) -> set[int]:
-    """The keys of the added rows that no audit drew at random."""
-    state = given_params(workspace).data.state
+    """The keys of the rows that were added, or chosen for a teacher, and that no audit drew at random."""
+    state = (data := given_params(workspace).data).state
     rows = (row for file in (ADDED_FILE, REVIEWED_FILE) for row in added_rows(workspace, file))
     added = {state_key(trained_state(dict(row), state) if state else row.get("state")) for row in rows}
+    added |= {key for key, _ in asked_rows(workspace, data)}
     return added and added - drawn_for_audits(workspace, audits)
 
 

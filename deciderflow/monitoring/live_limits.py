@@ -1,9 +1,9 @@
 """A question's betting accounts: the main one, and where options have limits, one for each rule and each limit."""
 
-from deciderflow.core.formats.thresholds import QuestionThresholds
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from deciderflow.core.formats.thresholds import QuestionThresholds
 from deciderflow.stats.betting import Account
 
 

@@ -14,7 +14,6 @@ from deciderflow.feedback.traffic import Released
 from deciderflow.models.folder import ModelFolder
 from deciderflow.monitoring.live_limits import Limit, limits_of
 from deciderflow.registry.succession import binding
-from deciderflow.stats.betting import Account
 
 
 @dataclass(frozen=True)

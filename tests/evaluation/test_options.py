@@ -60,7 +60,9 @@ def test_with_too_few_labels_the_doubtful_answers_go_to_a_person_and_it_says_how
 
     question = certified(TEAM, test, fraud=Limits(max_missed=0.01)).questions["q"]
     assert question.coverage == 0 and 0.99**299 <= 0.05 < 0.99**298
-    assert f"299 of them with none missed, and there are {sum(test.outcomes.label == 'fraud')}" in question.describe()[-1]
+    assert (
+        f"299 of them with none missed, and there are {sum(test.outcomes.label == 'fraud')}" in question.describe()[-1]
+    )
 
 
 def test_a_change_of_limits_brings_no_refuted_answer_back():

@@ -14,11 +14,11 @@ from deciderflow.core.lease import holding_lease
 from deciderflow.feedback import decisions
 from deciderflow.feedback.database import Store
 from deciderflow.feedback.tables import accounts, labels, schema
+from deciderflow.models.answers import Answer
 from deciderflow.monitoring import upkeep
 from deciderflow.monitoring.status import fixed_status, review_status
-from deciderflow.models.answers import Answer
-from deciderflow.stats.betting import cost_of_an_error
 from deciderflow.registry.releases import Releases, withdraw_by_checks
+from deciderflow.stats.betting import cost_of_an_error
 from support.review import RIGHT, WRONG, Desk
 from support.workspaces import change_params
 
@@ -286,7 +286,9 @@ def test_status_counts_down_to_a_grant_and_says_what_an_error_costs(desk):
     cost = cost_of_an_error(0.1, granted=False)
     assert desk.team.labels_to_grant == pytest.approx(FLAWLESS - 5 + cost, abs=4)
     assert (desk.team.options[RIGHT].wrong, desk.team.options[RIGHT].cleared) == (1, 6)
-    assert desk.team.labels_to_grant == desk.grant() and desk.team.since.timestamp() == pytest.approx(time.time(), abs=60)
+    assert desk.team.labels_to_grant == desk.grant() and desk.team.since.timestamp() == pytest.approx(
+        time.time(), abs=60
+    )
 
 
 def test_a_label_is_taken_back_unless_a_grant_rests_on_it(desk):

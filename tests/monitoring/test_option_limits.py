@@ -92,7 +92,10 @@ def test_an_audit_proves_a_limit_and_an_export_keeps_it(own, tmp_path):
     assert shown.labelled >= shown.cleared >= 91 and f"of\u00a0{shown.labelled}" in result.report.read_text()
     exported = ModelFolder(own.export(tmp_path / "onnx", format="onnx")).thresholds.questions["team"]
     assert exported.limits["shipping"].model_dump() == LIMITS
-    assert [(rule.answer, bool(rule.threshold)) for rule in exported.rules] == [("any", True), ("option:shipping", True)]
+    assert [(rule.answer, bool(rule.threshold)) for rule in exported.rules] == [
+        ("any", True),
+        ("option:shipping", True),
+    ]
 
 
 def test_an_audit_withdraws_a_rule_for_its_misses_though_its_error_is_low(own):
