@@ -33,8 +33,6 @@ LIMITS = (
 )
 TO_LABEL = "Label the next checks, and then add the sheet.\ndeciderflow checks --out checks.xlsx"
 
-is_in_use = Review.was_used_lately
-
 
 class LiveStatus(NamedTuple):
     questions: dict[str, QuestionStatus]

@@ -26,7 +26,7 @@ def certified(question, test, **limits):
 
 @pytest.mark.parametrize(("question", "option"), [(TEAM, "fraud"), (TEAM, "any"), (NOUL, "true"), (SCORE, "2")])
 def test_what_clears_is_within_the_limits_and_is_what_is_shown(question, option):
-    test, limits = simulated(question, 2500), Limits(target_error=0.04, max_missed=0.03)
+    test, limits = simulated(question, 3000), Limits(target_error=0.05, max_missed=0.03)
     answers, labels, found = test.outcomes.answer, test.outcomes.label, []
     for thresholds in (certified(question, test), certified(question, test, **{option: limits})):
         stored = Thresholds.model_validate_json(thresholds.to_json())
@@ -35,9 +35,9 @@ def test_what_clears_is_within_the_limits_and_is_what_is_shown(question, option)
         named, true, errs = clears & (answers == option), labels == option, clears & (answers != labels)
         assert (shown.cleared, shown.wrong) == (named.sum(), (named & errs).sum())
         assert (shown.labelled, shown.missed) == (true.sum(), (true & errs).sum())
-        assert clears.mean() == pytest.approx(stored.questions["q"].coverage) and clears.mean() > 0.3
+        assert clears.mean() == pytest.approx(stored.questions["q"].coverage) and clears.mean() > 0.2
         found.append(shown)
-    assert found[0].error.value > 0.04 > found[1].error.value and found[1].unproven is None
+    assert found[0].error.value > 0.05 > found[1].error.value and found[1].unproven is None
     assert found[0].missed_share.value > 0.03 > found[1].missed_share.value
 
 

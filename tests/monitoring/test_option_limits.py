@@ -49,12 +49,12 @@ class Desk:
         change_params(workspace, live={"check_rate": 0.5})
         self.review, self._numbers = Review(workspace), itertools.count()
 
-    def send(self, count, answer, truth=None, probability=0.9999):
+    def send(self, count, answer, truth=None, probability=0.9999, unfamiliar=False):
         """How many cleared."""
         champion, ids = self.review.roles.champion, [f"{next(self._numbers)} {truth or answer}" for _ in range(count)]
         rules = self.review.roles.fixed(champion).questions["team"].rules
-        fixed = any(rule.clears([answer], [probability]) for rule in rules)
-        answers = [{"team": Answer(answer, probability, fixed, {})}] * count
+        fixed = not unfamiliar and any(rule.clears([answer], [probability]) for rule in rules)
+        answers = [{"team": Answer(answer, probability, fixed, {}, unfamiliar)}] * count
         found = self.review.decide(champion.version, [Case(id, id, id) for id in ids], answers)
         return sum(answers["team"].clears for answers in found)
 
@@ -127,7 +127,7 @@ def test_checks_prove_an_options_error_while_the_others_clear(desk):
 def test_misses_count_among_all_true_messages_and_withdraw_the_rule(desk):
     for _ in range(6):  # a tenth is missed, and the rest go to a person, where no check of a cleared answer sees them
         desk.send(100, "billing")
-        assert desk.send(45, "account", truth="shipping", probability=0.3) == 0
+        assert desk.send(45, "account", truth="shipping", unfamiliar=True) == 0
         assert desk.send(5, "billing", truth="shipping") == 5
         desk.check()
     shown = desk.team.options["shipping"]
