@@ -23,6 +23,7 @@ from deciderflow.api.column_roles import propose_roles
 from deciderflow.core.formats.base_model import Base
 from deciderflow.core.params.defaults import LARGE_BASE
 from deciderflow.core.questions import Question
+from deciderflow.core.workspace import Workspace as Paths
 from deciderflow.data.records import Decision, Record
 from deciderflow.data.tables.table import open_table
 from deciderflow.models.encoder.fitting import fit_heads
@@ -47,7 +48,7 @@ def clothing(data: Path, folder: Path, base: str) -> None:
     state = propose_roles(open_table(write_rows(folder / "train.csv", train)), [label], has_test=True).state
     test, question = shuffled_rows(files[1]), Question(type="choice", instructions="Recommended?", criteria=["0", "1"])
     pinned = Base(name=base, is_folder=False, revision=HfApi().model_info(base).sha, decider_config=None)
-    embedder = base_embedder(Workspace(folder), pinned, 1536, "cpu")
+    embedder = base_embedder(Paths(folder), pinned, 1536, "cpu")
     records = [Record({name: row[name] for name in state}, [Decision("q", question, row[label])]) for row in train]
     scorer = EncoderScorer(embedder, fit_heads(embedder, {"q": question}, records, held_out=500).heads, {})
     found = scorer.logits(({name: row[name] for name in state}, question) for row in test)

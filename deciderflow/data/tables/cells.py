@@ -6,6 +6,7 @@ A cell is read in every *style* that fits it. `12,5` has one reading, `12` has t
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -20,7 +21,7 @@ Readings = Mapping[str, float]  # by style: a number's decimal mark, or the orde
 # pandas reads most of these as empty, so a file must too.
 MISSING = {"", "n/a", "na", "n.a.", "#n/a", "<na>", "nan", "nat", "none", "null", "-", "\u2013", "\u2014", "?"}
 LONGEST, LARGEST = 48, 1e30
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH, SERIAL_OF_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), 25569
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 
 _MONEY = r"(?:[a-z]{0,2}\$|[€£¥₹₩₽₺]|usd|eur|gbp|chf|jpy|cad|aud|inr|kr\.?|zł)"
@@ -40,7 +41,7 @@ DATE = re.compile(
 
 def spelling(cell: JsonValue) -> str:
     """The same for a cell from a file, a data frame and a request. Empty for a missing value."""
-    text = normalise(as_text(cell))
+    text = normalise(unicodedata.normalize("NFKC", as_text(cell)))
     return "" if text in MISSING else text
 
 
@@ -101,6 +102,8 @@ def _number(text: str) -> Readings:
 
 @lru_cache(maxsize=2**14)
 def _date(text: str) -> Readings:
+    if re.fullmatch(r"\d{5}(\.\d+)?", text):  # a spreadsheet's date that has lost its format
+        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), float(text) - SERIAL_OF_EPOCH)
     if not (found := DATE.fullmatch(text)):
         return {}
     first, mark, second, last, hour, minute, seconds, half, zone, zone_minutes = found.groups("")

@@ -1,8 +1,11 @@
 """An encoder over a table: its numbers, dates and categories, beside its texts or alone."""
 
 import csv
+import json
 import random
 import re
+import subprocess
+import sys
 from datetime import date, timedelta
 
 import numpy as np
@@ -15,6 +18,7 @@ from deciderflow.api import load
 from deciderflow.core.errors import UserError
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.encoder import forest
+from deciderflow.serving.export import export
 from deciderflow.serving.prediction import predict
 from support.weeks import write_csv
 from support.workspaces import run_stages
@@ -101,6 +105,19 @@ def test_a_file_a_frame_and_a_request_agree_however_they_are_spelt(workspace, mo
     assert "At line 32, 'amount' is '1.000.000,00 €', far outside training" in caplog.text
     with pytest.raises(UserError, match="line 2: 'opened' is '01/02/2024', which could be"):
         predict(workspace, write_csv(tmp_path / "one.csv", [rows[0] | {"opened": "01/02/2024"}]))
+
+
+def test_an_onnx_export_answers_alike_with_no_library_that_trains(workspace, model, tmp_path):
+    export(workspace, tmp_path / "onnx", format="onnx")
+    rows = [row | {"opened": str(row["opened"])} for row in tickets(5, 5)]
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["torch", "sklearn", "scipy", "pandas", "pyarrow", "transformers"]))
+from deciderflow.serving.model import load
+print([found["late"].probability for found in load(".").predict({rows})])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "onnx")
+    assert json.loads(printed) == pytest.approx([found["late"].probability for found in model.predict(rows)], abs=1e-3)
 
 
 def test_the_report_names_the_column_that_decides(workspace):
