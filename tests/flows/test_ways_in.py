@@ -5,8 +5,10 @@ A stage in a new process costs ten seconds of imports, so each way in runs only 
 
 import json
 import os
+import re
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
@@ -61,11 +63,19 @@ def up(own):
         assert f"export PREFECT_API_URL={api}\n" in log.read_text()
         http.base_url = api
         client = {"PREFECT_API_URL": api, "PREFECT_HOME": str(own.root.parent / "client")}
-        yield SimpleNamespace(process=process, http=http, client=client, mlflow=f"http://127.0.0.1:{ports[1]}")
+        mlflow = f"http://127.0.0.1:{ports[1]}"
+        yield SimpleNamespace(process=process, http=http, client=client, mlflow=mlflow, log=log)
 
 
 def of_flow_run(up, kind, flow_run):
     return up.http.post(f"/{kind}/filter", json={"flow_runs": {"id": {"any_": [flow_run]}}}).json()
+
+
+def submit(up, **request):
+    deployment = up.http.get("/deployments/name/deciderflow/local").json()["id"]
+    response = up.http.post(f"/deployments/{deployment}/create_flow_run", json=request)
+    assert response.status_code == 201, response.text
+    return response.json()["id"]
 
 
 def test_no_path_of_this_machine_is_published(first, tmp_path_factory):
@@ -106,7 +116,9 @@ def test_the_servers_from_start_to_stop(own, up, tmp_path):
     deploy_with_overrides(own, up)
     see_the_change_in_dvc(own)
     go_back_and_be_rejected(own, up)
+    mistype_an_override(up)
     cancel_a_deployment(up, tmp_path / "toy")
+    submit_many_at_once(up)
     stop_the_servers(up)
 
 
@@ -125,9 +137,10 @@ def deploy_with_overrides(own, up):
     tasks = sorted(of_flow_run(up, "task_runs", flow_run), key=lambda task: task["expected_start_time"])
     assert [task["name"] for task in tasks] == STAGES
     assert [task["name"] for task in tasks if task["state_name"] == "Cached"] == ["prepare_data"]
-    assert any(
-        f"{up.mlflow}/#/experiments/1/runs/{run_id}?" in link["data"] for link in of_flow_run(up, "artifacts", flow_run)
-    )
+    links = " ".join(link["data"] for link in of_flow_run(up, "artifacts", flow_run))
+    assert f"{up.mlflow}/#/experiments/1/runs/{run_id}?" in links
+    (report,) = set(re.findall(r"reports/\w+\.html", links))
+    assert "<html" in up.http.get(f"{up.mlflow}/get-artifact?run_id={run_id}&path={report}").text
     assert own.workspace.params_file.read_bytes() == own.params
 
 
@@ -150,19 +163,31 @@ def go_back_and_be_rejected(own, up):
     assert (latest["state_type"], latest["state_name"]) == ("FAILED", "Rejected")
 
 
+def mistype_an_override(up):
+    flow_run = submit(up, parameters={"overrides": {"train.lrr": 1}})
+    eventually(lambda: up.http.get(f"/flow_runs/{flow_run}").json()["state_type"] == "FAILED")
+    eventually(lambda: "Flow run '" in up.log.read_text())
+    assert "train.lrr" in up.log.read_text() and "Traceback" not in up.log.read_text()
+
+
 def cancel_a_deployment(up, folder):
     workspace = toy_workspace(folder, "endless")
     deployment = up.http.get("/deployments/name/deciderflow/local").json()
     assert [entry["schedule"]["cron"] for entry in deployment["schedules"]] == ["0 3 29 2 *"]
     names = {found["name"] for found in up.http.post("/deployments/filter").json()}
     assert names == {"local", "audit", "monitor", "search"}
-    request = {"parameters": {"workspace": str(folder)}}
-    flow_run = up.http.post(f"/deployments/{deployment['id']}/create_flow_run", json=request).json()["id"]
+    flow_run = submit(up, parameters={"workspace": str(folder)})
     stage = toy_process(workspace)
     up.http.post(f"/flow_runs/{flow_run}/set_state", json={"state": {"type": "CANCELLING"}})
     all_end([stage])
     assert (folder / "saved").exists()
     eventually(lambda: up.http.get(f"/flow_runs/{flow_run}").json()["state_type"] == "CANCELLED")
+
+
+def submit_many_at_once(up):
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2099-01-01T00:00:00Z"}}
+    with ThreadPoolExecutor(10) as pool:
+        assert len(set(pool.map(lambda _: submit(up, state=later), range(20)))) == 20
 
 
 def stop_the_servers(up):
