@@ -3,6 +3,7 @@ import gc
 import os
 import runpy
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -58,6 +59,13 @@ def frozen_heap():
     """The libraries hold millions of objects, and each evaluation's collection would take a second to walk them."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_artifacts():
+    """MLflow remembers a run's folder by its id, and so would write to the workspace that a test's is a copy of."""
+    if tracking := sys.modules.get("mlflow.tracking._tracking_service.utils"):
+        tracking._artifact_repos_cache.clear()
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-
 from deciderflow.core.formats.thresholds import Thresholds
 from deciderflow.core.formats.training import TrainingRun
 from deciderflow.core.formats.versions import last_release
@@ -27,7 +25,6 @@ def test_a_frozen_encoder_lists_what_applied_and_says_how_to_get_curves(encoded)
 
 
 def test_later_evaluations_leave_a_release_its_results_and_each_has_its_own_report(encoded):
-    _artifact_repos_cache.clear()  # by run, so it would write to the workspace that this is a copy of
     before, reports = logged(encoded).data, [report_artifact(encoded, last_release(encoded))]
     reevaluate(encoded, target_error=0.001)
     reports.append(report_artifact(encoded, last_release(encoded)))

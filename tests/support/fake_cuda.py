@@ -11,7 +11,6 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from deciderflow.models.decoder.training.tuning import import_bitsandbytes
 
@@ -23,10 +22,18 @@ def _on_device(tensor):
     return getattr(tensor.untyped_storage(), "on_device", False)
 
 
+def _tensors(values):
+    """torch's `tree_leaves` takes longer than most of the operations."""
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, (tuple, list, dict)):
+            yield from _tensors(value.values() if isinstance(value, dict) else value)
+
+
 def _marked(result):
-    for leaf in tree_leaves(result):
-        if isinstance(leaf, Tensor):
-            leaf.untyped_storage().on_device = True
+    for tensor in _tensors([result]):
+        tensor.untyped_storage().on_device = True
     return result
 
 
@@ -43,7 +50,7 @@ class FakeDevice(TorchFunctionMode):
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         options, name = dict(options or {}), getattr(function, "__name__", "")
-        tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, Tensor)]
+        tensors = list(_tensors([*arguments, *options.values()]))
         there = any(map(_on_device, tensors))
         if name == "__get__" and there and (asked := function.__self__.__name__) in self.answers:
             return self.answers[asked]
