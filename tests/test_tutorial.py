@@ -1,44 +1,76 @@
-"""The tutorial's commands, with a real encoder. They run in this process, which spares each its imports."""
+"""The tutorial, with a real encoder and a real browser. Its commands run in this process, to spare imports."""
 
+import random
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from deciderflow.api import Workspace, load
 from deciderflow.cli.main import app
+from deciderflow.serving.pages.jobs import Job
 from support import CHECKOUT
+from support.browser import browser, message_on, page, press_option  # noqa: F401
+from support.servers import predicted, reviewing
 from support.sheets import sheet_rows
 from support.workspaces import run_stages
 
 
-def test_the_tutorial_ends_with_a_retrained_champion_and_never_stops_clearing(tmp_path, monkeypatch):
+def call(words):
+    if words == ["run"]:  # test_readme.py runs this through Prefect and DVC
+        run_stages(Workspace())
+    elif words[0] != "drift":
+        assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
+
+
+def run_here(job):
+    try:
+        for words in job.commands:
+            call(words)
+        job.status = 0
+    finally:
+        job.status = 1 if job.status is None else 0
+
+
+def label_checks(page, teams):
+    """Returns how many, once the page has no grant left to ask for."""
+    page.get_by_role("link", name="Start labelling").click()
+    count = 0
+    while message_on(page) and page.locator(".goal").count():
+        press_option(page, teams[message_on(page)])
+        expect(page.locator("#saved")).to_have_text(f"{(count := count + 1)} saved")
+        assert count < 200
+    page.get_by_role("link", name="Overview").click()
+    return count
+
+
+def test_a_browser_alone_gets_a_certificate_and_a_retrained_champion(tmp_path, monkeypatch, page):
     monkeypatch.chdir(CHECKOUT)
     monkeypatch.setattr("deciderflow.models.machine.bfloat16_wins", lambda: False)  # the same result on any CPU
+    monkeypatch.setattr("deciderflow.feedback.decisions.chance", random.Random(0))
+    monkeypatch.setattr(Job, "_run", run_here)
     text = (CHECKOUT / "docs/tutorial.md").read_text().replace("~/", f"{tmp_path}/")
-    clearing = {}  # by each champion in turn
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-        for words in map(shlex.split, block.splitlines()) if language == "sh" else [None]:
-            match words:
-                case None:
-                    exec(block, {})
-                case ["cp", source, target]:
-                    shutil.copy(source, target)
-                case ["cd", folder]:
-                    monkeypatch.chdir(folder)
-                case ["deciderflow", "run"]:  # test_readme.py runs this through Prefect and DVC
-                    run_stages(Workspace())
-                case ["deciderflow", command, *rest] if command != "serve":
-                    assert CliRunner().invoke(app, [command, *rest], catch_exceptions=False).exit_code == 0
-                case _:
-                    assert words[:2] in (["deciderflow", "serve"], ["curl", "http://127.0.0.1:8000/v1/predict"])
-            if Path("releases").exists() and Path.cwd() != CHECKOUT and Workspace().status().champion not in clearing:
-                answers = (model := load(".")).predict(sheet_rows(Path("traffic.csv")))
-                clearing[model.version] = sum(found["team"].clears for found in answers)
-    cleared = [row for row in sheet_rows(Path("answers.csv")) if row["team_clears"] == "true"]
-    assert len(cleared) > 120 and sum(row["team"] != row["team_answer"] for row in cleared) <= 0.05 * len(cleared)
-    assert (list(clearing), Workspace().status().challenger) == (["v1", "v2", "v4"], None)
-    assert clearing["v2"] == len(cleared) <= clearing["v4"] + 10
-    assert load(".").folder.run == load(".", "v3").folder.run != load(".", "v2").folder.run
+    *lines, serve, curl = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).splitlines()
+    for command, *words in map(shlex.split, lines):
+        {"cp": shutil.copy, "cd": monkeypatch.chdir, "deciderflow": lambda *words: call([*words])}[command](*words)
+    assert serve == "deciderflow serve --review" and "/v1/predict" in curl
+    teams = {
+        row["text"]: row["team"] for name in ("traffic", "more_traffic") for row in sheet_rows(Path(f"{name}.csv"))
+    }
+    with reviewing(Workspace()) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator(".lead")).to_contain_text("Nothing is automated yet")
+        first = label_checks(page, teams)
+        expect(page.locator(".lead")).to_contain_text(re.compile(r"[89]\d% of decisions need no person"))
+        page.get_by_role("button", name="Retrain").click()
+        expect(page.get_by_role("heading", name="The challenger, v2")).to_be_visible(timeout=300_000)
+        expect(page.locator('[data-label="Checks so far"]')).not_to_have_text("0")
+        assert predicted(client, "I was charged twice")["predictions"][0]["team"]["clears"]
+        teams["I was charged twice"] = "billing"
+        assert label_checks(page, teams) < first
+        expect(page.get_by_text("v2 is in use").first).to_be_visible(timeout=300_000)
+        expect(page.locator(".badge").first).to_have_text("Certified")
+    assert load(".").folder.run != load(".", "v1").folder.run

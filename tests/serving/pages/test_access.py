@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import closing, contextmanager
 
 import httpx
 import pytest
@@ -42,11 +43,13 @@ def send(client, count=40):
     client.post("/v1/predict", json={"records": [*texts.values()], "ids": [*texts]}, headers=KEY).raise_for_status()
 
 
+@contextmanager
 def guest(client, link):
     other = httpx.Client(base_url=client.base_url, trust_env=False, timeout=120)
     arrival = other.get(httpx.URL(link).path, headers={"sec-fetch-site": "cross-site", "sec-fetch-dest": "document"})
     assert (arrival.headers["location"], "HttpOnly" in arrival.headers["set-cookie"]) == ("/review", True)
-    return other
+    with closing(other):
+        yield other
 
 
 def items(client, seat="1"):

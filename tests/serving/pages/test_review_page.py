@@ -13,7 +13,7 @@ from support.servers import predicted, reviewing, stored
 from support.weeks import WORDS, encoder_week, messages, write_csv
 from support.workspaces import change_params, run_stages
 
-HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script> {{ 7 * 7 }}\nمرحبا بالعالم " + "long" * 300
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script> {{ 7 * 7 }}\nمرحبا بالعالم " + "long" * 300  # noqa: RUF001
 
 
 @pytest.fixture(autouse=True)
@@ -80,7 +80,9 @@ def test_every_type_of_question_a_long_list_a_new_option_and_hostile_text(tmp_pa
     workspace = Workspace(encoder_week(tmp_path, encoder_base).root)
     write_csv(tmp_path / "data/week1.csv", rows)
     types = {"topic": "choice", "refund": "noul", "stars": "score", "tags": "multilabel", "team": "choice"}
-    change_params(workspace, data={"questions": {name: {"type": kind} for name, kind in types.items()}})
+    change_params(
+        workspace, data={"questions": {name: {"type": kind, "instructions": "Which?"} for name, kind in types.items()}}
+    )
     change_params(workspace, gate={"against_baselines": False}, evaluate={"baseline_records": 0})
     run_stages(workspace)
     with reviewing(workspace) as client:
