@@ -8,6 +8,7 @@ that looks like fraud is none. The product's own code makes every rule.
 """
 
 import argparse
+import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -198,7 +199,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--no-limits", action="store_true", help="certify without them, and see how often they break")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--only", default="", help="the rows whose names have this text")
+    parser.add_argument("--only", default="", help="the rows whose names match this pattern")
     given = parser.parse_args()
     limits = None if given.no_limits else LIMITS
     print(f"{LIMITS!r}, under a target of {TARGET:.0%}. The shares of the draws in which a promise is broken:")
@@ -212,7 +213,7 @@ def main() -> None:
             "live, after 1,500 test rows": (live, 1500),
         }
         for title, (way, size) in ((f"{name}, {title}", way) for title, way in ways.items()):
-            if given.only in title:
+            if re.search(given.only, title):
                 chance, started = np.random.default_rng(given.seed), time.process_time()
                 found = (way(model, size, chance, limits) for _ in range(given.draws))
                 figures = [own if way is live else truth.figures(truth.clearing(own)) for own in found]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from deciderflow.core.formats.thresholds import QuestionThresholds
 from deciderflow.stats.betting import Account
 
+FIRST_SHARE = 0.2  # of an option's limit: the predicted error of the first and laxest rule that is tried for it
+
 
 class Bet(NamedTuple):
     place: int
@@ -23,10 +25,11 @@ class Limit(NamedTuple):
     account: Account
     proven: bool = False  # by the fixed certificate, so it started granted
     threshold: float | None = None  # a side's, of the moment
+    low: float = 1.0  # the least wealth that it has had
 
     def anew(self, *, granted: bool = False) -> "Limit":
         account = Account(self.account.target, self.account.confidence)
-        return self._replace(account=account.just_granted() if granted else account)
+        return self._replace(account=account.just_granted() if granted else account, low=1.0)
 
     def outcome(self, bet: Bet, side: "Limit | None") -> bool | None:
         """Whether it loses, or None where the bet is not about it. A skipped check may hide a miss, so it is one."""
@@ -78,10 +81,16 @@ class Book(NamedTuple):
         return all(limit.account.granted for limit in self.over(side))
 
     def allowed_error(self, side: Limit) -> float:
-        """An option's labels come slowly and would be late to correct a rule, so its limits widen none once granted."""
-        slow = [limit.account for limit in self.over(side) if limit.option]
-        held = (account._replace(wealth=min(account.wealth, account.grant)) for account in slow)
-        return min(account.allowed_error for account in (self.main, side.account, *held))
+        """An option's labels would be late to correct a wider rule, so its rule never widens.
+
+        It is then at least as strict as every rule that won its grant, and that grant is a proof of the rule itself.
+        """
+        limits = self.over(side)
+        now = min(self.main.allowed_error, *(limit.account.allowed_error for limit in limits))
+        if not any(limit.option for limit in limits):
+            return now
+        tried = FIRST_SHARE * min(limit.account.target * limit.low for limit in limits)
+        return min(tried, now) if self.is_open(side) else tried
 
     def bet(self, bet: Bet) -> "Book":
         """An open check counts as right. One account that loses its grant takes all the others with it."""
@@ -92,7 +101,9 @@ class Book(NamedTuple):
         for limit in self.limits:
             account = limit.account if (wrong := limit.outcome(bet, side)) is None else limit.account.bet(wrong)
             is_lost |= limit.account.granted and not account.granted
-            limits.append(limit if wrong is None else limit._replace(account=account))
+            limits.append(
+                limit if wrong is None else limit._replace(account=account, low=min(limit.low, account.wealth))
+            )
         if is_lost:
             return Book(Account(main.target, main.confidence), tuple(limit.anew() for limit in limits))
         return Book(main, tuple(limits))

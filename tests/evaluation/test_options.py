@@ -10,12 +10,14 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.formats.thresholds import CANDIDATES, Limits, Thresholds
 from deciderflow.core.formats.versions import Version, Withdrawal, without_refuted
 from deciderflow.core.params import Params
+from deciderflow.core.questions import Question
 from deciderflow.evaluation.certification import Labelled
 from deciderflow.evaluation.options import given_limits, option_results
 from deciderflow.stats.bootstrap import proportion
 from deciderflow.stats.risk_control import Answers, Misses, certify
 from support.simulation import NOUL, SCORE, choice, simulated
 
+LEVEL = Question(type="score", instructions="How much?", criteria=["low", "mid", "high"])
 TEAM = choice(["fraud", "billing", "any"])
 
 
@@ -24,7 +26,7 @@ def certified(question, test, **limits):
     return Thresholds(precision="", questions={"q": labelled.certificate(question, 0.1, 0.95, limits)})
 
 
-@pytest.mark.parametrize(("question", "option"), [(TEAM, "fraud"), (TEAM, "any"), (NOUL, "true"), (SCORE, "2")])
+@pytest.mark.parametrize(("question", "option"), [(TEAM, "fraud"), (TEAM, "any"), (NOUL, "true"), (LEVEL, "2")])
 def test_what_clears_is_within_the_limits_and_is_what_is_shown(question, option):
     test, limits = simulated(question, 3000), Limits(target_error=0.05, max_missed=0.03)
     answers, labels, found = test.outcomes.answer, test.outcomes.label, []
