@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 MOST_ROWS = 5000
 SHORTLIST = 6000  # the least certain rows, each of which is compared with every other
 GAMMA = 2  # of the radial kernel by which rows count as near
+DOUBTED = 0.75  # a teacher's answer with a smaller lead, which is high since the student has learnt that answer
 
 
 def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> None:
@@ -75,7 +76,7 @@ def useful_indexes(workspace: Workspace, model: Released, states: Sequence[JsonV
 def for_people(
     scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], taught: Mapping[int, Record], count: int
 ) -> list[Record]:
-    """First the teacher's answers that the student disputes, then rows with no answer, and then the teacher's others.
+    """First the teacher's answers that the student doubts, then rows with no answer, and then the teacher's others.
 
     `taught` has the teacher's answers, by the key of their state.
     """
@@ -90,11 +91,11 @@ def for_people(
 
     useful = most_useful(scorer, questions, unanswered(), count)
     judged = _least(_leads(scorer, questions, answered), count)
-    first = [record for lead, record in judged if lead < 0]
+    first = [record for lead, record in judged if lead < DOUBTED]
     if len(first) > count:  # the very worst would all show one confusion
         doubts = np.array([1 - lead for lead, _ in judged[: len(first)]], np.float32)
         first = [first[index] for index in islice(_herd(_vectors(scorer, first)[0], doubts, 0 * doubts), count)]
-    return [*first, *useful, *(record for lead, record in judged if lead >= 0)][:count]
+    return [*first, *useful, *(record for lead, record in judged if lead >= DOUBTED)][:count]
 
 
 def most_useful(
@@ -165,7 +166,7 @@ def _leads(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Rec
 
 
 def _lead(probabilities: Probabilities, question: Question, label: str | None) -> float:
-    if label == NONE:  # which the student cannot answer, so it disputes that only where it is fairly sure
-        return float(1 - 2 * probabilities.max())
+    if label == NONE:  # which the student cannot answer, so it doubts that only where it is fairly sure
+        return float(2 - 2 * probabilities.max())
     place = question.names.index(label) if label in question.names else probabilities.argmax()
     return float(probabilities[place] - np.delete(probabilities, place).max())

@@ -175,9 +175,9 @@ class _Labelling:
         if counts["answered"]:
             used = f", with {counted(counts['tokens'], 'token')}" * bool(counts["tokens"])
             log.info("%s labelled %s%s.", self._teacher.name, counted(counts["labelled"], "message"), used)
-            log.info("Its answers are in %s, and are never paid for again. They only teach.", ANSWERS_FILE)
-        if counts["invalid"]:
-            log.warning("Left out %s that named no option.", counted(counts["invalid"], "answer"))
+            if counts["invalid"]:
+                log.warning("Left out %s that named no option.", counted(counts["invalid"], "answer"))
+            log.info("The answers are in %s, and are never paid for again. They only teach.", ANSWERS_FILE)
         if counts["answered"] and counts["failed"]:
             log.warning("%s failed, and can be made again. %s", counted(counts["failed"], "call"), self._failure)
 
