@@ -24,7 +24,7 @@ from deciderflow.data.labels import LabelColumn, find_option
 from deciderflow.data.records import NONE
 from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
 from deciderflow.feedback.database import Store, read_counters
-from deciderflow.feedback.decisions import state_of
+from deciderflow.feedback.decisions import IS_RESERVED, state_of
 from deciderflow.feedback.sheets import Sheet
 from deciderflow.feedback.store import REVIEWED_FILE, Cells, added_rows, current_dataset, keep_added
 from deciderflow.feedback.tables import accounts, checks, counters, decisions, labels
@@ -34,6 +34,8 @@ from deciderflow.stats.betting import LEAST_SHARE
 log = logging.getLogger(__name__)
 
 KEPT_CHECKS = 270  # with so many, a challenger needs some twenty labels of its own
+KEPT_DECISIONS = 200  # enough for a grant with two errors
+RESERVED_DRAW = 0.5  # the review page offers no decision with a smaller draw for teaching
 ID_KEY = "deciderflow_id"
 
 
@@ -137,7 +139,19 @@ def next_boundary(connection: Connection, rate: float) -> Boundary:
         is_dense = draw == rate or draw * (now.decisions - row.number) * LEAST_SHARE <= count
         if is_dense and (row.number > last.taught_to or draw <= last.kept_draw):
             boundary = Boundary(now.decisions, row.number, draw)
-    return boundary
+    return _widened(connection, boundary, 1 if boundary.kept_from > last.taught_to else last.kept_draw)
+
+
+def _widened(connection: Connection, boundary: Boundary, most: float) -> Boundary:
+    """With little traffic, the next version would run out of decisions to be checked on until more arrive."""
+    period = select(decisions.c.number).where(decisions.c.number >= boundary.kept_from)
+    size = boundary.taught_to - boundary.kept_from + 1
+    if not size or connection.scalar(select(exists(period.where(IS_RESERVED)))):  # a pool has its own reserve
+        return boundary
+    is_checked = exists().where(checks.c.decision == labels.c.decision)
+    has_lessons = connection.scalar(select(exists().where(labels.c.decision >= boundary.kept_from, ~is_checked)))
+    wanted = min(KEPT_DECISIONS / size, RESERVED_DRAW if has_lessons else 1, most)
+    return boundary._replace(kept_draw=max(boundary.kept_draw, wanted))
 
 
 def _labels_by_state(connection: Connection, boundary: Boundary, data: DataParams) -> dict[int, _Labelled]:

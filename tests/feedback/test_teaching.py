@@ -65,7 +65,8 @@ def learnt(review):
 
 
 @pytest.mark.usefixtures("any_store")
-def test_the_newest_half_of_the_checks_is_kept_back_with_all_that_has_as_small_a_draw(review):
+def test_the_newest_half_of_the_checks_is_kept_back_with_all_that_has_as_small_a_draw(review, monkeypatch):
+    monkeypatch.setattr(teaching, "KEPT_DECISIONS", 10)
     assert teach(review) == 0 and given_params(review.workspace).data.added is None
     decide(review, 300, checked_below=0.05)
     with review.store.reading() as connection:
@@ -91,11 +92,19 @@ def test_what_any_file_has_taught_is_never_drawn_even_after_a_kill(review, monke
         assert drawable(review) and ever.isdisjoint(drawable(review))
 
 
-def test_early_checks_with_large_draws_do_not_keep_back_the_later_labels(review):
+def test_early_checks_with_large_draws_do_not_keep_back_the_later_labels(review, monkeypatch):
+    monkeypatch.setattr(teaching, "KEPT_DECISIONS", 10)
     decide(review, 60, checked_below=0.9)
     decide(review, 400, checked_below=0.03)
     teach(review)
     assert 5 < len(drawable(review)) < 60
+
+
+def test_with_little_traffic_more_is_kept_back_but_nothing_that_was_chosen_to_teach(review):
+    decide(review, 300, checked_below=0.05)
+    teach(review)
+    assert 0.4 < max(review.draws[number] for number in drawable(review)) <= teaching.RESERVED_DRAW
+    assert taught(review) == review.draws.keys() - drawable(review)
 
 
 def test_labels_are_spelt_as_the_training_files_spell_them(review):
