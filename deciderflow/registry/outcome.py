@@ -80,13 +80,13 @@ def summary(
     is_reviewed: bool,
 ) -> str:
     """`set_aside` is an earlier version of the same data and parameters, if the champion was chosen over it."""
-    sentences = [_fate(workspace, accepted, version, index, set_aside, is_reviewed=is_reviewed)]
+    sentences: list[str] = []
     if index.aliases and (champion := index.get("champion")):
         from deciderflow.models.folder import ModelFolder
         from deciderflow.registry.renaming import about_aliases
 
         sentences += about_aliases(champion.name, ModelFolder(workspace.root / champion.path).questions, index.aliases)
-    return " ".join(sentences)
+    return " ".join([*sentences, _fate(workspace, accepted, version, index, set_aside, is_reviewed=is_reviewed)])
 
 
 def _fate(

@@ -12,7 +12,7 @@ from deciderflow.core.text import listed, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.models.folder import ModelFolder
 
-MOST_TOLD = 5
+MOST_TOLD = 3
 
 
 def has_same_data(workspace: Workspace, old: ModelFolder, aliases: Aliases) -> bool:

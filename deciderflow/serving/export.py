@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from safetensors import SafetensorError
 
+from deciderflow.core.aliases import ALIASES_FILE
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import sweep_drafts, write_text
 from deciderflow.core.formats.versions import MANIFEST_FILE, RELEASES, Index
@@ -87,6 +88,8 @@ def export(
                 from deciderflow.serving.conversion import write_converted
 
                 write_converted(workspace, source, draft, quantize=quantize)
+            if index.aliases:
+                ModelFolder(draft).write_json(ALIASES_FILE, index.aliases.model_dump())
             _put_in_place(draft, target)
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
@@ -114,7 +117,7 @@ def _check_replaceable(folder: Path) -> None:
         raise UserError(f"{folder} is a file. Name a new folder, or an earlier export.")
     ours = {".DS_Store"}
     if ModelFolder(folder).lineage and (manifest := ModelFolder(folder).manifest):
-        ours |= {MANIFEST_FILE, *manifest.sizes}
+        ours |= {ALIASES_FILE, MANIFEST_FILE, *manifest.sizes}
     files = (
         path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir() and path.suffix != ".pyc"
     )

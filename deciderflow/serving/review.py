@@ -187,7 +187,10 @@ class Reviewer:
         assert model.released
         names = [model.trained_ids(asked[1]) for _, _, asked, _ in records]
         cases = [Case(id, record, asked[0]) for id, record, asked, _ in records]
-        answers = [{own: row[3][name] for name, own in ids.items()} for row, ids in zip(records, names, strict=True)]
+        answers = [
+            {own: model.renamed.as_learnt(own, row[3][name]) for name, own in ids.items()}
+            for row, ids in zip(records, names, strict=True)
+        ]
         cleared = self.review.keep(connection, model.released, cases, answers, may_clear=may_clear)
         return [{name for name in ids if ids[name] in found} for ids, found in zip(names, cleared, strict=True)]
 

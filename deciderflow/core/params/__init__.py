@@ -7,7 +7,7 @@
 import json
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from deciderflow.core.files import StoredFile
 from deciderflow.core.params.search import SearchParams
@@ -45,6 +45,12 @@ class Params(StoredFile):
     llm: LlmParams = Field(default_factory=LlmParams)
     search: SearchParams = Field(default_factory=SearchParams)
     tracking: TrackingParams = Field(default_factory=TrackingParams)
+
+    @field_validator("train", "evaluate")
+    @classmethod
+    def _follow_aliases(cls, section: TrainParams | EvaluateParams, info: ValidationInfo) -> Any:
+        data = info.data.get("data")
+        return section.renamed(data) if data and data.aliases else section
 
     def by_key(self) -> dict[str, Any]:
         """Every value as JSON would hold it, under its `section.key`."""
