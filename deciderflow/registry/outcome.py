@@ -80,27 +80,10 @@ def summary(
     is_reviewed: bool,
 ) -> str:
     """`set_aside` is an earlier version of the same data and parameters, if the champion was chosen over it."""
-    sentences: list[str] = []
-    if index.aliases and (champion := index.get("champion")):
-        from deciderflow.models.folder import ModelFolder
-        from deciderflow.registry.renaming import about_aliases
-
-        sentences += about_aliases(champion.name, ModelFolder(workspace.root / champion.path).questions, index.aliases)
-    return " ".join([*sentences, _fate(workspace, accepted, version, index, set_aside, is_reviewed=is_reviewed)])
-
-
-def _fate(
-    workspace: Workspace,
-    accepted: bool,
-    version: Version | None,
-    index: Index,
-    set_aside: Version | None,
-    *,
-    is_reviewed: bool,
-) -> str:
+    renamed = _about_aliases(workspace, index)
     stays = "There is no champion yet." if index.champion is None else f"The champion stays v{index.champion}."
     if not accepted:
-        return f"This model fails the gate. {stays}"
+        return f"{renamed}This model fails the gate. {stays}"
     if version is None:
         return f"This experiment passes the gate. {stays} To release it, `dvc exp apply` it and run again."
     if version.number == index.champion:
@@ -112,7 +95,7 @@ def _fate(
             if is_reviewed
             else "has stronger evidence, and goes on until this one is certified too."
         )
-        return (
+        return renamed + (
             f"This model is the challenger, {version.name}, in {version.path}. The champion, v{index.champion}, {until}"
         )
     for role in ("challenger", "champion"):
@@ -123,7 +106,17 @@ def _fate(
     why = f", with the data and parameters of {set_aside.name}, which was set aside" if set_aside else " already"
     if not set_aside and index.aliases and version == index.versions[-1]:
         why = ", and is not in use"
-    return f"This model is {version.name}{why}. {stays} `deciderflow promote {best.name}` changes that."
+    return f"{renamed}This model is {version.name}{why}. {stays} `deciderflow promote {best.name}` changes that."
+
+
+def _about_aliases(workspace: Workspace, index: Index) -> str:
+    if not (index.aliases and (champion := index.get("champion"))):
+        return ""
+    from deciderflow.models.folder import ModelFolder
+    from deciderflow.registry.renaming import about_aliases
+
+    questions = ModelFolder(workspace.root / champion.path).questions
+    return "".join(f"{sentence} " for sentence in about_aliases(champion.name, questions, index.aliases))
 
 
 def about_withdrawn(thresholds: Thresholds) -> str:
