@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -15,7 +15,7 @@ from deciderflow.data.tables.objects import with_columns
 from deciderflow.data.tables.row_files import unescaped_cell
 
 FORGOTTEN_FILE = "forgotten.lock.json"
-WHOLE_FLOAT = re.compile(r"(?<=\d)\.0$")  # as pandas writes the ids of a column with a gap
+WHOLE_FLOAT = re.compile(r"\d+\.0")  # as pandas writes the ids of a column with a gap
 
 Cells = Mapping[str, JsonValue]
 
@@ -23,11 +23,21 @@ Cells = Mapping[str, JsonValue]
 def owner_of(cells: Cells, columns: Sequence[str]) -> tuple[str, ...] | None:
     """A row's values in these columns, which may lie inside its `state`. None unless it has them all."""
     inner = cells.get("state")
-    found = with_columns({**(inner if isinstance(inner, dict) else {}), **cells}, columns)
-    folded = {normalise(name): cell for name, cell in found.items()}
-    texts = (unescaped_cell(as_text(folded.get(normalise(name)))).strip() for name in columns)
-    values = tuple(WHOLE_FLOAT.sub("", text) if text[:-2].isdigit() else text for text in texts)
+    found = {**inner, **cells} if isinstance(inner, dict) else dict(cells)
+    if any(isinstance(cell, dict) for cell in found.values()):
+        found = with_columns(found, columns)
+    if (keys := spelt_as(tuple(found), tuple(columns))) is None:
+        return None
+    texts = (unescaped_cell(as_text(found[key])).strip() for key in keys)
+    values = tuple(text[:-2] if WHOLE_FLOAT.fullmatch(text) else text for text in texts)
     return values if all(values) else None
+
+
+@lru_cache(maxsize=1024)
+def spelt_as(keys: tuple[str, ...], columns: tuple[str, ...]) -> list[str] | None:
+    """The columns among a row's keys, if it has them all."""
+    folded, wanted = {normalise(key): key for key in keys}, list(map(normalise, columns))
+    return [folded[name] for name in wanted] if folded.keys() >= set(wanted) else None
 
 
 def owner_hash(values: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from deciderflow.core.formats.versions import Manifest
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.tables.table import open_states
 from deciderflow.erasure.person import Person
-from deciderflow.feedback.store import audit_rows, keep_audit, read_audits
+from deciderflow.feedback.store import audit_rows, read_audits
 from deciderflow.feedback.traffic import Digest, Released
 
 
@@ -21,7 +21,13 @@ def owned_places(rows: Sequence[AnsweredRow], person: Person) -> list[int]:
     return [place for place, row in enumerate(rows) if person.owns({"state": row.state, "answers": None})]
 
 
-def erase_rows(workspace: Workspace, audit: Audit, person: Person) -> None:
+def save(workspace: Workspace, audit: Audit) -> Path:
+    """Returns its folder. DVC is told later, or its cache would get the text again."""
+    audit.write((folder := workspace.root.resolve() / AUDITS / str(audit.number)) / AUDIT_FILE)
+    return folder
+
+
+def erase_rows(workspace: Workspace, audit: Audit, person: Person) -> Path:
     rows = audit_rows(workspace, audit)
     places, labels = owned_places(rows, person), audit.all_labels
     drawn = {rows[place].key for place in (*audit.drawn, *labels)}
@@ -34,13 +40,15 @@ def erase_rows(workspace: Workspace, audit: Audit, person: Person) -> None:
         # One that nobody has seen leaves the traffic, or it would count as skipped.
         answers = {name: (option, served * (row.key in drawn)) for name, (option, served) in row.answers.items()}
         rows[place] = row.model_copy(update={"state": None, "erased": row.key, "answers": answers})
-    folder = workspace.root / AUDITS / str(audit.number)
-    audit.with_labels({place: own for place, own in missing.items() if own}).write(folder / AUDIT_FILE)
+    folder = save(workspace, audit.with_labels({place: own for place, own in missing.items() if own}))
     write_text(folder / ROWS_FILE, "".join(row.model_dump_json() + "\n" for row in rows))
+    return folder
 
 
-def follow_traffic(workspace: Workspace, person: Person, shrinking: Collection[Path], known: Collection[Path]) -> None:
-    """Before files lose rows. An audit must still know its traffic, or that could bring back a rule that it refuted."""
+def follow_traffic(
+    workspace: Workspace, person: Person, shrinking: Collection[Path], known: Collection[Path]
+) -> Iterator[Audit]:
+    """The audits of files that will lose rows, mended. Old traffic that passed for new could revive a refuted rule."""
     if not (audits := [audit for audit in read_audits(workspace, skip_absent=True) if audit.traffic.file]):
         return
     by_name = {path.name: path for path in (*known, *shrinking)}
@@ -64,7 +72,7 @@ def follow_traffic(workspace: Workspace, person: Person, shrinking: Collection[P
                     for plan in audit.plans
                 ]
                 span = span.model_copy(update={"skipped": skipped, "rows": rows, "digest": digest})
-                keep_audit(workspace, audit.model_copy(update={"traffic": span, "plans": plans}))
+                yield audit.model_copy(update={"traffic": span, "plans": plans})
 
 
 def _states(

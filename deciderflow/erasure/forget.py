@@ -15,7 +15,7 @@ from deciderflow.core import dvc
 from deciderflow.core.dvc_internals import other_stores
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import Frozen, StoredFile, replacing, sweep_drafts, text_hash, write_text
-from deciderflow.core.formats.audit import AUDITS, ROWS_FILE
+from deciderflow.core.formats.audit import AUDITS
 from deciderflow.core.formats.data import ROW_KEYS_FILE
 from deciderflow.core.formats.versions import Index
 from deciderflow.core.lease import holding_lease
@@ -76,7 +76,7 @@ def forget(workspace: Workspace, where: Mapping[str, JsonValue], confirm: Callab
         removed, plan = _plan(survey, who)
         if confirm is None:
             log.info("%s", plan)
-        elif not confirm(plan):
+        elif not confirm("\n".join([plan, *_example(person)])):
             return Forgotten(refused=True)
         restrict_git(workspace.root)
         Unfinished(states=person.states, ids=sorted(person.ids)).write(journal)
@@ -130,11 +130,10 @@ def _plan(survey: Survey, who: str) -> tuple[dict[str, int], str]:
         (DVC_CACHE, len(survey.cached), "file"),
     ]
     shown = [f"  {place}: {counted(count, noun) if noun else 'their text'}" for place, count, noun in places if count]
-    texts = [state for state in person.states.values() if state is not None]
     lines = [f"The records with {who} will be removed from:", *(shown or ["  nothing in this workspace"])]
-    lines += [f"One of them reads {quoted(as_text(state))}." for state in texts[:1]]
+    lines += ["  the cache of vectors: all, so the next run takes longer"] * (workspace.local / CACHE_FILE).exists()
     if survey.cached:
-        lines.append("DVC's files go whole, so you can no longer go back to the earlier data and runs that had them.")
+        lines.append("The files in DVC's cache go whole, so you can no longer go back to the earlier data and runs.")
     if person.shared:
         lines.append(f"Others sent {len(person.shared):,} of the same texts. Copies of those that name nobody stay.")
     if survey.decisions:
@@ -143,6 +142,11 @@ def _plan(survey: Survey, who: str) -> tuple[dict[str, int], str]:
         if waiting := count_open_checks(workspace, survey.decisions):
             lines.append(f"{counted(waiting, 'open check')} will count as wrong, unless somebody labels them first.")
     return {place: count for place, count, _ in places if count}, "\n".join([*lines, *_lookalikes(person)])
+
+
+def _example(person: Person) -> list[str]:
+    """Only for somebody who is asked, since a script's output is often kept."""
+    return [f"One of them reads {quoted(as_text(state))}." for state in person.states.values() if state is not None][:1]
 
 
 def _lookalikes(person: Person) -> list[str]:
@@ -159,10 +163,9 @@ def _erase(survey: Survey) -> tuple[list[str], set[Path]]:
         from deciderflow.erasure.store import erase_decisions
 
         left += filter(None, [erase_decisions(workspace, survey.decisions)])
-    changed = [survey.root / AUDITS / str(audit.number) / ROWS_FILE for audit, _ in survey.audits]
-    for audit, _ in survey.audits:
-        audits.erase_rows(workspace, audit, person)
-    audits.follow_traffic(workspace, person, survey.rewritable, survey.tables)
+    changed = [audits.erase_rows(workspace, audit, person) for audit, _ in survey.audits]
+    followed = audits.follow_traffic(workspace, person, survey.rewritable, survey.tables)
+    changed += [audits.save(workspace, audit) for audit in followed]
     if any(path.parent == survey.root / "out" / "data" for path in survey.rewritable):
         (workspace.data / ROW_KEYS_FILE).unlink(missing_ok=True)  # it names rows by their places
     for path in survey.rewritable:

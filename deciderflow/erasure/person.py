@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from pydantic import JsonValue
 
 from deciderflow.core.text import normalise
-from deciderflow.data.forgotten import Cells, owner_of, state_name
+from deciderflow.data.forgotten import Cells, owner_of, spelt_as, state_name
+from deciderflow.data.labels import as_number
 from deciderflow.data.tables.row_files import unescaped_cell
-from deciderflow.data.tables.table import State, is_empty_state, trained_state
+from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
 from deciderflow.feedback.destinations import DECISION_ID
 
 ID_COLUMNS = (DECISION_ID, "deciderflow_id", "sheet_id")
@@ -31,12 +32,12 @@ class Person:
     states: dict[str, JsonValue] = field(default_factory=dict)  # by name; None where only the name is left
     ids: set[str] = field(default_factory=set)  # of decisions, and of the rows of sheets
     shared: set[str] = field(default_factory=set)  # the states that somebody else has sent too
-    lookalikes: set[str] = field(default_factory=set)  # values that differ only in case or spacing
+    lookalikes: set[str] = field(default_factory=set)  # values that differ only in case, spacing or a number's form
     has_columns: bool = False  # whether any row has
 
     def learn(self, rows: Iterable[Cells]) -> None:
         """From all the rows that there are."""
-        others, folded = set[str](), list(map(normalise, self.values))
+        others, folded = set[str](), _folded(self.values)
         for cells in rows:
             if owner := self._owner(cells):
                 self.has_columns = True
@@ -45,7 +46,7 @@ class Person:
                     self.states |= states
                 else:
                     others.update(states)
-                    self.lookalikes |= {", ".join(owner)} if list(map(normalise, owner)) == folded else set()
+                    self.lookalikes |= {", ".join(owner)} if _folded(owner) == folded else set()
         self.shared = others & self.states.keys()
         self.states = {name: state for name, state in self.states.items() if name not in others}
         self.ids |= {f"row-{name}" for name in self.states}
@@ -56,9 +57,8 @@ class Person:
         return _id(cells) in self.ids or any(state_name(state) in self.states for state in self.states_of(cells))
 
     def states_of(self, cells: Cells) -> list[JsonValue]:
-        plain = {name: unescaped_cell(cell) if isinstance(cell, str) else cell for name, cell in cells.items()}
-        found = self._laid_out(plain)
-        if not found and (inner := plain.get("state")) is not None:
+        found = self._laid_out(cells)
+        if not found and (inner := _plain(cells.get("state"))) is not None:
             # Elsewhere a short one is more likely Texas, or "closed".
             found = [inner] if len(str(inner)) >= LEAST_BYTES or BESIDE_STATE & cells.keys() else []
             if isinstance(inner, str) and inner.startswith(("{", "[")):
@@ -67,8 +67,13 @@ class Person:
             found += self._laid_out(inner) if isinstance(inner, dict) else []
         return [state for state in found if not is_empty_state(state)]
 
-    def _laid_out(self, cells: dict[str, JsonValue]) -> list[JsonValue]:
-        return [state for layout in self.layouts if (state := trained_state(cells, layout)) is not None]
+    def _laid_out(self, cells: Cells) -> list[JsonValue]:
+        found, is_nested = list[JsonValue](), any(isinstance(cell, dict) for cell in cells.values())
+        for layout in self.layouts:
+            keys = cells if is_nested else spelt_as(tuple(cells), tuple(state_columns(layout)))
+            if keys and (state := trained_state({key: _plain(cells[key]) for key in keys}, layout)) is not None:
+                found.append(state)
+        return found
 
     def _owner(self, cells: Cells) -> tuple[str, ...] | None:
         """The files that deciderflow writes have the id and a single text under names of their own."""
@@ -88,6 +93,14 @@ def texts_in(value: JsonValue) -> Iterator[str]:
             yield from texts_in(part)
     elif isinstance(value, str) and value.strip():
         yield value.strip()
+
+
+def _folded(values: Iterable[str]) -> list[float | str]:
+    return [as_number(value) or normalise(value) for value in values]
+
+
+def _plain(cell: JsonValue) -> JsonValue:
+    return unescaped_cell(cell) if isinstance(cell, str) else cell
 
 
 def _id(cells: Cells) -> str:

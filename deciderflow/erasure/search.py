@@ -47,8 +47,10 @@ class Search:
     def redacted(self, page: bytes) -> bytes:
         """Of the same size, which a version's manifest has."""
 
+        forms = [form for form in (*self._long, self._value) if form and form in page]
+
         def blank(node: re.Match[bytes]) -> bytes:
-            is_found = node[0].strip() in self._short or self.finds(node[0])
+            is_found = node[0].strip() in self._short or (any(map(node[0].__contains__, forms)) and self.finds(node[0]))
             return b"(forgotten)".ljust(len(node[0]))[: len(node[0])] if is_found else node[0]
 
         return TEXT_NODE.sub(blank, page)

@@ -4,16 +4,17 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
+from deciderflow.core.console import counting
 from deciderflow.core.dvc import tracked_files
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.audit import AUDITS, Audit
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.params.sources import FILE_KEYS, data_files
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.forgotten import Cells
+from deciderflow.data.forgotten import Cells, spelt_as
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.table import state_columns
 from deciderflow.erasure.audits import owned_places
@@ -51,7 +52,10 @@ class Survey:
     def look(self) -> None:
         """The first pass learns the person's states, and the second finds them where nothing says whose they are."""
         person = self.person
-        person.learn(chain(self._stored(), *map(self._rows, self.tables)))
+        # The Arrow files have only states.
+        in_state = any(spelt_as(tuple(state_columns(layout)), person.columns) for layout in person.layouts)
+        naming = (path for path, table in self.tables.items() if in_state or table.kind != ARROW)
+        person.learn(counting(chain(self._stored(), *map(self._rows, naming)), "Read"))
         states = [state for state in person.states.values() if state is not None]
         self._texts = {text for state in states for text in (*texts_in(state), render_state(state).strip())}
         self.decisions = {str(cells[DECISION_ID]) for cells in self._owned(self._stored())}
@@ -60,7 +64,8 @@ class Survey:
             if places := owned_places(audit_rows(self.workspace, audit), person):
                 self.audits.append((audit, len(places)))
                 person.ids |= {audit_id(audit, place) for place in places}
-        counts = {path: sum(1 for _ in self._owned(self._rows(path))) for path in self.tables}
+        found = {path: self._owned(self._rows(path)) for path in self.tables}
+        counts = {path: len(list(islice(rows, 1 if self.is_cached(path) else None))) for path, rows in found.items()}
         self.rows = {path: count for path, count in counts.items() if count}
         self.search = Search(self._texts, person.values[0] if len(person.values) == 1 else "")
         self.reports = [path for path in self.files if self._is_report(path) and self._quotes(path)]
@@ -154,7 +159,7 @@ class Survey:
         for cells in rows:
             if self.person.owns(cells):
                 yield cells
-            else:
+            elif any(map(self._texts.__contains__, texts_in(dict(cells)))):
                 self._texts.difference_update(texts_in(self.person.states_of(cells)))
 
     def _is_report(self, path: Path) -> bool:

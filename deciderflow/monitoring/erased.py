@@ -6,6 +6,7 @@ from deciderflow.feedback.tables import checks, erased, scores
 
 _ERASED = scores.c.decision.in_(select(erased.c.decision))
 _CHECKED = (checks.c.decision == scores.c.decision) & (checks.c.question == scores.c.question)
+ERASED_ERROR = _ERASED & exists().where(_CHECKED, checks.c.label.is_distinct_from(scores.c.answer))
 
 
 def drop_unchecked(connection: Connection) -> None:
@@ -20,8 +21,7 @@ def inherit_errors(connection: Connection, model: str, after: int) -> None:
     is_scored = exists().where(
         own.c.model == model, own.c.question == scores.c.question, own.c.decision == scores.c.decision
     )
-    is_wrong = exists().where(_CHECKED, checks.c.label.is_distinct_from(scores.c.answer))
-    found = connection.execute(select(scores).where(_ERASED, scores.c.decision > after, is_wrong, ~is_scored))
+    found = connection.execute(select(scores).where(ERASED_ERROR, scores.c.decision > after, ~is_scored))
     rows = {(row.decision, row.question): row._asdict() | {"model": model, "learnt": False} for row in found}
     if rows:
         connection.execute(insert(scores), list(rows.values()))
