@@ -12,9 +12,10 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 install: $(READY)
 
 # uv is much quicker than pip. torch is left to pip, whose settings may name a CPU build.
+# An environment keeps the Python that made it: made again by another, it would be half of each.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("deciderflow needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile --no-deps --constraint constraints.txt torch uv
 	$(INSTALL) .
 	$(COMPILE)
