@@ -110,7 +110,8 @@ def _question(
     if lacking:
         state = "withdrawn" if own and own.was_withdrawn else "uncertified"
         cause = "Too many errors were found" if state == "withdrawn" else "The checks have not certified it yet"
-        summary = f"{cause}, so every answer needs a person. It takes {counted(lacking, 'more check')} with no error."
+        more = "about " * bool(fixed and fixed.limits) + counted(lacking, "more check")
+        summary = f"{cause}, so every answer needs a person. It takes {more} with no error."
     elif time.time() > due:
         state, coverage, least, since = "paused", 0.0, None, due
         summary = "A check has waited longer than live.max_wait_days. Nothing clears until it is answered."
