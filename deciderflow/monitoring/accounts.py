@@ -14,6 +14,7 @@ from deciderflow.feedback.database import count_up
 from deciderflow.feedback.decisions import IS_RESERVED
 from deciderflow.feedback.tables import accounts, bets, checks, decisions, scores
 from deciderflow.monitoring import ledgers
+from deciderflow.monitoring.erased import ERASED_ERROR
 from deciderflow.monitoring.live_limits import Bet, Limit
 from deciderflow.monitoring.live_rule import LEAST_WINDOW, POOL, REFRESH_EVERY, WINDOW, Candidate, LiveRule, Window
 from deciderflow.stats.betting import Account
@@ -132,7 +133,7 @@ class Standing(LiveRule):
         return select(scores.c.decision, scores.c.draw, scores.c.answer, scores.c.score).where(
             self._own_scores(),
             scores.c.decision.between(after + 1, self.scored),
-            (scores.c.decision > self.taught_to) | kept_back | reserved,
+            (scores.c.decision > self.taught_to) | kept_back | reserved | ERASED_ERROR,
             ~scores.c.learnt,
         )
 

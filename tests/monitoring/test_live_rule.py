@@ -3,8 +3,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from deciderflow.monitoring.live_limits import Bet
+from deciderflow.monitoring.live_limits import Bet, Book, Limit
 from deciderflow.monitoring.live_rule import Candidate, LiveRule, Window, draw_checks, outranks
+from deciderflow.stats.betting import Account
 
 DRAWS = np.random.default_rng(0).random(1000)
 SCORES = np.linspace(1, 0.7, 1000)
@@ -99,3 +100,13 @@ def test_the_coverage_of_a_test_set_is_no_best_for_a_challenger_to_reach():
     champion.scores = SCORES
     champion.settle()
     assert outranks({"team": after(rule(), *[False] * 150)}, {"team": champion})
+
+
+def test_a_rule_that_an_options_limit_governs_is_never_laxer_than_those_that_won_its_grant():
+    account = Account(0.05, 0.95)
+    book, allowed = Book(account, (Limit(None, False, account), Limit("fraud", True, account))), []
+    caught, missed, skipped = Bet(0, False, "fraud"), Bet(0, True, "other", "fraud"), Bet(0, True, "other")
+    for bet in [caught] * 5 + [missed] + [caught] * 200:
+        allowed.append((book := book.bet(bet)).allowed_error(book.sides[0]))
+    assert book.clears and allowed == sorted(allowed, reverse=True) and allowed[-1] < allowed[0]
+    assert book.bet(skipped) == book.bet(missed) and book.bet(skipped._replace(held=True)) == book
