@@ -1,6 +1,5 @@
 """A question's betting accounts: the main one, and where options have limits, one for each rule and each limit."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from deciderflow.core.formats.thresholds import QuestionThresholds
@@ -107,12 +106,6 @@ class Book(NamedTuple):
         if is_lost:
             return Book(Account(main.target, main.confidence), tuple(limit.anew() for limit in limits))
         return Book(main, tuple(limits))
-
-    def after(self, bets: Iterable[Bet]) -> "Book":
-        book = self
-        for bet in bets:
-            book = book.bet(bet)
-        return book
 
     def after_right(self, count: int) -> "Book":
         return Book(self.main.after_right(count), self.limits) if count else self

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import reduce
 from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -152,7 +153,7 @@ def _progress(own: Standing, champion: Standing | None) -> Progress:
 
 def _so_far(own: Standing) -> Book:
     """By the labelled checks alone, so that no figure gives away the answer of an open one."""
-    return own.book.after(own.bets_after(own.counted))
+    return reduce(Book.bet, own.bets_after(own.counted), own.book)
 
 
 def _least(own: Standing, fixed: QuestionThresholds | None) -> float | None:
