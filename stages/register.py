@@ -1,7 +1,7 @@
 """The release gate: a candidate that passes becomes the next version, and the champion or the challenger."""
 
 import logging
-from contextlib import closing
+from contextlib import closing, suppress
 
 from deciderflow.core.errors import UserError
 from deciderflow.core.files import sweep_drafts, write_text
@@ -9,6 +9,7 @@ from deciderflow.core.formats.evidence import REPORT_FILE
 from deciderflow.core.formats.versions import Release, last_release, release_file
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
+from deciderflow.data.records import Record
 from deciderflow.feedback.teacher_report import with_teacher
 from deciderflow.monitoring.status import is_reviewed
 from deciderflow.registry import gate
@@ -31,10 +32,14 @@ def run(workspace: Workspace) -> None:
     candidate = Candidate.of(workspace, releases.index)
     weights, version = candidate.weights, candidate.released
 
-    reasons, comparison = gate.objections(workspace, params, releases.index, weights, is_new=version is None)
+    is_new = version is None
+    checked = _checked(workspace, params) if is_new and releases.index.champion else []
+    reasons, comparison = gate.objections(workspace, params, releases.index, weights, is_new=is_new, checked=checked)
     if may_release:
         if not reasons:
             version = admit(releases, candidate, params.data, is_reviewed=reviewed)
+            if reviewed and is_new and version.number == releases.index.challenger:
+                _replace_unproven(workspace, releases)
         if not (last and last.is_about(weights)):  # a rerun leaves whatever the user has promoted since
             tighten_champion(releases, candidate, is_reviewed=reviewed)
         releases.publish()
@@ -69,3 +74,20 @@ def _settle_review(workspace: Workspace, releases: Releases) -> bool:
     except UserError as error:
         log.warning("%s A new model waits as the challenger all the same.", error)
     return True
+
+
+def _checked(workspace: Workspace, params: Params) -> list[Record]:
+    from deciderflow.feedback.checked import checked_records  # a rerun should not wait for pyarrow
+
+    try:
+        return checked_records(workspace, params.data)
+    except UserError as error:
+        log.warning("%s The checks are left out of the comparison with the champion.", error)
+        return []
+
+
+def _replace_unproven(workspace: Workspace, releases: Releases) -> None:
+    from deciderflow.monitoring.first_versions import replace_unproven
+
+    with suppress(UserError):  # the store is away, which has been told, and the challenger then waits
+        replace_unproven(workspace, releases)

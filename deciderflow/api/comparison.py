@@ -11,10 +11,12 @@ from pydantic import JsonValue
 from deciderflow.core.errors import UserError
 from deciderflow.core.formats.evidence import Comparison
 from deciderflow.core.formats.versions import Index
+from deciderflow.core.params.checks import given_params
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
 from deciderflow.data.tables.row_files import write_rows
 from deciderflow.evaluation.comparison import Candidate, Pair, compare_models
+from deciderflow.feedback.checked import checked_records
 from deciderflow.feedback.destinations import check_changes_destination, remember_written
 from deciderflow.models.folder import ModelFolder
 from deciderflow.models.seen_rows import candidate_rows
@@ -35,10 +37,12 @@ def compare(workspace: Workspace, a: str, b: str, out: Path | None = None) -> Co
         check_changes_destination(workspace, out, CHANGE_COLUMNS)
     with find_model(workspace, a) as first, find_model(workspace, b) as second:
         candidates = _candidate(workspace, a, first), _candidate(workspace, b, second)
-        comparison, pairs = compare_models(workspace, *candidates, "auto", Index.of(workspace).aliases)
+        checked = checked_records(workspace, given_params(workspace).data)
+        comparison, pairs = compare_models(workspace, *candidates, "auto", Index.of(workspace).aliases, checked)
     changes = list(_changes(pairs))
     if not comparison.questions:
-        raise UserError(f"No test row can compare the two. {' '.join(comparison.notes)} Add rows that are new to both.")
+        remedy = "Add rows that are new to both, or label some checks."
+        raise UserError(" ".join(["No test row can compare the two.", *comparison.notes, remedy]))
     if out:
         write_rows(out, CHANGE_COLUMNS, changes)
         remember_written(workspace, out)

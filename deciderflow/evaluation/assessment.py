@@ -72,7 +72,9 @@ class Assessment:
 
     def cleared(self, thresholds: Thresholds) -> Flags:
         pairs = zip(self._test.cases, self._test.probabilities, strict=True)
-        clears = np.array([thresholds.clears(case.decision.id, case.decision.question, row) for case, row in pairs])
+        clears = np.array(
+            [thresholds.clears(case.decision.id, case.decision.question, row) for case, row in pairs], bool
+        )
         return np.asarray(clears & (self._test.guarded.confidence > 0))
 
     def metrics(self, thresholds: Thresholds) -> Metrics:
@@ -82,6 +84,8 @@ class Assessment:
     def results(self, untuned: Names, encoder: Names | None = None) -> tuple[dict[str, Result], Result | None]:
         """Of the most asked questions, and of all pooled if there are several."""
         test, questions = self._test, self._questions
+        if not questions:
+            return {}, None
         most_asked = set(sorted(questions, key=lambda name: -len(questions[name]))[:MOST_DETAILED])
         detailed = {name: rows for name, rows in questions.items() if name in most_asked}
         baselines: dict[BaselineName, Names] = {
@@ -146,7 +150,8 @@ def _take_test(
     unguarded_too: bool,
 ) -> Tested:
     cases = cases_of(scorer.schema.settled(open_split(workspace, "test")))
-    logits = list(with_progress(scorer.logits(case.request for case in cases), len(cases), "Scoring the test set"))
+    scored = scorer.logits(case.request for case in cases)
+    logits = list(with_progress(scored, len(cases), "Scoring the test set")) if cases else []
     familiar = scorer.familiar([(case.record.state, case.decision.id) for case in cases], floor)
     test = _scored(scorer, cases, logits, familiar)
     held_out, overlaps = _held_out(workspace, scorer, guarded=floor is not None)

@@ -36,6 +36,10 @@ from deciderflow.stats.probabilities import Probabilities
 MOST_QUESTIONS = 100
 MOST_CLASSES = 255
 SUSPECT_FALL = 0.2
+CHECKS_NOTE = (
+    "Blind checks stand in for a test set. They are drawn among a model's surest answers, "
+    "so both figures are higher than on all messages."
+)
 RETIRED_ANSWER = "(retired)"  # no label makes it right, not even (none)
 
 
@@ -76,10 +80,15 @@ class _Case(NamedTuple):
 
 
 def compare_models(
-    workspace: Workspace, a: Candidate, b: Candidate, device: str, aliases: Aliases = NO_ALIASES
+    workspace: Workspace,
+    a: Candidate,
+    b: Candidate,
+    device: str,
+    aliases: Aliases = NO_ALIASES,
+    checked: Sequence[Record] = (),
 ) -> tuple[Comparison, list[Pair]]:
-    """Each is asked its own questions, on the test rows that neither has seen. Its answers follow the `aliases`."""
-    cases, notes = _fair_cases(workspace, a, b, aliases)
+    """Each is asked its own questions, on the test and `checked` rows that neither has seen, through the `aliases`."""
+    cases, notes = _fair_cases(workspace, a, b, aliases, checked)
     first, second = (_answers(workspace, model, side, cases, device) for side, model in enumerate((a, b)))
     pairs = [
         Pair(record, decision, of_a, of_b, all(decision.label in own[0].names for own in asked))
@@ -88,12 +97,15 @@ def compare_models(
     return compare_pairs(pairs, notes), pairs
 
 
-def compare_with_champion(workspace: Workspace, name: str, folder: Path, device: str, aliases: Aliases) -> Comparison:
+def compare_with_champion(
+    workspace: Workspace, name: str, folder: Path, device: str, aliases: Aliases, checked: Sequence[Record] = ()
+) -> Comparison:
     """The champion in `folder` is A, and the workspace's evaluated model is B."""
     answers = [prediction.answer for prediction in read_predictions(workspace.eval / PREDICTIONS_FILE)]
     seen, champion = candidate_rows(workspace, workspace.root), ModelFolder(folder)
-    candidate = Candidate("the candidate", ModelFolder(workspace.model), seen, answers)
-    found, _ = compare_models(workspace, Candidate(name, champion, champion.seen_rows), candidate, device, aliases)
+    candidate = Candidate("the candidate", ModelFolder(workspace.model), seen, None if checked else answers)
+    holder = Candidate(name, champion, champion.seen_rows)
+    found, _ = compare_models(workspace, holder, candidate, device, aliases, checked)
     doubts = _doubts(found, name, Metrics.read(folder / METRICS_FILE))
     return found.model_copy(update={"notes": [*found.notes, *doubts]})
 
@@ -107,8 +119,8 @@ def compare_conversion(original: Scorer, name: str, converted: Scored) -> tuple[
         Pair(record, decision, decision.question.names[found.argmax()], answer, True)
         for (record, decision, _), found, answer in zip(cases, before, converted.outcomes.answer, strict=True)
     ]
-    gap = max(float(np.abs(old - new).max()) for old, new in zip(before, converted.probabilities, strict=True))
-    return compare_pairs(pairs, []), gap
+    gaps = (float(np.abs(old - new).max()) for old, new in zip(before, converted.probabilities, strict=True))
+    return compare_pairs(pairs, []), max(gaps, default=0)
 
 
 def _doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Iterator[str]:
@@ -122,13 +134,15 @@ def _doubts(comparison: Comparison, champion: str, at_release: Metrics) -> Itera
             )
 
 
-def _fair_cases(workspace: Workspace, a: Candidate, b: Candidate, aliases: Aliases) -> tuple[list[_Case], list[str]]:
-    fixed, records = fixed_questions(workspace).questions, list(open_split(workspace, "test"))
+def _fair_cases(
+    workspace: Workspace, a: Candidate, b: Candidate, aliases: Aliases, checked: Sequence[Record]
+) -> tuple[list[_Case], list[str]]:
+    fixed, records = fixed_questions(workspace).questions, [*open_split(workspace, "test"), *checked]
     seen = seen_test_rows(workspace, records, np.concatenate([a.seen, b.seen]))
-    notes = []
+    notes, rows = [CHECKS_NOTE] * bool(checked), "rows" if checked else "test rows"
     if seen.any():
         notes.append(
-            f"Left out {seen.sum():,} of {len(records):,} test rows, which one of the two learnt or had a copy of."
+            f"Left out {seen.sum():,} of {len(records):,} {rows}, which one of the two learnt or had a copy of."
         )
     learnt = [model.folder.questions for model in (a, b)]
     known = [{id: _as_learnt(id, asked, own, aliases) for id, asked in fixed.items()} for own in learnt]
@@ -178,7 +192,7 @@ def _answers(workspace: Workspace, candidate: Candidate, side: int, cases: Seque
         return []
     scorer = kind_of(candidate.folder).open_scorer(candidate.folder, device, workspace)
     requests = [(case.record.state, own.question) for case in cases for own in case.asked[side]]
-    scored = with_progress(scorer.probabilities(requests), len(requests), f"Scoring the test set with {candidate.name}")
+    scored = with_progress(scorer.probabilities(requests), len(requests), f"Scoring with {candidate.name}")
     chosen = ([_likeliest(own.names, next(scored)) for own in case.asked[side]] for case in cases)
     return ["true" if "true" in names else names[0] for names in chosen]
 

@@ -79,7 +79,9 @@ def gather_evidence(workspace: Workspace, params: EvaluateParams, encoder: Base 
             *summary.ties(results, pooled),
             *summary.stock_call_warnings(fragility, training.model, training.train),
             *summary.other_warnings(fragility, calibration, [name for name in fixed if name not in test.questions]),
-        ],
+        ]
+        if cases
+        else [],
     )
     return Report(
         test=test,
@@ -154,7 +156,7 @@ def measure_fragility(
 
 
 def answers_of(scorer: Scorer, requests: Sequence[Request], doing: str) -> Names:
-    scored = with_progress(scorer.probabilities(requests), len(requests), doing)
+    scored = with_progress(scorer.probabilities(requests), len(requests), doing) if requests else ()
     names = [question.names[found.argmax()] for found, (_, question) in zip(scored, requests, strict=True)]
     return np.array(names, dtype=object)
 

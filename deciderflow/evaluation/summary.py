@@ -33,6 +33,10 @@ ADVICE: dict[BaselineName, str] = {
     "majority": "Check the labels in out/eval/disagreements.csv, then try more rows of the rare classes.",
     "untuned": "Label more rows. If it is tuned, try a lower train.lr; a decoder ships untuned with train.epochs=0.",
 }
+UNTESTED = (
+    "This model's accuracy is unknown, since there is no test set. Nothing clears, so every answer needs a person, "
+    "until blind checks certify it."
+)
 LEAST_LOSS = 0.0005  # less is shown as 0.0 points
 
 
@@ -117,6 +121,8 @@ def _some(items: Sequence[str]) -> str:
 
 def summary_text(report: Report) -> str:
     evidence, thresholds, copies = report.evidence, report.thresholds, report.copies
+    if not evidence.questions:
+        return wrapped(UNTESTED) + "\n"
     rules = thresholds.describe(MOST_WITH_RULES)
     certifies = any(question.coverage for question in thresholds.questions.values())
     # deciderflow's own calls ask as the model was trained, so the report and the card alone tell of these.

@@ -10,11 +10,10 @@ from deciderflow.core.questions import Question
 from deciderflow.core.text import state_key
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.record_files import open_split
-from deciderflow.data.records import Decision, Record, fixed_questions
+from deciderflow.data.records import FEW_LABELS, Decision, Record, fixed_questions
 from deciderflow.data.tables.table import is_empty_state
 from deciderflow.feedback.store import audit_rows, read_audits
 
-ENOUGH_ROWS = 100  # a test set of this size needs no help
 NEWEST_CHECKS = 5000
 
 Given = tuple[str, JsonValue, str, str]  # its source, state, question and label
@@ -22,7 +21,7 @@ Given = tuple[str, JsonValue, str, str]  # its source, state, question and label
 
 def checked_records(workspace: Workspace, data: DataParams) -> list[Record]:
     """Each state once, with its later label. None where there is a test file, or the test set is large enough."""
-    if data.test or len(open_split(workspace, "test")) >= ENOUGH_ROWS:
+    if data.test or len(open_split(workspace, "test")) >= FEW_LABELS:
         return []
     questions, found = fixed_questions(workspace).questions, dict[int, Record]()
     for source, state, id, label in (*_audited(workspace, questions), *_checked(workspace, data)):

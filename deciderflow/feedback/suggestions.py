@@ -4,7 +4,7 @@ import heapq
 import logging
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 MOST_ROWS = 5000
 SHORTLIST = 6000  # the least certain rows, each of which is compared with every other
 GAMMA = 2  # of the radial kernel by which rows count as near
-DOUBTED = 0.75  # a teacher's answer with a smaller lead, which is high since the student has learnt that answer
 
 
 def suggest_rows(workspace: Workspace, given: Files, count: int, out: Path) -> None:
@@ -76,7 +75,7 @@ def useful_indexes(workspace: Workspace, model: Released, states: Sequence[JsonV
 def for_people(
     scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record], taught: Mapping[int, Record], count: int
 ) -> list[Record]:
-    """First the teacher's answers that the student doubts, then rows with no answer, and then the teacher's others.
+    """As many of the teacher's answers as the student disputes, then rows with no answer, and then its others.
 
     `taught` has the teacher's answers, by the key of their state.
     """
@@ -91,11 +90,11 @@ def for_people(
 
     useful = most_useful(scorer, questions, unanswered(), count)
     judged = _least(_leads(scorer, questions, answered), count)
-    first = [record for lead, record in judged if lead < DOUBTED]
-    if len(first) > count:  # the very worst would all show one confusion
-        doubts = np.array([1 - lead for lead, _ in judged[: len(first)]], np.float32)
-        first = [first[index] for index in islice(_herd(_vectors(scorer, first)[0], doubts, 0 * doubts), count)]
-    return [*first, *useful, *(record for lead, record in judged if lead >= DOUBTED)][:count]
+    doubts, records = np.array([1 - lead for lead, _ in judged], np.float32), [record for _, record in judged]
+    # The most doubted ones would all show one confusion, and miss the errors that the student has taken over.
+    herded = _herd(_vectors(scorer, records)[0], doubts, 0 * doubts) if records else iter(())
+    doubted = (records[index] for index in herded)
+    return list(islice(chain(islice(doubted, sum(lead < 0 for lead, _ in judged)), useful, doubted), count))
 
 
 def most_useful(
@@ -156,7 +155,7 @@ def _closeness(cosines: Matrix) -> Matrix:
 
 
 def _leads(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Record]) -> Iterator[tuple[float, Record]]:
-    """The lead of a row's label, or else its answer, over the best other option, in the question where it is least."""
+    """The lead of a row's label over all else, or of its answer over the next, in the question where it is least."""
     pending = iter(pool)
     while chunk := list(islice(pending, STATES_AT_ONCE)):
         scored = scorer.probabilities((record.state, asked) for record in chunk for asked in questions.values())
@@ -166,7 +165,8 @@ def _leads(scorer: Scorer, questions: Mapping[str, Question], pool: Iterable[Rec
 
 
 def _lead(probabilities: Probabilities, question: Question, label: str | None) -> float:
-    if label == NONE:  # which the student cannot answer, so it doubts that only where it is fairly sure
-        return float(2 - 2 * probabilities.max())
-    place = question.names.index(label) if label in question.names else probabilities.argmax()
-    return float(probabilities[place] - np.delete(probabilities, place).max())
+    if label == NONE:  # which the student cannot answer, so it disputes that only where it is fairly sure
+        return float(1 - 2 * probabilities.max())
+    if label in question.names:
+        return float(2 * probabilities[question.names.index(label)] - 1)
+    return float(np.ptp(np.sort(probabilities)[-2:]))

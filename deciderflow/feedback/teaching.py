@@ -64,6 +64,8 @@ class Boundary(NamedTuple):
     @property
     def teaches(self) -> ColumnElement[bool]:
         is_kept = (decisions.c.number >= self.kept_from) & (decisions.c.draw <= self.kept_draw)
+        # The pool's checks all have one age, so every other one is kept back.
+        is_kept |= IS_RESERVED & (decisions.c.number % 2 == 0) & exists().where(checks.c.decision == decisions.c.number)
         return (decisions.c.number <= self.taught_to) & ~is_kept
 
 
@@ -130,7 +132,9 @@ def next_boundary(connection: Connection, rate: float) -> Boundary:
     floor = min(connection.scalars(select(func.max(accounts.c.floor)).group_by(accounts.c.question)), default=0)
     answered = select(checks.c.decision).where(checks.c.decision > floor, checks.c.open.is_(False)).distinct()
     half = (connection.scalar(select(func.count()).select_from(answered.subquery())) or 0) // 2
-    untaught = select(decisions.c.number, decisions.c.draw).where(decisions.c.number.in_(answered), ~last.teaches)
+    untaught = select(decisions.c.number, decisions.c.draw).where(
+        decisions.c.number.in_(answered), ~last.teaches, ~IS_RESERVED
+    )
     newest = connection.execute(untaught.order_by(decisions.c.number.desc()).limit(min(KEPT_CHECKS, half))).all()
     boundary = Boundary(now.decisions, now.decisions + 1, rate)
     draws = accumulate((max(row.draw, rate) for row in newest), max)

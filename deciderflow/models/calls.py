@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from deciderflow.data.tables.schema import Schema
 from deciderflow.data.tables.table import State
 from deciderflow.models.folder import ONNX_FILE, ModelFolder
 
@@ -12,6 +13,8 @@ from deciderflow.models.folder import ONNX_FILE, ModelFolder
 def example_call(folder: ModelFolder, state: State, url: str = "http://127.0.0.1:8000") -> str:
     """`state` is `data.state`."""
     record: Any = dict.fromkeys(state, "Your text") if isinstance(state, list) else "Your text"
+    for column in Schema.of(folder.path).columns:
+        record = record | {column.name: column.example} if isinstance(record, dict) else column.example
     if not folder.questions:
         record = {"state": record, "questions": {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}}
     body = shlex.quote(json.dumps({"records": [record]}))

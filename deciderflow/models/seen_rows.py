@@ -46,7 +46,7 @@ def candidate_rows(run: Workspace, root: Path) -> Hashes:
 
 def seen_test_rows(workspace: Workspace, test: Sequence[Record], seen: Hashes) -> NDArray[np.bool_]:
     """Which of the workspace's test records `seen` has, themselves or as a near-duplicate."""
-    hashes = np.array([lookup_hashes(record) for record in test], np.uint64)
+    hashes = np.array([lookup_hashes(record) for record in test], np.uint64).reshape(-1, 3)
     found = np.asarray(np.isin(hashes, seen).any(axis=1))
     found[RowKeys.read(workspace.data).test_rows_in(seen)] = True
     return found

@@ -14,7 +14,8 @@ from deciderflow.core.formats.versions import Index
 from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
-from deciderflow.data.record_files import open_split
+from deciderflow.data.record_files import open_split, open_unlabelled
+from deciderflow.data.records import FEW_LABELS
 from deciderflow.feedback.sources import Files, open_traffic
 from deciderflow.feedback.store import audit_rows, read_audit
 from deciderflow.feedback.traffic import Digest, Released, random_sample
@@ -145,8 +146,16 @@ def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[Answ
     with find_run(workspace, champion.folder.run) as run:
         if run is None and not workspace.split("test").exists():
             raise UserError(f"{champion.version.name}'s test set is not here to compare with. Run `dvc pull`.")
-        states = random_sample((record.state for record in open_split(run or workspace, "test")), SAMPLED, "drift")
-    return "the test set", list(champion.answered(states))
+        name, states = "the test set", [record.state for record in open_split(run or workspace, "test")]
+        pool = open_unlabelled(run or workspace) if len(states) < FEW_LABELS else ()
+        if len(unlearnt := [record.state for record in pool if not record.decisions]) > len(states):
+            name, states = "the unlabelled pool", unlearnt
+    if not states:
+        raise UserError(
+            f"{champion.version.name} has learnt every message that it was given, so none shows what is usual. "
+            "Audit it on new messages, and drift is then measured from those: deciderflow audit draw FILE"
+        )
+    return name, list(champion.answered(random_sample(states, SAMPLED, "drift")))
 
 
 def _groups(champion: Released, rows: Sequence[AnsweredRow]) -> list[Group]:

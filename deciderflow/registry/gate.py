@@ -1,9 +1,10 @@
 """The release gate: the reasons to keep a candidate back."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from deciderflow.core.files import file_hash, text_hash
+from deciderflow.core.formats.data import DataSummary
 from deciderflow.core.formats.evidence import (
     BASELINE_TITLES,
     EVIDENCE_FILE,
@@ -18,6 +19,7 @@ from deciderflow.core.formats.versions import ChampionComparison, Index, Version
 from deciderflow.core.params import Params
 from deciderflow.core.params.sections import GateParams
 from deciderflow.core.workspace import Workspace
+from deciderflow.data.records import FEW_LABELS, Record
 from deciderflow.registry.mlflow_mirror import has_champion
 
 log = logging.getLogger(__name__)
@@ -26,20 +28,33 @@ WAIVER = "To release without the comparison, run once with `--set gate.against_c
 
 
 def objections(
-    workspace: Workspace, params: Params, index: Index, candidate: Version, *, is_new: bool
+    workspace: Workspace,
+    params: Params,
+    index: Index,
+    candidate: Version,
+    *,
+    is_new: bool,
+    checked: Sequence[Record] = (),
 ) -> tuple[list[str], ChampionComparison | None]:
-    """With the comparison that they rest on, if one was made. A candidate `is_new` if it has no version yet."""
+    """With the comparison that they rest on, if one was made. A candidate `is_new` if it has no version yet.
+
+    `checked` are blind labels that stand in for a test set.
+    """
     metrics, evidence = Metrics.read(workspace.eval / METRICS_FILE), Evidence.read(workspace.eval / EVIDENCE_FILE)
     reasons, compared = list(missed_limits(params.gate, metrics, evidence)), None
-    if params.gate.against_baselines:
+    rows = DataSummary.read(workspace.data / "summary.json").rows
+    # A start with few labels must not be held back for the lack of them.
+    has_pool = bool(params.data.unlabelled or params.data.model_labelled)
+    if params.gate.against_baselines and not (has_pool and rows["train"] < FEW_LABELS):
         reasons += _baseline_losses(evidence)
     if params.gate.against_champion:
         champion = index.require("champion") if index.versions else None
         if absence := _absence(workspace, index, champion):
             reasons.append(f"{absence} {WAIVER}")
         elif champion and is_new and champion.model_hash != candidate.model_hash:
-            compared = _meet_champion(workspace, champion, candidate, params)
-            reasons += _losses(compared.comparison, champion.name)
+            compared = _meet_champion(workspace, champion, candidate, params, checked)
+            if compared.comparison.questions or rows["test"] >= (FEW_LABELS if has_pool else 1):
+                reasons += _losses(compared.comparison, champion.name)
     return reasons, compared
 
 
@@ -50,6 +65,8 @@ def missed_limits(gate: GateParams, metrics: Metrics, evidence: Evidence | None)
             f"{kept.describe()} That is past gate.max_forgetting, {gate.max_forgetting:g}. "
             "Mix such records into training with `data.replay`, or lower train.lr."
         )
+    if not metrics.questions and any((gate.min_accuracy, gate.min_recall, gate.max_ece, gate.min_coverage)):
+        yield "The limits under `gate` are measured on a test set, and there is none. Set `data.test`, or remove them."
     for name, found in metrics.questions.items():
         if gate.min_accuracy is not None and found.accuracy < gate.min_accuracy:
             yield f"{name}: accuracy is {found.accuracy:.4g}, below gate.min_accuracy, {gate.min_accuracy:g}."
@@ -88,15 +105,23 @@ def _absence(workspace: Workspace, index: Index, champion: Version | None) -> st
     return None
 
 
-def _meet_champion(workspace: Workspace, champion: Version, candidate: Version, params: Params) -> ChampionComparison:
-    key = text_hash(champion.key + candidate.model_hash + file_hash(workspace.eval / PREDICTIONS_FILE))
+def _meet_champion(
+    workspace: Workspace, champion: Version, candidate: Version, params: Params, checked: Sequence[Record]
+) -> ChampionComparison:
+    labels = "".join(record.group + decision.label for record in checked for decision in record.decisions)
+    key = text_hash(champion.key + candidate.model_hash + file_hash(workspace.eval / PREDICTIONS_FILE) + labels)
     if (last := last_release(workspace)) and last.trial and last.trial.key == key:
         return last.trial
     from deciderflow.evaluation.comparison import compare_with_champion  # a rerun should not wait for its imports
 
     folder = champion.folder(workspace)
-    found = compare_with_champion(workspace, champion.name, folder, params.hardware.device, params.data.aliases)
-    log.info("Accuracy, from the champion, %s, to this model:", champion.name)
+    found = compare_with_champion(
+        workspace, champion.name, folder, params.hardware.device, params.data.aliases, checked
+    )
+    if found.questions:
+        log.info("Accuracy, from the champion, %s, to this model:", champion.name)
+    else:
+        log.info("No label that is new to both can compare this model with the champion, %s.", champion.name)
     for line in [*(f"{name}: {difference.describe()}" for name, difference in found.differences()), *found.notes]:
         log.info("  %s", line)
     return ChampionComparison(key=key, comparison=found)

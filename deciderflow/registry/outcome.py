@@ -63,6 +63,10 @@ def closing_lines(workspace: Workspace, *, is_reviewed: bool) -> Iterator[str]:
         yield "  deciderflow checks --out checks.xlsx"
     elif not champion.fault(workspace):
         thresholds = champion.thresholds(workspace)
+        if folder.questions and not any(own.test_rows or own.coverage for own in thresholds.questions.values()):
+            yield "\nTo teach it and to certify it, start the review page, and open the address that it prints:"
+            yield "  deciderflow serve --review"
+            return
         yield "\nTo serve it, and to ask it from another terminal:"
         yield from (f"  {command}" for command in serve_commands(folder, None))
         if folder.questions and not all(question.coverage for question in thresholds.questions.values()):

@@ -56,6 +56,8 @@ def write_converted(workspace: Workspace, source: ModelFolder, target: Path, *, 
         *(f"Accuracy of {id}, from {name} to this model: {change.describe()}." for id, change in changes),
         f"No probability moved by more than {gap:.2g}.",
     ]
+    if not tested.test.cases:
+        lines = [f"This is {name}, converted to {kind.FORMAT.upper()}. With no test set, the two were not compared."]
     log.info("%s", "\n".join([*lines, *thresholds.describe()]))
     losses = (f"{id}: it is significantly less accurate than {name}." for id, _ in comparison.losses())
     if reasons := [*gate.missed_limits(limits, metrics, None), *losses]:

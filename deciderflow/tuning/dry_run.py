@@ -54,6 +54,11 @@ class DryRun:
             call_stage(scratch, "fetch_script", self._overrides)
             self.params = self._resolve({})
             call_stage(scratch, "prepare_data")
+        if not self.records:
+            raise UserError(
+                "There is nothing to search by yet, since only people's labels can rank the settings. "
+                "To start with none, run `deciderflow run`, and then label with `deciderflow serve --review`."
+            )
         self._stages.split("test").unlink()
         self.machine = detect_machine(self.params.hardware.device)
         self._inputs: dict[str, dict[str, bytes]] = {}

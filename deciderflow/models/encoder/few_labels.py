@@ -29,9 +29,9 @@ def with_pool(records: Sequence[Record], pool: Sequence[Record]) -> list[Record]
     return [*records, *taught, *(pool[len(taught) + int(index)] for index in drawn)]
 
 
-def usual_mixture(sources: Iterable[str], examples: float) -> list[float]:
+def usual_mixture(sources: Iterable[str], examples: Matrix) -> list[float]:
     """`examples` is their number for each option."""
-    lack = max(0, 1 - examples / SOME_EXAMPLES)
+    lack = 1 - float(np.minimum(examples / SOME_EXAMPLES, 1).mean())
     return [lack * WITH_NONE.get(name, 0) + (1 - lack) * WITH_MANY.get(name, 1) for name in sources]
 
 

@@ -80,7 +80,10 @@ def fit_heads(
     class_weights: Mapping[tuple[str, str], float] | None = None,
     schema: Schema | None = None,
 ) -> Fitted:
-    """The encoder has not learnt from the first `held_out` records, so they alone choose the mixtures."""
+    """The encoder has not learnt from the first `held_out` records, so they alone choose the mixtures.
+
+    Those of `unlabelled` that a language model has labelled teach the regressions, but never the mixtures.
+    """
     heads = _blank_heads(questions, class_weights or {})
     people, records = len(records), few_labels.with_pool(records, unlabelled)
     schema = schema or learn_schema(records)
@@ -104,9 +107,9 @@ def fit_heads(
     # The guard needs no label to be right, so a language model's rows count for it too.
     unseen, meanings = held_out if held_out < people else len(records), scores["meaning"]
     scores = {name: rows[:held_out] for name, rows in scores.items()}
-    for (name, head), labelled in zip(heads.items(), labels.labelled[: len(records)].T, strict=True):
-        counts = int(labelled[:people].sum()) if held_out else 0, int(labelled.sum())
-        mixture = _mixture(head.evidence(scores), labels.targets[:held_out, head.columns], *counts)
+    for (name, head), labelled in zip(heads.items(), labels.labelled[:people].T, strict=True):
+        lack = few_labels.scarcity(int(labelled.sum()) if held_out else 0)
+        mixture = _mixture(head.evidence(scores), labels.targets[: len(records), head.columns], held_out, lack)
         heads[name] = head.model_copy(update={"mixture": mixture})
     if not any(head.mixture.get("pool") for head in heads.values()):
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("pool/")}
@@ -217,14 +220,10 @@ def _nearest_outside_group(heads: Heads, groups: Rows) -> Matrix:
     return np.concatenate([heads.nearest(found * (groups[block, None] != groups)) for block, found in blocks])
 
 
-def _mixture(evidence: Mapping[str, Matrix], targets: Matrix, labels: int, examples: int) -> dict[str, float]:
-    """The weights, none below zero, under which the `labels` are likeliest. `examples` counts a teacher's too."""
-    lack = few_labels.scarcity(labels)
-    usual = (
-        np.array(few_labels.usual_mixture(evidence, examples / targets.shape[1])) if lack else np.ones(len(evidence))
-    )
-    pull = MIXTURE_PENALTY + few_labels.PULL * lack
-    known = targets.any(1)
+def _mixture(evidence: Mapping[str, Matrix], targets: Matrix, held_out: int, lack: float) -> dict[str, float]:
+    """The weights, none below zero, under which the held-out labels are likeliest. With a `lack` of them, the usual."""
+    usual = np.array(few_labels.usual_mixture(evidence, targets.sum(0))) if lack else np.ones(len(evidence))
+    pull, known = MIXTURE_PENALTY + few_labels.PULL * lack, np.flatnonzero(targets[:held_out].any(1))
     stacked, targets = np.stack([source[known] for source in evidence.values()]).astype(float), targets[known]
 
     def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
