@@ -10,7 +10,7 @@ from deciderflow.core.formats.versions import Release, last_release, release_fil
 from deciderflow.core.params import Params
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.records import Record
-from deciderflow.feedback.teacher_report import with_teacher
+from deciderflow.feedback.checked import checked_records
 from deciderflow.monitoring.status import is_reviewed
 from deciderflow.registry import gate
 from deciderflow.registry.candidate import Candidate, admit, tighten_champion
@@ -55,7 +55,11 @@ def run(workspace: Workspace) -> None:
         trial=comparison,
     )
     page = release_report(workspace.eval / REPORT_FILE, release)
-    write_text(workspace.out / REPORT_FILE, with_teacher(workspace, params.data, page))
+    if params.data.model_labelled:
+        from deciderflow.feedback.teacher_report import with_teacher  # others should not wait for pyarrow
+
+        page = with_teacher(workspace, params.data, page)
+    write_text(workspace.out / REPORT_FILE, page)
     mirror_verdict(workspace, releases.index, weights.mlflow_run, release)
     release.write(release_file(workspace))
     log.info("%s", "\n  ".join([release.summary, *reasons]))
@@ -77,8 +81,6 @@ def _settle_review(workspace: Workspace, releases: Releases) -> bool:
 
 
 def _checked(workspace: Workspace, params: Params) -> list[Record]:
-    from deciderflow.feedback.checked import checked_records  # a rerun should not wait for pyarrow
-
     try:
         return checked_records(workspace, params.data)
     except UserError as error:

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from pydantic import JsonValue
 
+from deciderflow.core.formats.data import DataSummary
 from deciderflow.core.params.sections import DataParams
 from deciderflow.core.questions import Question
 from deciderflow.core.text import state_key
 from deciderflow.core.workspace import Workspace
-from deciderflow.data.record_files import open_split
 from deciderflow.data.records import FEW_LABELS, Decision, Record, fixed_questions
 from deciderflow.data.tables.table import is_empty_state
 from deciderflow.feedback.store import audit_rows, read_audits
@@ -21,7 +21,7 @@ Given = tuple[str, JsonValue, str, str]  # its source, state, question and label
 
 def checked_records(workspace: Workspace, data: DataParams) -> list[Record]:
     """Each state once, with its later label. None where there is a test file, or the test set is large enough."""
-    if data.test or len(open_split(workspace, "test")) >= FEW_LABELS:
+    if data.test or DataSummary.read(workspace.data / "summary.json").rows["test"] >= FEW_LABELS:
         return []
     questions, found = fixed_questions(workspace).questions, dict[int, Record]()
     for source, state, id, label in (*_audited(workspace, questions), *_checked(workspace, data)):
