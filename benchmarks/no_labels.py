@@ -96,14 +96,14 @@ def people(bench: Bench, _: Path) -> None:
         print(f"{len(team.labelled)} labels:", team.describe(bench.test), flush=True)
 
 
-def wrong_option(bench: Bench, data: Path, streams: int = 200) -> None:
+def wrong_option(bench: Bench, data: Path, streams: int = 100) -> None:
     """The teacher gives one option's every message to another. People then check the student on live traffic."""
     pool, test = split(data, 0)
     pool = [row | {"teacher": "exchange_rate"} if row["category"] == "age_limit" else row for row in pool]
     (team := Team(bench, pool)).label(200)
     for name, model in (("the teacher alone", Team(bench, pool)), ("and 200 labels", team)):
         answers, is_option = model.answers(test), np.array([row["category"] == "age_limit" for row in test])
-        for share in (0.02, 0.1, 0.3):
+        for share in (0.02, 0.1):
             chances = np.where(is_option, share / is_option.sum(), (1 - share) / (~is_option).sum())
             drawn = np.random.default_rng(0).choice(len(test), 50_000, p=chances)
             traffic, scenario, stories = Model(*(part[drawn] for part in answers)), Scenario("teacher", 10_000), []
@@ -113,7 +113,8 @@ def wrong_option(bench: Bench, data: Path, streams: int = 200) -> None:
             errors = [story.wrong / story.cleared for story in stories if story.cleared]
             print(
                 f"{name}, erring {answers.wrong[is_option].mean():.0%} on an option with {share:.0%} of the traffic: "
-                f"{len(errors)} of {streams} streams cleared any, {sum(error > TARGET for error in errors)} erred over "
+                f"{len(errors)} of {streams} streams cleared any, and erred {max(errors, default=0):.1%} at worst. "
+                f"{sum(error > TARGET for error in errors)} erred over "
                 f"the target, and {sum('broken' in story.figures for story in stories)} broke the bound",
                 flush=True,
             )

@@ -12,9 +12,10 @@ PENALTY = 0.2  # of a ridge regression, until there are labels enough to choose 
 SOME_EXAMPLES = 3  # for each option, by when they count for more than its name
 SAMPLED = 500
 ROUNDS, SHARPNESS = 8, 20  # of the k-means
-# The weight of each source of evidence with no example, and as it usually comes out with many.
+# The weight of each source of evidence with no example, and with many. The second are a little under what usually
+# comes out, since the examples may be a language model's, and then agree with each other more than with people.
 WITH_NONE = {"names": 10.0, "pool": 4.0}
-WITH_MANY = {"meaning": 4.0, "layers": 1.0, "words": 2.5, "pool": 3.0, "nearest": 5.0, "names": 2.0, "trees": 5.0}
+WITH_MANY = {"meaning": 3.4, "layers": 0.8, "words": 2.1, "pool": 2.5, "nearest": 4.2, "names": 1.7, "trees": 4.2}
 PULL = 0.05  # towards those, with no label
 
 
