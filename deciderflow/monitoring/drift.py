@@ -14,7 +14,7 @@ from deciderflow.core.formats.versions import Index
 from deciderflow.core.text import counted, quoted
 from deciderflow.core.workspace import Workspace
 from deciderflow.data.prompts import render_state
-from deciderflow.data.record_files import open_split, open_unlabelled
+from deciderflow.data.record_files import learnt_records, open_split, open_unlabelled
 from deciderflow.data.records import FEW_LABELS
 from deciderflow.feedback.sources import Files, open_traffic
 from deciderflow.feedback.store import audit_rows, read_audit
@@ -23,6 +23,7 @@ from deciderflow.monitoring.certificate import clearing
 from deciderflow.registry.lookup import find_run
 from deciderflow.stats.shifts import frequency_shift, share_shift
 
+LEARNT = "the messages that it learnt"  # the reference where there is no other
 SAMPLED = 20_000  # more would sharpen nothing, since the reference is smaller
 RISK = 0.04  # of a false alarm, over all the signals
 # The least change that matters, as a share of the traffic.
@@ -91,9 +92,11 @@ def measure_drift(workspace: Workspace, files: Files, newest: int | None = None)
         if not (sample := random_sample(digest.passing(traffic.newest(newest)), SAMPLED, "drift")):
             raise UserError(f"There are no states in {traffic}. Name a file of traffic, or the server's --log.")
     (name, reference), rows = _reference(workspace, champion), list(champion.answered(sample))
-    # Neither reference has rows that the model trained on, which clear more often.
+    # Rows that the model trained on clear more often than a test set's or an audit's.
     rows = [row for row in rows if not champion.has_learnt(row.state)] or rows
-    found = signals(reference, rows, champion.thresholds, Index.of(workspace).aliases)
+    # Any new message is less familiar than those that were learnt.
+    unguarded = champion.thresholds.model_copy(update={"min_familiarity": None})
+    found = signals(reference, rows, unguarded if name == LEARNT else champion.thresholds, Index.of(workspace).aliases)
     return Drift(
         drifted=any(signal.drifted for signal in found),
         version=champion.version.name,
@@ -150,11 +153,8 @@ def _reference(workspace: Workspace, champion: Released) -> tuple[str, list[Answ
         pool = open_unlabelled(run or workspace) if len(states) < FEW_LABELS else ()
         if len(unlearnt := [record.state for record in pool if not record.decisions]) > len(states):
             name, states = "the unlabelled pool", unlearnt
-    if not states:
-        raise UserError(
-            f"{champion.version.name} has learnt every message that it was given, so none shows what is usual. "
-            "Audit it on new messages, and drift is then measured from those: deciderflow audit draw FILE"
-        )
+        if not states:
+            name, states = LEARNT, [record.state for record in (*pool, *learnt_records(run or workspace))]
     return name, list(champion.answered(random_sample(states, SAMPLED, "drift")))
 
 

@@ -78,6 +78,7 @@ def test_a_teacher_that_is_wrong_on_a_whole_option_neither_calibrates_nor_certif
     assert [row.answers["team"][0] for row in model.answered(["777 password password password"])] == ["billing"]
 
     desk.send(400)
+    assert not workspace.drift().drifted
     desk.check(100)
     cleared = [id for id, clears in desk.send(400).items() if clears]
     assert sum(team_of(id) == "account" for id in cleared) <= 0.1 * len(cleared)
