@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, ins
 from deciderflow.core.errors import UserError
 from deciderflow.feedback.decisions import DAY
 from deciderflow.feedback.tables import accounts, checks, claims, decisions, labels, proposals, scores
+from deciderflow.feedback.teaching import RESERVED_DRAW
 from deciderflow.monitoring.accounts import Standing
 from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.live_rule import SUNK
@@ -22,15 +23,6 @@ SKIPPED = "skipped"  # the seat that keeps a skipped message, which is then not 
 KEPT_DAYS = 30  # that a claim is remembered, so that an answer which was given offline is taken
 # While more labels would help more than checks, this share of the messages are checks all the same.
 CHECK_SHARE, LEAST_COVERAGE = 0.25, 0.5
-
-IS_UNATTENDED = ~exists().where(labels.c.decision == decisions.c.number) & ~exists().where(
-    checks.c.decision == decisions.c.number, checks.c.open.is_(True)
-)
-CAN_TEACH = (
-    IS_UNATTENDED
-    & (decisions.c.draw >= 0.5)
-    & ~exists().where(claims.c.decision == decisions.c.number, claims.c.seat == SKIPPED)
-)
 
 
 class Item(NamedTuple):
@@ -108,7 +100,7 @@ class Seat:
     def _lessons(self, connection: Connection, own: list[int], useful: Sequence[int], taken: set[int]) -> list[int]:
         """Until `useful` is worked out, those that the champion is least sure of."""
         wanted = [number for number in (*own, *useful) if number not in taken]
-        free = set(connection.scalars(select(decisions.c.number).where(_among(wanted), CAN_TEACH)))
+        free = set(connection.scalars(select(decisions.c.number).where(_among(wanted), can_teach(self.review))))
         found = [number for number in wanted if number in free]
         if len(free) < HELD:
             found += [row.number for row in least_sure(self.review, connection, HELD + len(taken))]
@@ -129,13 +121,27 @@ class Seat:
         return int(number)
 
 
+def can_teach(review: Review) -> ColumnElement[bool]:
+    """Decisions with no label and no open check. Half are left for checks, unless a teacher's answer has used them up."""
+    champion, number = review.roles.champion, decisions.c.number
+    own = (scores.c.model == champion.version.model_hash) & (scores.c.question == next(iter(champion.questions)))
+    return (
+        ((decisions.c.draw >= RESERVED_DRAW) | exists().where(own, scores.c.decision == number, scores.c.learnt))
+        & ~exists().where(labels.c.decision == number)
+        & ~exists().where(checks.c.decision == number, checks.c.open.is_(True))
+        & ~exists().where(claims.c.decision == number, claims.c.seat == SKIPPED)
+    )
+
+
 def least_sure(review: Review, connection: Connection, count: int) -> Sequence[Row[Any]]:
     """Of the newest decisions that could teach."""
     model = review.roles.champion
     own = (scores.c.model == model.version.model_hash) & scores.c.question.in_(model.questions)
     least = select(scores.c.decision, func.min(scores.c.score).label("score")).where(own).group_by(scores.c.decision)
     found = select(decisions).join(ranked := least.subquery(), ranked.c.decision == decisions.c.number)
-    return connection.execute(found.where(CAN_TEACH).order_by(ranked.c.score, decisions.c.number).limit(count)).all()
+    return connection.execute(
+        found.where(can_teach(review)).order_by(ranked.c.score, decisions.c.number).limit(count)
+    ).all()
 
 
 def _first_checks(connection: Connection, count: int, taken: set[int]) -> dict[int, list[str]]:

@@ -41,6 +41,11 @@ def record_history(review: Review, questions: Mapping[str, QuestionStatus]) -> N
             connection.execute(insert(history), rows)
 
 
+def last_event(review: Review) -> int:
+    with review.store.reading() as connection:
+        return connection.scalar(select(func.max(events.c.number))) or 0
+
+
 def read_history(connection: Connection, question: str) -> Past:
     points = select(history).where(history.c.question == question).order_by(history.c.time)
     happened = select(events).where(events.c.question == question).order_by(events.c.number)

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from sqlalchemy import exists, func, select
 
@@ -12,6 +13,7 @@ from deciderflow.core.errors import UserError
 from deciderflow.core.params.sources import data_files
 from deciderflow.core.text import state_key
 from deciderflow.data.forgotten import ForgottenList
+from deciderflow.data.tables.schema import Schema, settled_reader
 from deciderflow.data.tables.table import open_states
 from deciderflow.feedback.decisions import POOL_PREFIX, Case, stream_decisions
 from deciderflow.feedback.suggestions import useful_indexes
@@ -19,7 +21,7 @@ from deciderflow.feedback.tables import accounts, decisions
 from deciderflow.feedback.teaching import state_for
 from deciderflow.feedback.traffic import Released, random_sample
 from deciderflow.models.answers import answer_all
-from deciderflow.monitoring.claims import CAN_TEACH, HELD, least_sure
+from deciderflow.monitoring.claims import HELD, can_teach, least_sure
 from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.live_rule import POOL
 
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 CHOSEN = 100
 SHORTLIST = {"encoder": 3000, "decoder": 200}
-FEW = 200  # with fewer decisions left to label, `data.unlabelled` joins them
+FEW = 200  # with fewer decisions left to label, the rows that no person has labelled join them
 ROWS_AT_ONCE = 256
 REST_SECONDS = 30
 
@@ -59,7 +61,7 @@ class Lessons:
             model = Released(newest.version, newest.folder)  # with a scorer of this thread's own
             self._take_in_pool()
             with review.store.reading() as connection:
-                left = select(func.count()).where(decisions.c.number.in_(self._useful), CAN_TEACH)
+                left = select(func.count()).where(decisions.c.number.in_(self._useful), can_teach(review))
                 if model.version.key == self._chosen_by and (connection.scalar(left) or 0) > 6 * HELD:
                     return
                 rows = least_sure(review, connection, SHORTLIST[model.folder.kind])
@@ -73,10 +75,10 @@ class Lessons:
     def _take_in_pool(self) -> None:
         """As decisions that clear nothing. Not after a withdrawal, since old messages must not bring the rule back."""
         review, roles = self._review, self._review.roles
-        if not roles.params.data.unlabelled:
+        if not (roles.params.data.unlabelled or roles.params.data.model_labelled):
             return
         with review.store.reading() as connection:
-            left = len(connection.execute(select(decisions.c.number).where(CAN_TEACH).limit(FEW)).all())
+            left = len(connection.execute(select(decisions.c.number).where(can_teach(review)).limit(FEW)).all())
             if (
                 left == FEW
                 or roles.index.withdrawals
@@ -98,9 +100,10 @@ class Lessons:
         review, columns = self._review, model.manifest.state
         known = {state_key(state_for(row, columns)) for row in stream_decisions(review.store)}
         forgotten = ForgottenList.of(review.workspace.root)
-        for name in data_files(review.workspace.root, review.roles.params.data.unlabelled):
-            table, state = open_states(review.workspace.root / name, columns, model.manifest.columns, name)
-            state_of = table.state_reader(state)
+        root, data = review.workspace.root, review.roles.params.data
+        for name in (*data_files(root, data.unlabelled), *data_files(root, data.model_labelled)):
+            table, state = (opened := partial(open_states, root / name, columns, model.manifest.columns, name))()
+            state_of = settled_reader(Schema.of(model.folder.path), table.state_reader(state), lambda: opened()[0])
             for row in table.rows:
                 if (
                     (found := state_of(row)) is not None

@@ -27,7 +27,7 @@ from deciderflow.feedback.decisions import DAY, Case
 from deciderflow.feedback.invites import ADDRESS_FILE, holder_of
 from deciderflow.models.answers import Answer, Asked
 from deciderflow.monitoring import upkeep
-from deciderflow.monitoring.history import record_history
+from deciderflow.monitoring.history import last_event, record_history
 from deciderflow.monitoring.live import Review, with_clears
 from deciderflow.monitoring.status import Status, review_status
 from deciderflow.serving.model import Model
@@ -196,13 +196,16 @@ class Reviewer:
 
     def _keep_up(self, ended: threading.Event) -> None:
         forget_at = announce_at = record_at = 0.0
-        complaint = Complaint(log)
+        complaint, known = Complaint(log), None
         while not ended.wait(TEND_SECONDS):
             try:
                 upkeep.tend(self.review, wait=False)
-                if (started := time.monotonic()) >= record_at:
+                if (
+                    news := (last_event(self.review), self.review.roles.index.champion)
+                ) != known or time.monotonic() >= record_at:
+                    started, known = time.thread_time(), news
                     record_history(self.review, review_status(self.review).questions)
-                    record_at = started + (time.monotonic() - started) / HISTORY_SHARE
+                    record_at = time.monotonic() + (time.thread_time() - started) / HISTORY_SHARE
                 if time.monotonic() >= forget_at:
                     upkeep.forget(self.review)
                     forget_at = time.monotonic() + min(

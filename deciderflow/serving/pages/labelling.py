@@ -129,12 +129,14 @@ def _other_columns(reviewer: Reviewer, record: JsonValue, state: JsonValue) -> I
     """Not the label columns, nor those that `predict` adds: old traffic may have the model's answer there."""
     roles = reviewer.review.roles
     questions = [*roles.options.questions, *roles.options.offers, *(own.name for own in roles.options.columns)]
-    hidden = {normalise(name) for name in (*state_columns(roles.champion.manifest.state), "questions", *questions)}
+    hidden = {
+        normalise(name) for name in (*state_columns(roles.champion.manifest.state), "state", "questions", *questions)
+    }
     hidden |= {normalise(f"{name}_{field}") for name in questions for field in ANSWER_COLUMNS}
     if isinstance(record, dict) and record != state:
         cells = inner | record if isinstance(inner := record.get("state"), dict) else record
         for name, cell in cells.items():
-            if normalise(name) not in hidden and name != "state" and not is_empty(cell):
+            if normalise(name) not in hidden and not name.startswith("deciderflow_") and not is_empty(cell):
                 yield name, as_text(cell)
 
 

@@ -53,7 +53,7 @@ def review_figures(review: Review, status: Status, question: str | None) -> Revi
     charts = list(_charts(past, marks, status.questions[question], now)) if question and len(past.points) > 1 else []
     return ReviewFigures(
         decisions=decisions,
-        has_pool=bool(roles.params.data.unlabelled),
+        has_pool=bool(roles.params.data.unlabelled or roles.params.data.model_labelled),
         spent=total(spent),
         saved=total(saved),
         new_labels=new,

@@ -111,7 +111,10 @@ def _verdicts(site: Site, model: Model, asked: JsonValue, answers: dict[str, Ans
     model.follow_withdrawals()
     clears = {name: answer.clears for name, answer in model.unless_paused(answers).items()}
     if site.reviewer and model.released:
-        clears = site.reviewer.review.preview(model.released, answers)
+        ids = model.trained_ids(model.read_questions({}))
+        learnt = {own: model.renamed.as_learnt(own, answers[name]) for name, own in ids.items()}
+        live = site.reviewer.review.preview(model.released, learnt)
+        clears = {name: live[own] for name, own in ids.items()}
     standing = site.served.status().questions if site.served.status else {}
     held, misfits = thresholds.questions if (thresholds := model.folder.thresholds) else {}, model.misfits(asked)
 
