@@ -71,6 +71,6 @@ def test_a_browser_alone_gets_a_certificate_and_a_retrained_champion(tmp_path, m
         assert predicted(client, "I was charged twice")["predictions"][0]["team"]["clears"]
         teams["I was charged twice"] = "billing"
         assert label_checks(page, teams) < first
-        expect(page.get_by_text("v2 is in use").first).to_be_visible(timeout=300_000)
+        expect(page.get_by_text("v2 is in use").first).to_be_visible(timeout=120_000)
         expect(page.locator(".badge").first).to_have_text("Certified")
     assert load(".").folder.run != load(".", "v1").folder.run

@@ -122,7 +122,7 @@ class Seat:
 
 
 def can_teach(review: Review) -> ColumnElement[bool]:
-    """Decisions with no label and no open check. Half are left for checks, unless a teacher's answer has used them up."""
+    """Decisions with no label and no open check. Half are left for checks, unless a teacher has used them up."""
     champion, number = review.roles.champion, decisions.c.number
     own = (scores.c.model == champion.version.model_hash) & (scores.c.question == next(iter(champion.questions)))
     return (
@@ -162,6 +162,8 @@ def _is_worth_checking(review: Review, connection: Connection) -> bool:
     """A version that is not granted would take checks without end, and those of its surest answers teach little."""
     for model in review.roles.both:
         for own in Standing.where(connection, accounts.c.version == model.version.key):
+            if own.clears and model is not review.roles.champion:  # more checks may widen it enough to take over
+                return True
             if own.clears or own.wealth <= SUNK or not (window := own.window()).is_enough:
                 continue
             tested, least = model.thresholds.questions.get(own.question), window.sample.threshold(own.target)

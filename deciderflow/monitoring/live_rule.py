@@ -21,6 +21,7 @@ EAGER_BETS, SUNK = 400, 0.05
 # A champion's coverage dips at each error, and a worse challenger would only have to wait for that. So it must also
 # reach this share of the champion's best coverage, which fades by so much with each bet.
 SHARE_OF_BEST, FADING = 0.9, 0.999
+GUARD_SLACK = 0.03  # of the decisions
 
 
 class Candidate(NamedTuple):
@@ -255,10 +256,17 @@ def outranks(challenger: Mapping[str, LiveRule], champion: Mapping[str, LiveRule
     """By question: the challenger is granted wherever the champion is, and clears as much in all."""
     shared = {name: own for name, own in champion.items() if name in challenger}
     held = {name: coverage_to_reach(own) for name, own in shared.items() if own.clears}
-    earned = {name: own.coverage for name, own in challenger.items() if own.clears}
+    earned = {name: _credited(own) for name, own in challenger.items() if own.clears}
     if not all(_has_outlived(challenger[name], shared[name]) for name in earned.keys() & shared.keys()):
         return False
     return bool(earned) and held.keys() <= earned.keys() and sum(earned.values()) >= sum(held.values())
+
+
+def _credited(challenger: LiveRule) -> float:
+    """No label can widen a rule that takes all that its guard passes, and two guards never hold back just the same."""
+    scores = challenger.window().scores
+    takes_all = len(scores) > 0 and challenger.coverage >= np.count_nonzero(scores) / len(scores)
+    return challenger.coverage + GUARD_SLACK * takes_all
 
 
 def _has_outlived(challenger: LiveRule, champion: LiveRule) -> bool:

@@ -131,6 +131,9 @@ def fixed_status(workspace: Workspace) -> Status:
     # The traffic that refuted a rule will hardly certify it.
     command = usable[-1].traffic.command if usable and usable[-1].number != withdrawal else DRAW_ANY
     advice = _next(challenger, questions, latest, command) if fixed else WITHOUT_AUDITS
+    if fixed and not audits and not any(own.test_rows for own in held.questions.values()):
+        notes.append(f"{champion.name} has had no test, so its accuracy is unknown.")
+        advice = "Label messages on the review page, to teach it and to certify it.\ndeciderflow serve --review"
     status = Status(
         champion=champion.name,
         challenger=challenger.name if challenger else None,
