@@ -1,7 +1,7 @@
 """A workspace, with a method for each command. Each imports what it needs when it is called."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +65,7 @@ class Workspace(paths.Workspace):
         kind: str | None = None,
         unlabelled: FilePath | None = None,
         types: Mapping[str, str] | None = None,
-        criteria: Sequence[str] | None = None,
+        criteria: Collection[str] | None = None,
     ) -> Self:
         """Make a workspace for the labelled examples in the file `data`, or for the sample.
 
@@ -74,7 +74,8 @@ class Workspace(paths.Workspace):
         in place of a share of `data`. `columns` names the columns of a file with no header. `kind` is `encoder` or
         `decoder`; by default the encoder, if the questions are fixed and there is no CUDA GPU.
         `unlabelled` is a file of states with no labels, for an encoder to learn from. `types` gives
-        a label column's type in place of the one proposed, and `criteria` the options of a single one.
+        a label column's type in place of the one proposed, and `criteria` the options of a single one, or a map
+        from each to its description. With those and `unlabelled`, `data` may be left out.
         """
         from deciderflow.api.creation import init_workspace
 
