@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
-from itertools import count
+from itertools import chain, count, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +19,11 @@ from deciderflow.core.workspace import SPLITS, Split
 from deciderflow.data.near_duplicates import CommonClauses, Keys, Rows, Sketches, sketch
 from deciderflow.data.sources import Aside, Entry, Spool
 from deciderflow.data.tables.cells import recurs_by_chance
+from deciderflow.data.tables.schema import plain_speller
 
 LARGE_ROWS, LARGE_SHARE = 20, 0.05  # a large family is over both
 LEAST_AGREEMENT = 0.95
+STYLED_ROWS = 2000  # of a file, that show how it writes numbers and dates
 TRAIN, VALIDATION, TEST = range(3)
 REASONS = [
     "its state is in the test set",
@@ -131,14 +133,15 @@ class Assignment:
 def assign(entries: Spool, data: DataParams) -> Assignment:
     origins, state_hashes, group_hashes, times = array("b"), array("Q"), array("Q"), array("d")
     bound, repeats = array("b"), Counter[str]()
-    for entry in entries:
+    for entry, plain in _with_plain_states(entries):
         bound.append(entry.only_trains)
         origins.append(SPLITS.index(entry.origin))
         state_hashes.append(state_hash(entry.state))
-        if recurs_by_chance(entry.state):  # so it is no copy of an equal row
-            repeats[key := f"{entry.origin} {state_hashes[-1]}"] += 1
-            state_hashes[-1] = number_hash(f"{key} {repeats[key]}")
-        group_hashes.append(number_hash(entry.group) if entry.group else state_hashes[-1])
+        own = state_hashes[-1] if plain is entry.state else state_hash(plain)
+        if recurs_by_chance(plain):  # so it is no copy of an equal row
+            repeats[key := f"{entry.origin} {own}"] += 1
+            own = state_hashes[-1] = number_hash(f"{key} {repeats[key]}")
+        group_hashes.append(number_hash(entry.group) if entry.group else own)
         times.append(entry.time)
     places, states, groups = np.array(origins), np.array(state_hashes), np.array(group_hashes)
     families = _find_families(entries, len(places), wanted=data.group_near_duplicates)
@@ -162,6 +165,14 @@ def assign(entries: Spool, data: DataParams) -> Assignment:
     # Named within its split, since a model that learnt a unit is taken to have seen every row of that name.
     units = groups[_firsts(leaders * (len(SPLITS) + len(REASONS)) + places)]
     return Assignment(places, states, groups, units, families, test_from, int(free.sum()))
+
+
+def _with_plain_states(entries: Iterable[Entry]) -> Iterator[tuple[Entry, JsonValue]]:
+    """So that a table is split alike, whichever decimal mark and spelling of dates it was saved with."""
+    for _, of_file in groupby(entries, lambda entry: entry.source):
+        first = list(islice(of_file, STYLED_ROWS))
+        plain = plain_speller([entry.state for entry in first])
+        yield from ((entry, plain(entry.state)) for entry in chain(first, of_file))
 
 
 def _leaders(groups: Keys, families: Rows) -> Rows:

@@ -116,3 +116,18 @@ def test_the_newest_period_can_be_the_test_set(tmp_path):
         assert prepared.summary.set_aside_counts == {"no time": 1}
     with pytest.raises(UserError, match=r"data\.test_from: .* none is left for the test set"):
         prepare(tmp_path, time_format="%d/%m/%Y", test_from="2026-01-01", **data)
+
+
+def test_a_table_is_split_alike_however_it_spells_its_numbers_and_dates(tmp_path):
+    def splits(folder, amount, pattern):
+        days = [date(2025, 1, 1) + timedelta(days=3 * number) for number in range(120)]
+        rows = [(amount(900 + 7.5 * n), f"{day:{pattern}}", "ab"[n % 2]) for n, day in enumerate(days)]
+        (tmp_path / folder).mkdir()
+        file = write_csv(tmp_path / folder / "t.csv", rows, ["amount", "day", "label"])
+        prepared = prepare(tmp_path / folder, train=file, **asking() | {"state": ["amount", "day"]})
+        return {record.line: split for split, records in prepared.splits.items() for record in records}
+
+    plain = splits("plain", "{:g}".format, "%Y-%m-%d")
+    assert len(plain) == 120 and len(set(plain.values())) == 3
+    assert splits("american", "{:,.2f}".format, "%m/%d/%Y") == plain
+    assert splits("german", lambda amount: f"{amount:_.2f}".replace(".", ",").replace("_", "."), "%d.%m.%Y") == plain

@@ -247,6 +247,26 @@ def styled_columns(table: Mapping[str, Sequence[JsonValue]], kinds: Mapping[str,
         yield Column(name=name, kind=kind, style=style)
 
 
+def plain_speller(sample: Sequence[JsonValue]) -> Callable[[JsonValue], JsonValue]:
+    """From a row like those of the sample to one with its numbers as in `1234.5`, and its dates in ISO 8601."""
+    rows = [state for state in sample if isinstance(state, dict)]
+    table = {name: [row.get(name) for row in rows] for name in (rows[0] if rows else ())}
+    kinds = {name: kind for name, cells in table.items() if (kind := kind_of_cells(cells)) and kind in READERS}
+    columns = list(styled_columns(table, kinds))
+
+    def plain(state: JsonValue) -> JsonValue:
+        if not (columns and isinstance(state, dict)):
+            return state
+        cells = dict(state)
+        for column in columns:
+            if isinstance(cell := state.get(column.name), str) and (value := column.value(cell)) is not None:
+                moment = f"{moment_of(value):%Y-%m-%d %H:%M:%S}" if column.kind == "date" else ""
+                cells[column.name] = moment.removesuffix(" 00:00:00") or as_text(value)
+        return cells
+
+    return plain
+
+
 def unsettled(column: Column, cells: Sequence[JsonValue]) -> JsonValue:
     """A cell of the training data that nothing tells how to read."""
     read = READERS.get(column.kind)
