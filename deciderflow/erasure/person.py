@@ -16,7 +16,7 @@ from deciderflow.data.tables.table import State, is_empty_state, state_columns, 
 from deciderflow.feedback.destinations import DECISION_ID
 
 ID_COLUMNS = (DECISION_ID, "deciderflow_id", "sheet_id")
-MADE_UP_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{16}-\d+")
+MADE_UP_ID = re.compile(r"[0-9a-f]{32}|[0-9a-f]{16}-\d+|unlabelled:[0-9a-f]{16}")  # a request's, a file's, the pool's
 BESIDE_STATE = {"answers", "question", "questions", "decisions", DECISION_ID}
 LEAST_BYTES = 12  # a shorter text is met by chance
 

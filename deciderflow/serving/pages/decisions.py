@@ -53,7 +53,7 @@ def add_decisions(router: APIRouter, site: Site, reviewer: Reviewer) -> None:
         model, roles = site.served.model, review.roles
         model = model if model.version == row.version else earlier(roles.index.require(row.version))
         state, questions = state_of(row), model.read_questions({})
-        found = explain(model, state, questions)
+        found, ids = explain(model, state, questions), model.trained_ids(questions)
         with review.store.reading() as connection:
             least = stored.least_cleared_around(connection, row)
             states = {name: state_at(connection, name, row.time) for name in answers}
@@ -63,7 +63,7 @@ def add_decisions(router: APIRouter, site: Site, reviewer: Reviewer) -> None:
             cause = FROM_POOL if row.id.startswith(POOL_PREFIX) else THEN.get(states[name], cause)
             return Verdict(roles.options.today(name, given.answer), *given[1:], CLEARS if given.clears else cause)
 
-        verdicts = {name: verdict(name, given, found[name].answer) for name, given in answers.items() if name in found}
+        verdicts = {name: verdict(own, answers[own], found[name].answer) for name, own in ids.items() if own in answers}
         return why(site, request, model, state, questions, found, verdicts)
 
     @router.get("/decisions")
@@ -98,7 +98,8 @@ def add_decisions(router: APIRouter, site: Site, reviewer: Reviewer) -> None:
             found = explained(request, row, answers) if answers else None
         except UserError as error:  # its version is away
             problem = f"{row.version} cannot be asked why. {error}"
-        values = {"row": row, "record": json.loads(row.record), "answers": answers, "labels": labels, "saved": saved}
+        record = state_of(row) if answers is None else json.loads(row.record)  # old traffic may hold the answer
+        values = {"row": row, "record": record, "answers": answers, "labels": labels, "saved": saved}
         return site.page(request, "decision", why=found, problem=problem, options=review.roles.options, **values)
 
     def correct(request: Request, number: int, form: Mapping[str, str]) -> Response:

@@ -25,6 +25,7 @@ from deciderflow.stats.betting import Account, cost_of_an_error
 SeatName = Annotated[str, StringConstraints(pattern=r"^[0-9-]{1,40}$")]
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 KEYS = "123456789abcdefghijklmopqrtvwxyz"  # n, s and u are taken; with more options, typing filters them
+OWN_KEYS = ("state", "questions", "answers")  # the last is the server's log's
 ANSWER_COLUMNS = ("answer", "probability", "probabilities", "clears", "unfamiliar")
 
 
@@ -129,9 +130,7 @@ def _other_columns(reviewer: Reviewer, record: JsonValue, state: JsonValue) -> I
     """Not the label columns, nor those that `predict` adds: old traffic may have the model's answer there."""
     roles = reviewer.review.roles
     questions = [*roles.options.questions, *roles.options.offers, *(own.name for own in roles.options.columns)]
-    hidden = {
-        normalise(name) for name in (*state_columns(roles.champion.manifest.state), "state", "questions", *questions)
-    }
+    hidden = set(map(normalise, (*state_columns(roles.champion.manifest.state), *OWN_KEYS, *questions)))
     hidden |= {normalise(f"{name}_{field}") for name in questions for field in ANSWER_COLUMNS}
     if isinstance(record, dict) and record != state:
         cells = inner | record if isinstance(inner := record.get("state"), dict) else record

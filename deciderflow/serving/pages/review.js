@@ -7,15 +7,15 @@ const $$ = (selector, within = document) => [...within.querySelectorAll(selector
 const desk = $("#desk"), author = desk.dataset.author;
 const CLAIM_MS = desk.dataset.claimSeconds * 1000 - 20000; // less than the server's, so it always ends here first
 const IDLE_MS = 120000, RETRY_MS = 1500, POLL_MS = 4000;
-// Progress after each label would tell whether it agreed with the model, while it can still be undone.
-const LABELS_PER_PROGRESS = 10;
+// Progress after one check would tell whether it agreed with the model. So it comes for ten at once, or ends their undo.
+const LABELS_PER_PROGRESS = 10, UNDO_MS = 10000;
 
 const seat = crypto.getRandomValues(new Uint32Array(3)).join("-");
 let previousSeat = sessionStorage.getItem("deciderflow-seat");
 sessionStorage.setItem("deciderflow-seat", seat);
 
 let queue = [], answered = [], current = null, answers = {};
-let saved = 0, sinceProgress = Infinity, claimedAt = 0, activeAt = Date.now();
+let saved = 0, sinceProgress = 0, answeredAt = 0, claimedAt = 0, activeAt = Date.now();
 let isSyncing = false, isOffline = false, timer = 0;
 
 // The outbox. Each entry has a key of its own, so two tabs never overwrite each other's.
@@ -71,7 +71,7 @@ async function sync() {
     complain(error.status ? error.message : "The server does not answer. This page keeps trying.");
   }
   isSyncing = false;
-  timer = setTimeout(sync, isOffline ? RETRY_MS : current ? 5 * POLL_MS : $("[data-busy]") ? RETRY_MS : POLL_MS);
+  timer = setTimeout(sync, isOffline ? RETRY_MS : current?.isCheck ? 5 * POLL_MS : $("[data-busy]") ? RETRY_MS : POLL_MS);
   showSaved();
   show();
 }
@@ -79,12 +79,14 @@ async function sync() {
 async function fetchItems() {
   if (current && Date.now() - activeAt > IDLE_MS) return;
   const asked = Date.now(), counters = $$("[data-count]");
-  const progress = !current?.isCheck || sinceProgress >= LABELS_PER_PROGRESS || counters.some((node) => node.dataset.count <= 0);
+  const isDone = counters.some((node) => node.dataset.count <= 0) || (!current?.isCheck && asked - answeredAt > UNDO_MS);
+  const progress = isDone || !sinceProgress || sinceProgress >= LABELS_PER_PROGRESS;
   const found = await post("/review/next", { seat, previous: previousSeat, progress });
   previousSeat = null;
   claimedAt = asked;
   if (found.progress !== null && !outbox().length) {
     $("#progress").innerHTML = found.progress;
+    if (sinceProgress && sinceProgress < LABELS_PER_PROGRESS) answered = answered.filter((item) => !item.isCheck);
     sinceProgress = 0;
   }
   $("#empty").innerHTML = found.empty;
@@ -154,7 +156,8 @@ function finish(action) {
   const item = { ...current, isUndone: false, wasLabel: action.do === "label" };
   answered = [...answered.slice(-19), item];
   countDown(item, item.wasLabel ? -1 : 0);
-  sinceProgress += item.wasLabel ? 1 : LABELS_PER_PROGRESS;
+  sinceProgress += item.isCheck && item.wasLabel;
+  answeredAt = item.isCheck ? Date.now() : answeredAt;
   current = null;
   answers = {};
   send({ id: item.id, is_check: item.isCheck, ...action });

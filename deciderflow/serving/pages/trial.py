@@ -48,9 +48,8 @@ def add_trial(router: APIRouter, site: Site) -> None:
             return page(request, typed, 422, problem="Type a message first.")
         own = {} if model.questions else {OWN_QUESTION: {"type": "noul", "instructions": typed.get(OWN_QUESTION, "")}}
         try:
-            state, questions = model.read_record(
-                {"state": cells if model.state_columns else cells["state"], "questions": own}
-            )
+            given = cells if isinstance(model.state_columns, list) else next(iter(cells.values()))
+            state, questions = model.read_record({"state": given, "questions": own})
         except ValueError as error:
             return page(request, typed, 422, problem=f"The model cannot read that: {error}")
         if site.reviewer and site.reviewer.withholds(state):
@@ -110,8 +109,8 @@ def reason(answer: Answer, state: str | None, least: float | None, misfits: Sequ
 def _verdicts(site: Site, model: Model, asked: JsonValue, answers: dict[str, Answer]) -> dict[str, Verdict]:
     model.follow_withdrawals()
     clears = {name: answer.clears for name, answer in model.unless_paused(answers).items()}
+    ids = model.trained_ids(model.read_questions({})) if model.questions else {}
     if site.reviewer and model.released:
-        ids = model.trained_ids(model.read_questions({}))
         learnt = {own: model.renamed.as_learnt(own, answers[name]) for name, own in ids.items()}
         live = site.reviewer.review.preview(model.released, learnt)
         clears = {name: live[own] for name, own in ids.items()}
@@ -119,7 +118,7 @@ def _verdicts(site: Site, model: Model, asked: JsonValue, answers: dict[str, Ans
     held, misfits = thresholds.questions if (thresholds := model.folder.thresholds) else {}, model.misfits(asked)
 
     def verdict(name: str, answer: Answer) -> Verdict:
-        own, fixed = standing.get(name), held.get(name)
+        own, fixed = standing.get(ids.get(name, name)), held.get(ids.get(name, name))
         least = own.least_probability if own else fixed.least_probability if fixed else None
         state = own.state if own else "uncertified" if least is None else "certified"
         return Verdict(

@@ -124,7 +124,13 @@ def test_no_page_gives_away_a_checks_answer_until_it_is_labelled(workspace):
     with reviewing(workspace) as client:
         texts = traffic(12, list(WORDS), 0)
         old = [
-            {"text": text, "team": "gave it away", "Team_answer": "gave it away", "shop": "north"}
+            {
+                "text": text,
+                "team": "gave it away",
+                "Team_answer": "gave it away",
+                "answers": "gave it away",
+                "shop": "north",
+            }
             for text in texts.values()
         ]
         client.post("/v1/predict", json={"records": old, "ids": [*texts]}).raise_for_status()
@@ -146,7 +152,7 @@ def test_no_page_gives_away_a_checks_answer_until_it_is_labelled(workspace):
                 for place, view in enumerate(views)
             ]
 
-        assert not any(told())
+        assert not any(told()) and "gave it away" not in client.get(f"/decisions/{numbers[id]}").text
         for (name,) in stored(workspace, select(decisions.c.id).join(checks, checks.c.decision == decisions.c.number)):
             given = {"id": name, "answers": {"team": team_of(text if name == "again" else name)}, "blind": True}
             client.post("/v1/labels", json={"labels": [given]})
