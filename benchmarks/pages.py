@@ -64,7 +64,6 @@ def take_the_path(page: Page, url: str) -> None:
     page.reload()
     label_checks(page, "The checks of later messages")
     expect(page.locator("#topics")).not_to_contain_text("Comparing", timeout=5 * MINUTES)
-    print(page.locator("main").inner_text())
     page.screenshot(path=CHECKOUT / "docs/overview.png")
 
 

@@ -75,5 +75,6 @@ def test_the_stopped_run_continues_to_a_new_release(old, stored, capsys):
     assert (old.root / "dvc.yaml").read_text() == (CHECKOUT / "dvc.yaml").read_text()
     assert old.params_file.read_text().startswith("# Ours\n") and "batch_size: 16" in old.params_file.read_text()
     before["tracking"]["log_text"] = None  # the same for a workspace's own store
+    before["data"]["questions"]["team"]["aliases"] = {}
     after = json.loads(old.resolved_params.read_text())
     assert all(before[name].items() <= after[name].items() for name in before if name != "format")

@@ -228,7 +228,8 @@ def test_a_kill_pays_for_nothing_twice(fresh, server, tmp_path_factory):
     assert sorted(file.read_text().count("\n") for file in cached) == [1, 6, len(POOL)]
 
 
-def test_evidence_is_never_sent_and_what_teaches_can_judge_no_later_version(encoded, server):
+def test_evidence_is_never_sent_and_what_teaches_can_judge_no_later_version(encoded, server, monkeypatch):
+    monkeypatch.setattr("deciderflow.feedback.teaching.KEPT_DECISIONS", 1)  # as with much traffic
     change_params(encoded, live={"check_rate": 0.5})
     desk = Desk(encoded, fixed=True)
     desk.send(100, state="invoice")

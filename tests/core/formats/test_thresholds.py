@@ -70,7 +70,7 @@ def test_a_discount_raises_the_threshold_of_its_own_option_alone():
     assert [found.clears("q", question, [1 - b, b]) for b in (0.1, 0.9, 0.9899, 0.99, 1)] == [
         True, False, False, True, True
     ]  # fmt: skip
-    assert "higher for 1 option that" in found.describe()[0]
+    assert "surer of 1 option that" in found.describe()[0]
 
 
 def test_no_discount_leaves_every_served_probability_as_it_is():
