@@ -77,7 +77,7 @@ def main() -> None:
             try:
                 url = next(found[0] for line in server.stdout or () if (found := re.search(r"http://[\d.]+:\d+", line)))
                 browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page(viewport={"width": 1100, "height": 660})
+                page = browser.new_page(viewport={"width": 1100, "height": 770})
                 page.add_init_script(STOPWATCH)
                 take_the_path(page, url)
             finally:

@@ -12,6 +12,7 @@ from deciderflow.core.workspace import Workspace
 from deciderflow.serving.server.access import KEY_VARIABLE
 
 MOST_BYTES = 2**20
+NEWS_SECONDS = 86_400
 
 
 @dataclass
@@ -31,6 +32,11 @@ class Job:
     @property
     def is_running(self) -> bool:
         return self.status is None
+
+    @property
+    def is_news(self) -> bool:
+        """A failure stays so, until the next job."""
+        return self.status != 0 or time.time() - self.started < NEWS_SECONDS
 
     @property
     def output(self) -> str:

@@ -91,8 +91,7 @@ def add_labelling(router: APIRouter, site: Site, reviewer: Reviewer, controls: C
                 name: [*own] if isinstance(own, list) else own for name, own in given.answers.items()
             }
             seat.label(given.id, answers, {name: own for name, own in given.proposals.items() if name in answers})
-            # A retraining replaces a waiting challenger, so none starts while that is being checked.
-            if not (given.is_check and review.roles.challenger):
+            if not given.is_check:  # a new version would cut short the checks that are leading to a grant
                 controls.retrain_if_due()
         elif given.do == "skip":
             seat.skip(given.id, is_check=given.is_check)
