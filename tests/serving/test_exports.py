@@ -10,6 +10,7 @@ import sys
 from importlib import metadata
 
 import gguf
+import httpx
 import numpy as np
 import pytest
 from packaging.utils import canonicalize_name
@@ -63,6 +64,11 @@ def test_it_serves_with_its_requirements_alone_and_finishes_its_request_on_sigte
         eventually(lambda: "curl" in log.read_text() or server.poll() is not None)
         (call,) = re.findall(r"curl .*", log.read_text()) or pytest.fail(log.read_text())
         assert json.loads(command(tmp_path, f"{call} --silent --noproxy '*'"))["version"] == "v2"
+        url = re.search(r"http://[^/]*", call)[0]
+        with httpx.Client(base_url=url, trust_env=False, follow_redirects=True, timeout=60) as pages:
+            assert {pages.get(path).status_code for path in ("/", "/docs", "/static/style.css")} == {200}
+            tried = pages.post("/try", data={"cell0": "the zebra parcel"}).text
+            assert "<bdi>team</bdi>: <bdi>shipping" in tried and "<mark>parcel</mark>" in tried
         body = b'{"records": ["3 parcel parcel parcel"]}'
         with socket.create_connection(("127.0.0.1", int(re.search(r":(\d+)/", call)[1]))) as client:
             client.sendall(

@@ -99,7 +99,7 @@ def add_decisions(router: APIRouter, site: Site, reviewer: Reviewer) -> None:
         except UserError as error:  # its version is away
             problem = f"{row.version} cannot be asked why. {error}"
         record = state_of(row) if answers is None else json.loads(row.record)  # old traffic may hold the answer
-        values = {"row": row, "record": record, "answers": answers, "labels": labels, "saved": saved}
+        values: dict[str, Any] = {"row": row, "record": record, "answers": answers, "labels": labels, "saved": saved}
         return site.page(request, "decision", why=found, problem=problem, options=review.roles.options, **values)
 
     def correct(request: Request, number: int, form: Mapping[str, str]) -> Response:
