@@ -16,9 +16,10 @@ from deciderflow.models.answers import Answer
 
 DAY = 86_400
 ROWS_AT_ONCE = 1000
+RESERVED_DRAW = 0.5  # the review page offers no decision with a smaller draw for teaching
 POOL_PREFIX = "unlabelled:"  # of the ids of decisions that came from `data.unlabelled`
 # No traffic may follow those, so half are never chosen to teach, and stay a fair sample for any version's checks.
-IS_RESERVED = decisions.c.id.startswith(POOL_PREFIX) & (decisions.c.draw < 0.5)
+IS_RESERVED = decisions.c.id.startswith(POOL_PREFIX) & (decisions.c.draw < RESERVED_DRAW)
 _BY_IDS = select(decisions).where(decisions.c.id.in_(bindparam("ids", expanding=True)))
 
 chance = random.SystemRandom()  # whoever could foretell the draws could choose what is checked

@@ -24,7 +24,7 @@ from deciderflow.data.labels import LabelColumn, find_option
 from deciderflow.data.records import NONE
 from deciderflow.data.tables.table import State, is_empty_state, state_columns, trained_state
 from deciderflow.feedback.database import Store, read_counters
-from deciderflow.feedback.decisions import IS_RESERVED, state_of
+from deciderflow.feedback.decisions import IS_RESERVED, RESERVED_DRAW, state_of
 from deciderflow.feedback.sheets import Sheet
 from deciderflow.feedback.store import REVIEWED_FILE, Cells, added_rows, current_dataset, keep_added
 from deciderflow.feedback.tables import accounts, checks, counters, decisions, labels
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 
 KEPT_CHECKS = 270  # with so many, a challenger needs some twenty labels of its own
 KEPT_DECISIONS = 200  # enough for a grant with two errors
-RESERVED_DRAW = 0.5  # the review page offers no decision with a smaller draw for teaching
 ID_KEY = "deciderflow_id"
 
 

@@ -10,10 +10,9 @@ from pydantic import JsonValue
 from sqlalchemy import ColumnElement, Connection, Row, delete, exists, func, insert, select, update
 
 from deciderflow.core.errors import UserError
-from deciderflow.feedback.decisions import DAY
-from deciderflow.feedback.tables import accounts, checks, claims, decisions, labels, proposals, scores
-from deciderflow.feedback.teaching import RESERVED_DRAW
-from deciderflow.monitoring.accounts import Standing
+from deciderflow.feedback.decisions import DAY, RESERVED_DRAW
+from deciderflow.feedback.tables import checks, claims, decisions, labels, proposals, scores
+from deciderflow.monitoring.accounts import standings_of
 from deciderflow.monitoring.live import Review
 from deciderflow.monitoring.live_rule import SUNK
 
@@ -161,7 +160,7 @@ def _open_questions(connection: Connection, numbers: Collection[int]) -> dict[in
 def _is_worth_checking(review: Review, connection: Connection) -> bool:
     """A version that is not granted would take checks without end, and those of its surest answers teach little."""
     for model in review.roles.both:
-        for own in Standing.where(connection, accounts.c.version == model.version.key):
+        for own in standings_of(connection, model.version.key).values():
             if own.clears and model is not review.roles.champion:  # more checks may widen it enough to take over
                 return True
             if own.clears or own.wealth <= SUNK or not (window := own.window()).is_enough:

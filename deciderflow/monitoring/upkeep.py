@@ -14,8 +14,7 @@ from deciderflow.core.console import print_bare_messages
 from deciderflow.core.environment import switch_off_telemetry
 from deciderflow.core.errors import UserError, first_line
 from deciderflow.core.formats.versions import INDEX_FILE, Index
-from deciderflow.core.lease import holding_lease
-from deciderflow.core.lease import is_busy as is_busy
+from deciderflow.core.lease import holding_lease, is_busy
 from deciderflow.core.tracking.runs import tracked_run
 from deciderflow.core.workspace import Workspace
 from deciderflow.feedback import decisions as kept

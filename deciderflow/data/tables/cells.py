@@ -65,11 +65,15 @@ def moment_of(days: float) -> datetime:
     return EPOCH + timedelta(seconds=round(days * 86400))
 
 
+def plain_date(days: float) -> str:
+    return f"{moment_of(days):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+
+
 def respelt(cell: JsonValue, style: str) -> str:
     """An ambiguous cell, written so that it has only the reading in this style."""
     if style in DIGITS:
         return re.sub(r"([.,])(\d{3})", lambda found: f".{found[2]}0" if found[1] == style else found[2], as_text(cell))
-    return f"{moment_of(read_date(cell)[style]):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+    return plain_date(read_date(cell)[style])
 
 
 def recurs_by_chance(state: JsonValue) -> bool:

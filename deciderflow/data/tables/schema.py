@@ -18,7 +18,16 @@ from deciderflow.core.files import Frozen, StoredFile
 from deciderflow.core.text import as_text, quoted
 from deciderflow.data.prompts import render_state
 from deciderflow.data.records import Record
-from deciderflow.data.tables.cells import Readings, is_ambiguous, moment_of, read_date, read_number, respelt, spelling
+from deciderflow.data.tables.cells import (
+    Readings,
+    is_ambiguous,
+    moment_of,
+    plain_date,
+    read_date,
+    read_number,
+    respelt,
+    spelling,
+)
 from deciderflow.data.tables.table import Row, Table
 
 Kind = Literal["number", "date", "category"]
@@ -260,8 +269,7 @@ def plain_speller(sample: Sequence[JsonValue]) -> Callable[[JsonValue], JsonValu
         cells = dict(state)
         for column in columns:
             if isinstance(cell := state.get(column.name), str) and (value := column.value(cell)) is not None:
-                moment = f"{moment_of(value):%Y-%m-%d %H:%M:%S}" if column.kind == "date" else ""
-                cells[column.name] = moment.removesuffix(" 00:00:00") or as_text(value)
+                cells[column.name] = plain_date(value) if column.kind == "date" else as_text(value)
         return cells
 
     return plain
